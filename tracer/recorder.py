@@ -101,6 +101,7 @@ class Recorder:
                 at=now(),
                 api=request.dialect.api,
                 url=endpoint.base_url,
+                api_version=endpoint.api_version,
                 headers=request.headers,
                 model=endpoint.model,
                 body=layout,

@@ -56,6 +56,7 @@ class Sent(_Event, tag="sent", kw_only=True):
     at: int | None
     api: str
     url: str | None = None
+    api_version: str | None = None  # Azure's `api-version`, the only part of a query string that is kept
     headers: dict[str, str] = {}
     model: str | None = None  # where the URL names it and the body does not
     body: Layout

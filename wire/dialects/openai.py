@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from ..changes import Changes
-from ..jsontext import Json, as_count, as_list, as_object, as_text, without
+from ..jsontext import Json, as_list, as_object, as_text, without
 from ..parts import Media, Message, Part, Plan, Text, Thinking, ToolCall, ToolChoice, ToolResult
-from ..reply import Reply, Stop, Usage
+from ..reply import Reply, Stop
 from . import chat_style, streams
 from .base import Answer, Dialect, Rewrite, ToolSlot
+from .openai_usage import read_usage, write_usage
 
 _UNCLEAN: dict[str | None, Stop] = {
     "length": "truncated",
@@ -175,33 +176,6 @@ def read_choice(choice: Any) -> ToolChoice:
             return read_choice(as_object(choice.get("allowed_tools") or choice).get("mode"))
         return ToolChoice("required", as_object(choice.get(as_text(choice.get("type"))) or choice).get("name"))
     return ToolChoice(choice if choice in ("none", "required") else "auto")
-
-
-def read_usage(body: Json, given: str, made: str) -> Usage:
-    """Both OpenAI APIs count alike, under other names. Cached tokens are part of the input."""
-    usage = as_object(body.get("usage"))
-    cache = as_object(usage.get(f"{given}_tokens_details"))
-    tier = body.get("service_tier")
-    return Usage(
-        input=as_count(usage.get(f"{given}_tokens")),
-        output=as_count(usage.get(f"{made}_tokens")),
-        context=as_count(usage.get(f"{given}_tokens")),
-        cache_read=as_count(cache.get("cached_tokens")),
-        cache_write=as_count(cache.get("cache_write_tokens")),
-        reasoning=as_count(as_object(usage.get(f"{made}_tokens_details")).get("reasoning_tokens")),
-        web_searches=sum(item.get("type") == "web_search_call" for item in as_list(body.get("output"))) or None,
-        tier={"service_tier": tier} if isinstance(tier, str) and tier not in ("default", "auto") else None,
-    )
-
-
-def write_usage(usage: Usage, given: str, made: str) -> Json | None:
-    if usage.input is None and usage.output is None:
-        return None
-    return {
-        f"{given}_tokens": usage.input,
-        f"{made}_tokens": usage.output,
-        f"{given}_tokens_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write},
-    }
 
 
 def is_gpt(model: str) -> bool:

@@ -23,6 +23,7 @@ from ..parts import (
 from ..reply import Reply, Stop
 from . import openai, streams
 from .base import Altered, Answer, Dialect, Rewrite, ToolSlot
+from .openai_usage import read_usage, write_usage
 
 _INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "truncated", "content_filter": "refused"}
 _UNCLEAN: dict[str | None, Stop] = {
@@ -154,7 +155,7 @@ class OpenAIResponses(Dialect):
             echo=items,
             stop=stop,
             finish_reason=reason or status,
-            usage=openai.read_usage(body, "input", "output"),
+            usage=read_usage(body, "input", "output"),
             id=as_text(body.get("id")) or None,
             model=as_text(body.get("model")) or None,
             citations=[note for block in blocks for note in as_list(block.get("annotations"))],
@@ -173,7 +174,7 @@ class OpenAIResponses(Dialect):
             "status": "incomplete" if cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
             "output": echo,
-            "usage": openai.write_usage(reply.usage, "input", "output"),
+            "usage": write_usage(reply.usage, "input", "output"),
         }
 
     def continues(self, body: Json) -> str | None:

@@ -6,11 +6,12 @@ from typing import Any
 
 from ..wire.dialects import Dialect
 from ..wire.jsontext import Json, dumps, loads, parse_object, readable
+from ..wire.masked import FAILED, MASK
+from .credentials import known, note_credentials
 from .harmless import report_once
 from .settings import Redact
 
-MASK = "[masked]"
-FAILED = "[redaction failed]"
+__all__ = ["Redactor", "mask_secrets", "note_credentials"]
 
 _KEY_SHAPES = re.compile(
     r"""(?:(?<![\w+-])|(?<=\\[nrt]))(?:
@@ -79,6 +80,8 @@ _USER_DATA = frozenset({"data", "outputs", "tool_output", "metadata", "arguments
 def mask_secrets(text: str) -> str:
     if not _is_suspect(text.encode("utf-8", "replace")):
         return text
+    for value in tuple(known.values()):
+        text = text.replace(value, MASK)
     text = _KEY_SHAPES.sub(MASK, text)
     for pattern in _LABELLED_SECRETS:
         text = pattern.sub(rf"\1{MASK}", text)
@@ -86,6 +89,8 @@ def mask_secrets(text: str) -> str:
 
 
 def _is_suspect(text: bytes) -> bool:
+    if any(value.encode() in text for value in tuple(known.values())):
+        return True
     lowered = text.lower()
     for label, search in _LABEL_HINTS.items():
         if (at := lowered.find(label)) >= 0 and search(lowered, 0 if label == b"@" else at):

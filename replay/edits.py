@@ -27,6 +27,10 @@ class Edits:
     set: Mapping[str, Any] = field(default_factory=dict)  # "field" or "field.inner" -> value; None removes it
     result: Mapping[str, Any] = field(default_factory=dict)  # "step.position" -> what that call returns instead
 
+    def __post_init__(self) -> None:
+        if isinstance(self.drop_tool, str):
+            object.__setattr__(self, "drop_tool", (self.drop_tool,))
+
     @cached_property
     def loaded_tools(self) -> list[tuple[Definition, Tool | None]]:
         return [] if self.tools is None else load_tools(self.tools)

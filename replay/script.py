@@ -62,6 +62,7 @@ class Script:
         self.first = self.steps[min(self.start, len(self.steps) - 1)]
         self.source: Dialect = self.first.dialect
         named, model = parse_model(edits.model) if edits.model else (None, None)
+        self.names_api = named is not None  # whether the model was given as API:NAME
         self.target: Dialect = named or target or DIALECTS.get(run.replay_api or "", self.source)
         self.model = model or self.first.requested_model
         if not self.model and "model" not in edits.set and (run.origin == "imported" or self.target is not self.source):

@@ -1,5 +1,7 @@
 """One dialect per API. Nothing outside this package branches on the provider's wire format."""
 
+import difflib
+import re
 from typing import Any
 
 from ..errors import RunbackError
@@ -18,6 +20,9 @@ DIALECTS: dict[str, Dialect] = {
     dialect.api: dialect for dialect in (Anthropic(), Cohere(), CohereV1(), OpenAI(), OpenAIResponses())
 }
 
+# What follows the colon in a model's own name is a size or a version, never a vendor's model.
+_HOSTED_MODEL = re.compile(r"(claude|command|deepseek|gemini|gpt|grok|llama|mistral|qwen)[-\d]|o\d")
+
 
 def dialect_named(api: str) -> Dialect:
     if api not in DIALECTS:
@@ -26,17 +31,27 @@ def dialect_named(api: str) -> Dialect:
 
 
 def parse_model(model: str) -> tuple[Dialect | None, str]:
-    """`API:NAME`, or a bare name for the run's own API."""
+    """`API:NAME`, or a bare name for the run's own API. A name may hold colons, as `deepseek-r1:8b` does."""
     api, colon, name = model.partition(":")
-    if not colon and model and model not in DIALECTS:
-        return None, model
-    if not name:
+    if not model or (not name and (colon or api in DIALECTS)):
         raise RunbackError(f"{model!r} names no model. Write it as API:NAME, such as anthropic:claude-sonnet-5-6.")
-    if api not in DIALECTS:
+    if api in DIALECTS:
+        return DIALECTS[api], name
+    if colon and _is_meant_as_api(api, name):
         raise RunbackError(
-            f"There is no API named {api!r}. Write the model as API:NAME, with one of {', '.join(DIALECTS)}."
+            f"There is no API named {api!r}. Write the model as API:NAME, with one of {', '.join(DIALECTS)}.\n"
+            f"If {model} is the model's whole name, put its API before it, as in openai:{model}."
         )
-    return DIALECTS[api], name
+    return None, model
+
+
+def _is_meant_as_api(prefix: str, rest: str) -> bool:
+    """Whether the text before a colon is a mistaken API, and not the start of a model's name."""
+    if prefix == "ft":  # OpenAI's fine-tuned models
+        return False
+    if not re.fullmatch(r"[a-zA-Z_-]*(v\d)?", prefix):
+        return False
+    return bool(_HOSTED_MODEL.match(rest) or difflib.get_close_matches(prefix.lower(), DIALECTS, cutoff=0.75))
 
 
 def whole_body(dialect: Dialect, response: Any) -> Json | None:

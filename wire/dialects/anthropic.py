@@ -99,6 +99,8 @@ class Anthropic(Dialect):
         return self.read_message({"role": "system", "content": body.get("system")}).text or None
 
     def with_system(self, body: Json, text: str) -> Json:
+        if self.system(body) is None:
+            body = super().with_system(body, "")  # a system message that opens the history gives way too
         if not text:
             return without(body, "system")
         last = as_object(next(reversed(as_list(body.get("system"))), None))

@@ -101,6 +101,15 @@ class Dialect(ABC):
         """The system prompt that stands outside the history."""
         return None
 
+    def system_prompt(self, body: Json) -> str:
+        """The text that `with_system` replaces: the API's own field, else the system message that opens the history."""
+        if (outside := self.system(body)) is not None:
+            return outside
+        history = self.history(body)
+        if history and (first := self.read_message(history[0])).role == "system":
+            return first.text
+        return ""
+
     def with_system(self, body: Json, text: str) -> Json:
         history = self.history(body)
         start = 1 if history and self.read_message(history[0]).role == "system" else 0

@@ -90,7 +90,7 @@ class CohereV1(Dialect):
 
     def with_system(self, body: Json, text: str) -> Json:
         history = self.history(body)
-        if "preamble" not in body and history and self.read_message(history[0]).role == "system":
+        if not body.get("preamble") and history and self.read_message(history[0]).role == "system":
             return super().with_system(body, text)
         return body | {"preamble": text} if text else without(body, "preamble")
 

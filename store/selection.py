@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -24,7 +24,7 @@ NEWEST_FIRST = "ORDER BY updated_at DESC, run_id DESC"
 class Selection:
     """Runs that meet every condition. Replays are left out unless they are named or asked for."""
 
-    runs: Sequence[str] = ()  # ids, unique prefixes or "last"
+    runs: Sequence[str] | None = None  # ids, unique prefixes or "last"; an empty list selects no run
     failed: bool = False
     ok: bool = False
     name: str | None = None
@@ -37,25 +37,34 @@ class Selection:
     limit: int | None = None  # the newest
     replays: bool = False
 
+    def __post_init__(self) -> None:
+        if self.runs == ():  # the command line's spelling of None
+            object.__setattr__(self, "runs", None)
+        if self.runs is not None:  # a generator could be read only once
+            object.__setattr__(self, "runs", _as_list(self.runs))
+
     @classmethod
-    def of(cls, given: "Selection | str | Sequence[str] | None" = None, **conditions: Any) -> "Selection":
+    def of(cls, given: "Selection | str | Iterable[str] | None" = None, **conditions: Any) -> "Selection":
         if isinstance(given, Selection):
-            return cls(**vars(given) | conditions)
-        return cls(runs=[given] if isinstance(given, str) else list(given or ()), **conditions)
+            return replace(given, **conditions)
+        if given is None:
+            return cls(**conditions)
+        return cls(runs=_as_list(given), **conditions)
 
     @property
     def is_everything(self) -> bool:
-        return not any(
-            value not in (None, False, (), [], {}) for name, value in vars(self).items() if name != "replays"
-        )
+        """Whether nothing narrows it. An empty list of runs does, and so does an empty text."""
+        given = (self.runs, self.name, self.conversation, self.trace, self.containing, self.since, self.before)
+        if any(value is not None for value in (*given, self.limit)):
+            return False
+        return not (self.failed or self.ok or self.tags)
 
     def query(self, connection: Connection, columns: str = "run_id") -> tuple[str, list[Any]]:
         """SQL for the selected rows of `runs`, in no order, and its parameters."""
         conditions: list[tuple[str, list[Any]]] = []
-        if self.runs:
-            conditions.append(
-                (f"run_id {tables.AMONG}", [tables.listed(resolve(connection, run) for run in self.runs)])
-            )
+        if self.runs is not None:
+            run_ids = tables.listed(resolve(connection, run) for run in self.runs)
+            conditions.append((f"run_id {tables.AMONG}", [run_ids]))
         elif not self.replays:
             conditions.append(("origin <> 'replay'", []))
         if statuses := [f"'{status}'" for status in ("failed", "ok") if getattr(self, status)]:
@@ -82,6 +91,10 @@ class Selection:
         query, parameters = self.query(connection, "run_id, updated_at")
         ordered = f"SELECT run_id FROM ({query}) ORDER BY updated_at, run_id"
         return [run_id for (run_id,) in connection.execute(ordered, parameters).fetchall()]
+
+
+def _as_list(runs: str | Iterable[str]) -> list[str]:
+    return [runs] if isinstance(runs, str) else list(runs)
 
 
 def parse_tags(given: Iterable[str]) -> dict[str, str | None]:

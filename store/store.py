@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -26,7 +26,7 @@ from .journals import Held
 from .selection import NEWEST_FIRST, Selection, resolve
 from .shipped import Parts
 
-Selector = Selection | str | Sequence[str] | None
+Selector = Selection | str | Iterable[str] | None
 StoreLike: TypeAlias = "settings.StorePath | Store | None"
 _RUNS_AT_ONCE = 200
 
@@ -52,6 +52,11 @@ class Store:
         with self.database.reading() as connection:
             return fetch(connection, query, parameters)
 
+    def portable_query(self, query: str, parameters: Sequence[Any] = ()) -> list[Json]:
+        """For Runback's own queries, which are written in DuckDB's SQL and translated for ClickHouse."""
+        with self.database.reading() as connection:
+            return fetch(connection, query, parameters)
+
     def list_runs(self, selection: Selector = None, **conditions: Any) -> list[Json]:
         """Rows of the `runs` view, newest first."""
         with self.database.reading() as connection:
@@ -74,12 +79,12 @@ class Store:
         """The rows of a run's newest sub-runs and replays, oldest first."""
         replays = "replay_of = ?" + " AND trial IS NULL" * (not trials)
         query = f"FROM runs WHERE parent_id = ? OR ({replays}) ORDER BY run_id DESC LIMIT {int(limit)}"
-        return self.sql(query, [run.run_id, run.run_id])[::-1]
+        return self.portable_query(query, [run.run_id, run.run_id])[::-1]
 
     def revision(self) -> str:
         """Changes when a run is added, goes on, ends or is marked."""
         query = "SELECT count(*) AS runs, sum(steps) AS steps, max(updated_at) AS at FROM runs GROUP BY status ORDER BY status"
-        return hashlib.sha256(repr(self.sql(query)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr(self.portable_query(query)).encode()).hexdigest()[:16]
 
     def select(self, selection: Selector = None, **conditions: Any) -> list[str]:
         """Run ids, oldest first."""

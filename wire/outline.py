@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from . import html
-from .jsontext import canonical, readable, without
 from .model import Call, Run, Step
 from .parts import Media, Message, Opaque, Plan, Text, Thinking, ToolResult, describe, pair
+from .records import ReplayNote
+from .setting_changes import Setting, changed_results, changed_settings
 from .turns import turns_from_end
 from .wording import facts, tokens
 
 Kind = Literal["system", "user", "thinking", "plan", "call", "result", "answer", "server", "error"]
+_LEAD_IN = 80  # characters shown before the place where two texts part
 
 
 class Entry(NamedTuple):
@@ -28,7 +30,11 @@ class Entry(NamedTuple):
 
     @property
     def essence(self) -> object:
-        return (self.kind, self.call.call.key) if self.call and self.kind == "call" else (self.kind, self.text.strip())
+        if self.call and self.kind == "call":
+            return self.kind, self.call.call.key
+        if self.kind == "result" and self.is_error:  # an API with no error flag is told by this prefix
+            return "failed result", self.text.removeprefix("Error: ").strip()
+        return self.kind, self.text.strip()
 
 
 def prompt_of(step: Step) -> list[Entry]:
@@ -116,19 +122,11 @@ def _turn(message: Message, calls: list[Call], step: int | None) -> Iterator[Ent
 
 def from_difference(left: str, right: str) -> tuple[str, str]:
     """Two long texts, each from just before where they part."""
-    parting = next(
-        (at for at, (a, b) in enumerate(zip(left, right, strict=False)) if a != b), min(len(left), len(right))
-    )
-    start = max(parting - 80, 0)
-    return "…" * bool(start) + left[start:], "…" * bool(start) + right[start:]
-
-
-class Setting(NamedTuple):
-    """Something that two runs' requests set differently."""
-
-    name: str
-    left: str | None
-    right: str | None
+    differing = (at for at, (one, other) in enumerate(zip(left, right, strict=False)) if one != other)
+    start = next(differing, min(len(left), len(right))) - _LEAD_IN
+    if start <= 0:
+        return left, right
+    return f"…{left[start:]}", f"…{right[start:]}"
 
 
 class Difference(NamedTuple):
@@ -136,57 +134,127 @@ class Difference(NamedTuple):
     shared: list[Entry]  # what the runs have in common before they part
     left: list[Entry]
     right: list[Entry]
-
-    @property
-    def step(self) -> int | None:
-        """The left run's step at which they part."""
-        if not (self.left or self.right):
-            return None
-        return next((entry.step for entry in (*self.left, *self.shared[::-1]) if entry.step), None)
+    step: int | None  # the left run's step at which they part
+    offsets: tuple[int, int]  # a replay counts its steps from 1; adding these numbers both sides as the original
 
     def _repr_html_(self) -> str:
         rows = [
-            [f"{setting.name}: {side}" for side in from_difference(*(s or "(none)" for s in setting[1:]))]
+            [f"{setting.name}: {side}" for side in from_difference(setting.left or "(none)", setting.right or "(none)")]
             for setting in self.settings
         ]
-        rows += (
-            [(entry and f"{entry.kind}: {entry.text}") or "" for entry in both]
-            for both in zip_longest(self.left, self.right)
-        )
-        return html.table(("before", "after"), rows) if rows else html.paragraphs(["The transcripts are the same."])
+        for both in zip_longest(self.left, self.right):
+            rows.append([f"{entry.kind}: {entry.text}" if entry else "" for entry in both])
+        table = html.table(("before", "after"), rows) if rows else ""
+        if self.left or self.right:
+            return table
+        return table + html.paragraphs(["The transcripts are the same."])
+
+
+class _Side(NamedTuple):
+    """One of two runs, cut where the comparison starts."""
+
+    earlier: list[Entry]
+    entries: list[Entry]
+    steps: list[Step]
+    note: ReplayNote | None = None  # if it replays the other side, or the same recording as the other side
+    offset: int = 0
+
+    @property
+    def edits(self) -> list[str]:
+        return self.note.edits if self.note else []
+
+    @property
+    def guesses_user(self) -> bool:
+        return self.note is not None and any(change.kind == "guessed_user" for change in self.note.changes)
+
+    def has_recorded(self, result: Entry) -> bool:
+        return self.note is None or (result.call is not None and result.call.source == "recorded")
 
 
 def diff(left: Run, right: Run) -> Difference:
-    """Thinking is not compared: it differs on every rerun, and does not move between providers."""
-    through = right.replay.from_step if right.replay and right.replay_of == left.run_id else None
-    through = through if any(step.number == through for step in left.steps) else None
-    outlines = [outline(left, through), outline(right)]
-    first, second = ([entry for entry in entries if entry.kind not in ("system", "thinking")] for entries in outlines)
-    shared = next((n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a.essence != b.essence), None)
-    shared = min(len(first), len(second)) if shared is None else shared
-    before, after = _settings(left, through, outlines[0]), _settings(right, None, outlines[1])
-    changed = [
-        Setting(name, before.get(name), after.get(name))
-        for name in before | after
-        if before.get(name) != after.get(name)
-    ]
-    return Difference(changed, first[:shared], first[shared:], second[shared:])
+    """Thinking is not compared: it differs on every rerun, and does not move between providers.
+
+    A replay is compared from its first live step. What it took from the recording counts as equal, however Runback
+    had to spell it for another provider.
+    """
+    left.require_transcript()
+    right.require_transcript()
+    first, second = _sides(left, right)
+    note = first.note or second.note
+    settings = changed_settings(first.steps, second.steps, first.edits + second.edits if note else None, first.offset)
+    if note:
+        original = left if first.note is None else right if second.note is None else None
+        settings += changed_results(first.edits, second.edits, original, note.from_step)
+
+    left_cut, right_cut = _parting(first, second)
+    left_rest, right_rest = first.entries[left_cut:], second.entries[right_cut:]
+    steps = [entry.step for entry in left_rest if entry.step]
+    steps += [entry.step + second.offset - first.offset for entry in right_rest if entry.step]
+    shared = first.earlier + first.entries[:left_cut]
+    if left_rest or right_rest:
+        steps += [entry.step for entry in reversed(shared) if entry.step]
+    return Difference(
+        settings, shared, left_rest, right_rest, steps[0] if steps else None, (first.offset, second.offset)
+    )
 
 
-def _settings(run: Run, number: int | None, entries: list[Entry]) -> dict[str, str]:
-    if not run.steps:
-        return {}
-    step = run.step(number) if number else run.branch()[0]
-    dialect, body = step.dialect, step.whole_request(strict=False)
-    settings = {"model": f"{step.api}:{step.requested_model}"}
-    if system := "\n\n".join(entry.text for entry in entries if entry.kind == "system"):
-        settings["system"] = system
-    for tool in dialect.tools(body):
-        name = step.renamed.get(tool.name, tool.name)
-        settings[f"tool {name}"] = tool.description
-        settings[f"schema of {name}"] = canonical(tool.schema)
-    if (choice := dialect.tool_choice(body)).mode != "auto":
-        settings["tool_choice"] = choice.name or choice.mode
-    neutral = {field: name for name, fields in dialect.parameters.items() for field in fields}
-    parameters: dict[str, Any] = without(body, *dialect.understood_fields)
-    return settings | {neutral.get(field, field): readable(value) for field, value in parameters.items()}
+def _sides(left: Run, right: Run) -> tuple[_Side, _Side]:
+    if right.replay and right.replay_of == left.run_id:
+        return _original_side(left, right.replay.from_step), _replay_side(right, right.replay)
+    if left.replay and left.replay_of == right.run_id:
+        return _replay_side(left, left.replay), _original_side(right, left.replay.from_step)
+    if (
+        left.replay
+        and right.replay
+        and (left.replay_of, left.replay.from_step) == (right.replay_of, right.replay.from_step)
+    ):
+        return _replay_side(left, left.replay), _replay_side(right, right.replay)
+    return _whole_side(left), _whole_side(right)
+
+
+def _whole_side(run: Run) -> _Side:
+    offset = run.replay.from_step - 1 if run.replay else 0
+    return _Side([], _compared(outline(run)), run.branch(), offset=offset)
+
+
+def _original_side(run: Run, start: int) -> _Side:
+    through = start if any(step.number == start for step in run.steps) else None  # a replay can go on after the end
+    entries = _compared(outline(run, through))
+    cut = next((at for at, entry in enumerate(entries) if (entry.step or 0) >= start), len(entries))
+    branch = run.branch(through)
+    steps = [step for step in branch if step.number >= start]
+    return _Side(entries[:cut], entries[cut:], steps or branch[-1:])
+
+
+def _replay_side(run: Run, note: ReplayNote) -> _Side:
+    entries = _compared(outline(run))
+    cut = next((at for at, entry in enumerate(entries) if entry.step), len(entries))
+    return _Side(entries[:cut], entries[cut:], run.branch(), note, note.from_step - 1)
+
+
+def _compared(entries: list[Entry]) -> list[Entry]:
+    """Without thinking, and without the opening system prompt, which is a setting."""
+    if entries and entries[0].kind == "system":
+        entries = entries[1:]
+    return [entry for entry in entries if entry.kind != "thinking"]
+
+
+def _parting(left: _Side, right: _Side) -> tuple[int, int]:
+    """How many entries of each side come before the first difference."""
+    is_replay = left.note is not None or right.note is not None
+    prompts_are_recorded = is_replay and not left.guesses_user and not right.guesses_user
+    skipped = ("user", "system") if prompts_are_recorded else ()
+    left_places, right_places = (
+        [at for at, entry in enumerate(side.entries) if entry.kind not in skipped] for side in (left, right)
+    )
+    cuts = (0, 0)
+    for left_at, right_at in zip(left_places, right_places, strict=False):
+        one, other = left.entries[left_at], right.entries[right_at]
+        are_results = one.kind == other.kind == "result"
+        is_one_result = is_replay and are_results and left.has_recorded(one) and right.has_recorded(other)
+        if not is_one_result and one.essence != other.essence:
+            return left_at, right_at
+        cuts = (left_at + 1, right_at + 1)
+    left_cut = cuts[0] if len(left_places) > len(right_places) else len(left.entries)
+    right_cut = cuts[1] if len(right_places) > len(left_places) else len(right.entries)
+    return left_cut, right_cut

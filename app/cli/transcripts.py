@@ -21,7 +21,6 @@ from .terminal import bar, console, labelled, plain, say
 STATUS_STYLES = {
     "ok": "green",
     "passed": "green",
-    "finished": "green",
     "failed": "red",
     "error": "red",
     "diverged": "yellow",
@@ -79,6 +78,7 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
         "parent": run.parent_id,
         "replay of": run.replay_of and facts(run.replay_of, run.replay and f"from its step {run.replay.from_step}"),
         "edits": run.replay and "\n".join(run.replay.edits),
+        "changed": run.replay and "\n".join(change.detail for change in run.replay.changes),
         "session": run.conversation_id,
     }
     for label, value in about.items():
@@ -133,9 +133,9 @@ def _ending(run: Run, related: Iterable[Json]) -> None:
 
 
 def show_difference(
-    difference: Difference, titles: tuple[str, str], *, offsets: tuple[int, int] = (0, 0), full: bool = False
+    difference: Difference, titles: tuple[str, str], *, offsets: tuple[int, int] | None = None, full: bool = False
 ) -> None:
-    out = console()
+    out, offsets = console(), difference.offsets
     columns = [Column(plain(title), ratio=1, overflow="fold") for title in titles]
     shown = Table(*columns, box=box.MINIMAL, show_edge=False, pad_edge=False, width=min(out.width, _SIDE_BY_SIDE_WIDTH))
     for setting in difference.settings:
@@ -176,7 +176,7 @@ def show_changes(changes: Iterable[Change], *, errors: bool = False) -> None:
 
 def show_replay(replay: Replay, *, full: bool = False) -> None:
     titles = (f"original {replay.original.run_id}", f"replay {replay.run_id}")
-    show_difference(replay.difference, titles, offsets=(0, step_offset(replay.run)), full=full)
+    show_difference(replay.difference, titles, full=full)
     say()
     show_changes(replay.changes)
     summary = derive(replay.run).run

@@ -24,6 +24,16 @@ class Editable(NamedTuple):
     system: str
     tools: dict[str, dict[str, str]]  # tool -> {"tool" or "tool.parameter": its description}
 
+    @property
+    def descriptions(self) -> dict[str, str]:
+        return {key: text for tool in self.tools.values() for key, text in tool.items()}
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """What each field holds before it is edited."""
+        described = {f"describe:{key}": text for key, text in self.descriptions.items()}
+        return {"model": self.model, "system": self.system, **described}
+
 
 def editable(run: Run, given: str | None) -> Editable:
     """The texts at one step: by default where `compare` would start."""
@@ -39,7 +49,26 @@ def editable(run: Run, given: str | None) -> Editable:
     }
     model = f"{run.replay_api or step.api}:{step.requested_model}" if step.requested_model else ""
     model = _as_typed(model).replace("\n", "").strip()  # its field has one line
-    return Editable(step.number, model, _as_typed(step.dialect.system(step.whole_request(strict=False)) or ""), tools)
+    system = step.dialect.system_prompt(step.whole_request(strict=False))
+    return Editable(step.number, model, _as_typed(system), tools)
+
+
+def moved_to(form: Mapping[str, str], shown: Editable, start: Editable) -> dict[str, str]:
+    """A form that was filled in over one step's texts, for a replay from another step, which may be another agent's.
+
+    An untouched field takes the new step's text. An edit is kept only where both steps have the same text to edit.
+    """
+    moved = dict(form)
+    for field, text in shown.texts.items():
+        if moved.get(field, text) == text:
+            moved.pop(field, None)
+        elif field != "model" and start.texts.get(field) != text:
+            what = "system prompt" if field == "system" else f"description of {field.removeprefix('describe:')}"
+            raise RunbackError(
+                f"You edited step {shown.step}'s {what}, and step {start.step} does not have that text. "
+                f"Choose step {shown.step} again, or undo that edit."
+            )
+    return moved
 
 
 def _as_typed(text: str) -> str:
@@ -56,11 +85,11 @@ def whole_number(what: str, given: str | None) -> int | None:
 
 def options_of(form: Mapping[str, str], recorded: Editable) -> Json:
     """Only what differs from the recording is an edit."""
-    texts = {key: text for tool in recorded.tools.values() for key, text in tool.items()}
+    texts = recorded.descriptions
     typed = {key: form.get(f"describe:{key}", text) for key, text in texts.items()}
     model = form.get("model", "").strip()
     options = {
-        "from_step": whole_number("The step", form.get("from_step")) or recorded.step,
+        "from_step": recorded.step,
         "until": form.get("until") or "turn",
         "model": model if model != recorded.model else None,
         "describe": {key: text for key, text in typed.items() if text != texts[key]},

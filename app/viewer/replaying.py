@@ -30,16 +30,20 @@ class Replaying:
     def form(self, query: QueryParams, run_id: str) -> Response:
         earlier = self._sent.get(query.get("again", ""), ({}, ""))[0]
         run, form = self._store.load(run_id), {"from_step": query.get("from_step", ""), **earlier}
-        return page("replay.html", run=run, form=form, **self._plan(run, form))
+        return page("replay.html", run=run, **self._plan(run, form))
+
+    def redraw(self, form: Mapping[str, str], run_id: str) -> Response:
+        run = self._store.load(run_id)
+        return page("replay.html", run=run, **self._plan(run, form))
 
     def preview(self, form: Mapping[str, str], run_id: str) -> Response:
-        return page("preview.html", form=form, **self._plan(self._store.load(run_id), form))
+        return page("preview.html", **self._plan(self._store.load(run_id), form))
 
     def submit(self, form: Mapping[str, str], run_id: str) -> Response:
         run = self._store.load(run_id)
         plan, action = self._plan(run, form), form.get("action")
         if plan["problem"] or action not in ("replay", "compare"):
-            return page("replay.html", 400 if plan["problem"] else 200, run=run, form=form, **plan)
+            return page("replay.html", 400 if plan["problem"] else 200, run=run, **plan)
         options = plan["options"] | {"store": self._store}
         try:
             if action == "compare":
@@ -47,8 +51,8 @@ class Replaying:
                 return RedirectResponse(f"/comparisons/{compared.id}", 303)
             played = replay.replay(run, **options)
         except RunbackError as error:
-            return page("replay.html", 400, run=run, form=form, **plan | {"problem": error})
-        self._sent[played.run_id] = (form, plan["command"])
+            return page("replay.html", 400, run=run, **plan | {"problem": error})
+        self._sent[played.run_id] = (plan["form"], plan["command"])
         if len(self._sent) > _FORMS_KEPT:
             self._sent.popitem(last=False)
         return RedirectResponse(f"/runs/{run.run_id}/diff/{played.run_id}", 303)
@@ -70,12 +74,16 @@ class Replaying:
     def _plan(self, run: Run, form: Mapping[str, str]) -> Json:
         recorded = editing.editable(run, form.get("shown_step") or form.get("from_step"))
         try:
+            if form.get("from_step") and form["from_step"] != str(recorded.step):
+                start = editing.editable(run, form["from_step"])
+                form, recorded = editing.moved_to(form, recorded, start) | {"shown_step": str(start.step)}, start
             options = editing.options_of(form, recorded) | {"base_url": self._base_url}
             planned, trials = replay.dry_run(run, store=self._store, **options), editing.trials_of(form)
         except RunbackError as error:
-            return {"recorded": recorded, "problem": error}
+            return {"form": form, "recorded": recorded, "problem": error}
         options = editing.within_budget(options, planned.estimated_cost_usd)
         return {
+            "form": form,
             "recorded": recorded,
             "problem": None,
             "options": options,

@@ -28,6 +28,7 @@ def routes(store: Store, base_url: str | None) -> list[BaseRoute]:
         _route("POST", "/runs/{run_id}/mark", browsing.mark),
         _route("GET", "/runs/{run_id}/replay", replaying.form),
         _route("POST", "/runs/{run_id}/replay", replaying.submit),
+        _route("POST", "/runs/{run_id}/form", replaying.redraw),
         _route("POST", "/runs/{run_id}/preview", replaying.preview),
         _route("GET", "/runs/{run_id}/diff/{other_id}", replaying.diff),
         _route("GET", "/failures", browsing.failures),

@@ -77,6 +77,15 @@ for (const form of all("form[data-preview]")) {
     const shown = parse(await answer.text()).body.childNodes;
     if (answer.ok && mine === asked) document.getElementById("preview").replaceChildren(...shown);
   };
+  // Another step can be another agent's, with its own prompt, tools and model.
+  form.elements.from_step.addEventListener("change", async () => {
+    const filled = () => new URLSearchParams(new FormData(form)).toString();
+    const sent = filled();
+    const answer = await fetch(form.dataset.redraw, { method: "POST", body: new URLSearchParams(sent) });
+    const fresh = parse(await answer.text());
+    if (!answer.ok || sent !== filled()) return;
+    for (const old of all("[data-of-step]", form)) old.replaceWith(fresh.getElementById(old.id));
+  });
   form.addEventListener("input", ({ target }) => {
     if (target.matches("textarea")) target.classList.toggle("edited", target.value !== target.defaultValue);
     clearTimeout(timer);

@@ -22,8 +22,8 @@ from ..wire.records import Plan, PlannedRun, new_run_id, now
 from ..wire.wording import plural
 from . import batch, experiments, stats
 from .batch import Estimate, Watcher
+from .connections import Connections
 from .edits import Edits
-from .models import Connections
 from .pacing import DEFAULT_CONCURRENCY, Job, Pool, Throttle
 from .setup import Options, Setup
 from .sources import Lenders
@@ -79,6 +79,7 @@ def compare(
     store: StoreLike = None,
     client: Any = None,
     base_url: str | None = None,
+    key_env: str | None = None,
     watcher: Watcher = Watcher(),  # noqa: B008 (immutable)
     **options: Any,
 ) -> Comparison:
@@ -97,7 +98,10 @@ def compare(
     if trials is not None and trials < 1:
         raise RunbackError("--trials must be at least 1.")
     count = trials or max(5, -(-20 // len(runs)))
-    connections, lenders = Connections(client, base_url, throttle), Lenders(opened, chosen.sources.borrow)
+    connections, lenders = (
+        Connections(client, base_url, throttle, key_env=key_env),
+        Lenders(opened, chosen.sources.borrow),
+    )
     for_control = Connections(None, control_base_url, throttle) if control_base_url else connections
 
     def set_up(run: Run) -> _Case:

@@ -9,7 +9,7 @@ from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
 from ..wire.model import Run
 from .batch import trial_cost
-from .models import Connections
+from .connections import Connections
 from .setup import Options, Setup
 from .trial import Replay, Trial
 
@@ -21,13 +21,19 @@ class DryRun(NamedTuple):
 
 
 def replay(
-    run: str | Run, *, store: StoreLike = None, client: Any = None, base_url: str | None = None, **options: Any
+    run: str | Run,
+    *,
+    store: StoreLike = None,
+    client: Any = None,
+    base_url: str | None = None,
+    key_env: str | None = None,
+    **options: Any,
 ) -> Replay:
     """Reruns a stored run and stores the result as a run of its own. No real tool runs unless `live` names it.
 
     `options` are the command's flags as keywords: `describe={"tool": "…"}`, `from_step=3`, `expect_text="…"`.
     """
-    setup = _prepare(run, store, Connections(client, base_url), options)
+    setup = _prepare(run, store, Connections(client, base_url, key_env=key_env), options)
     if setup.options.bounds.max_cost and setup.limits.cost_usd is None:
         raise RunbackError(f"{setup.script.model} has no known price, so --max-cost cannot be kept. Use --max-steps.")
     setup.connect()
@@ -35,10 +41,16 @@ def replay(
 
 
 def dry_run(
-    run: str | Run, *, store: StoreLike = None, client: Any = None, base_url: str | None = None, **options: Any
+    run: str | Run,
+    *,
+    store: StoreLike = None,
+    client: Any = None,
+    base_url: str | None = None,
+    key_env: str | None = None,
+    **options: Any,
 ) -> DryRun:
     """The first request that `replay` would send, and each adaptation made. It needs no key and sends nothing."""
-    script = (setup := _prepare(run, store, Connections(client, base_url), options)).script
+    script = (setup := _prepare(run, store, Connections(client, base_url, key_env=key_env), options)).script
     return DryRun(script.request(script.start), list(script.changes), trial_cost(setup))
 
 

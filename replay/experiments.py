@@ -97,7 +97,7 @@ def to_resume(store: Store, plan: Plan) -> str | None:
 def stored_trials(store: Store, id: str) -> dict[Place, Outcome]:
     """The latest in each place, since errors are tried again."""
     found: dict[Place, Outcome] = {}
-    for row in store.sql(_TRIALS, [f"{id}/"]):
+    for row in store.portable_query(_TRIALS, [f"{id}/"]):
         _, arm, number, *_ = row.pop("trial").split("/")
         place = (row.pop("replay_of"), ARMS.index(arm), int(number))
         found[place] = Outcome(**row)
@@ -107,7 +107,7 @@ def stored_trials(store: Store, id: str) -> dict[Place, Outcome]:
 def _listed(
     store: Store, condition: str, parameters: list[str], limit: int | None, *, edits: bool = True
 ) -> list[tuple[Experiment, Plan]]:
-    rows = store.sql(_LISTED.format(condition), [*parameters, limit])
+    rows = store.portable_query(_LISTED.format(condition), [*parameters, limit])
     wanted = {row[column] for row in rows for column in ("with_plan", *(ARMS if edits else ())) if row[column]}
     notes: dict[str, ReplayNote] = {
         run_id: note for run_id, contents in store.records(sorted(wanted)) if (note := contents.run(run_id).replay)

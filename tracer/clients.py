@@ -6,27 +6,21 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
-from ..wire.dialects import DIALECTS, Dialect, dialect_named, whole_body
+from ..wire.dialects import DIALECTS, dialect_named, whole_body
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
 from ..wire.reply import Reply
-from . import settings
+from . import origins, settings
+from .origins import AZURE, SERVICES
 from .recorder import read_response
 from .transport import own_call, readable_body, recording
 
 _Client = TypeVar("_Client")
 
-_KEY_VARIABLES = {
-    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    "cohere": ("CO_API_KEY", "COHERE_API_KEY"),
-    "openai": ("OPENAI_API_KEY",),
-}
-_ENDPOINTS = {
-    "anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
-    "cohere": ("CO_API_URL", "https://api.cohere.com"),
-    "openai": ("OPENAI_BASE_URL", "https://api.openai.com/v1"),
-}
+_NO_KEY = "none"  # the SDKs want one, and a local server takes any
+_advice_if_refused: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # by HTTP client
 
 
 def record(client: _Client) -> _Client:
@@ -76,8 +70,8 @@ def wrap_transports(library: Any, wrap: Callable[[Any], Any]) -> Callable[[], No
 @contextmanager
 def placeholder_keys() -> Iterator[None]:
     """Lets clients be built where no request will leave the process."""
-    missing = [names[0] for names in _KEY_VARIABLES.values() if not any(map(os.environ.get, names))]
-    os.environ.update(dict.fromkeys(missing, "none"))
+    missing = [service.key_variables[0] for service in SERVICES.values() if not service.key_variable]
+    os.environ.update(dict.fromkeys(missing, _NO_KEY))
     try:
         yield
     finally:
@@ -102,7 +96,7 @@ class Sender:
     def __init__(self, client: Any, api: str | None = None) -> None:
         self._client, self._http = client, _http_client(client)
         self._library = sys.modules[next(name for name in reversed(_packages(self._http)) if name.startswith("httpx"))]
-        provider = next((name for name in _packages(client) if name in _KEY_VARIABLES), None)
+        provider = next((name for name in _packages(client) if name in SERVICES), None)
         if provider is None:
             raise TypeError(f"Expected an Anthropic, Cohere or OpenAI client, not {type(client).__name__}.")
         is_v1 = provider == "cohere" and not any(kind.__name__.endswith("V2Client") for kind in type(client).__mro__)
@@ -112,10 +106,18 @@ class Sender:
         self.is_async = isinstance(self._http, self._library.AsyncClient)
         _hook(self._http)
 
+    @property
+    def base_url(self) -> str:
+        return address_of(self._client).partition("?")[0]
+
     def send(self, body: Json, headers: Mapping[str, str]) -> Reply | None:
         token = own_call.set(True)
         try:
             return self._read(self._post(body, headers))
+        except Exception as error:
+            if getattr(error, "status_code", None) in (401, 403) and self._http in _advice_if_refused:
+                error.add_note(_advice_if_refused[self._http])
+            raise
         finally:
             own_call.reset(token)
 
@@ -160,30 +162,78 @@ def _cohere_error(response: Any, body: Any) -> Exception:
     return ApiError(status_code=response.status_code, headers=dict(response.headers), body=body)
 
 
-def default_base_url(dialect: Dialect) -> str:
-    variable, hosted = _ENDPOINTS[dialect.provider]
-    return (os.environ.get(variable) or hosted).rstrip("/")
+def address_of(client: Any) -> str:
+    """Where an SDK client sends its requests, with any query that it adds to them."""
+    if wrapper := getattr(client, "_client_wrapper", None):
+        return wrapper.get_base_url()
+    url, query = str(getattr(client, "base_url", "")), getattr(client, "default_query", None)
+    return f"{url}?{urlencode(query)}" if query else url
 
 
-def connect(api: str, base_url: str | None = None, **options: Any) -> Any:
-    """A client set up from the SDK's own environment variables. A server named by `base_url` may need no key."""
+def connect(
+    api: str, base_url: str | None = None, *, key_env: str | None = None, api_version: str | None = None, **options: Any
+) -> Any:
+    """A client for `base_url`, or for the server that the SDK's environment names.
+
+    The environment's key and headers go only to the origin that they were set for. Any other gets the key in the
+    variable `key_env`, or none. `api_version` is Azure's.
+    """
     provider = DIALECTS[api].provider
-    variables = _KEY_VARIABLES[provider]
-    if not any(map(os.environ.get, variables)):
-        if base_url is None:
-            raise RunbackError(f"There is no key for {api}. Set {variables[0]}, or pass --base-url for a local server.")
-        options["api_key"] = "none"
-    options["base_url"] = base_url or default_base_url(DIALECTS[api])
+    if base_url is not None:
+        origins.check_address(base_url)
+    url = base_url or SERVICES[provider].base_url
+    service = _service_at(url, provider)
+    variable = key_env or (service and service.key_variable)
+    if not variable and base_url is None:
+        wanted = (service or SERVICES[provider]).key_variables[0]
+        raise RunbackError(f"There is no key for {api}. Set {wanted}, or pass --base-url for a local server.")
+    key = origins.read_key(variable) if variable else _NO_KEY
+
     if provider == "anthropic":
         import anthropic
 
-        return anthropic.Anthropic(**options)
-    if provider == "cohere":
+        option = "auth_token" if variable == "ANTHROPIC_AUTH_TOKEN" else "api_key"
+        client = anthropic.Anthropic(base_url=url, **options | {option: key})
+    elif provider == "cohere":
         import cohere
 
-        return cohere.ClientV2(**options)
+        client = cohere.ClientV2(key, base_url=url, **options)
+    else:
+        client = _openai_client(url, variable, key, api_version, options)
+    if service is None and provider != "cohere":
+        _forget_environment(client)
+    if not variable:
+        advice = f"Set {service.key_variables[0]}, or" if service else "The environment's key is for another, so"
+        _advice_if_refused[_http_client(client)] = (
+            f"No key was sent to this server. {advice} name the variable that holds its key with --key-env NAME."
+        )
+    return client
+
+
+def _service_at(url: str, provider: str) -> origins.Service | None:
+    """Whose variables were set for this origin. One gateway can front both OpenAI and Azure."""
+    services = [SERVICES[provider]]
+    if provider == "openai":
+        services.insert(1 if origins.same_place(url, services[0].base_url) else 0, AZURE)
+    here = [service for service in services if service.is_at(url)]
+    return max(here, key=lambda service: service.key_variable is not None, default=None)
+
+
+def _openai_client(url: str, variable: str | None, key: str, api_version: str | None, options: dict[str, Any]) -> Any:
     try:
         import openai
     except ImportError:
-        raise RunbackError(f"{api} needs OpenAI's SDK. Install it with: pip install openai") from None
-    return openai.OpenAI(**options)
+        raise RunbackError("OpenAI's APIs need its SDK. Install it with: pip install openai") from None
+    if api_version and not url.rstrip("/").endswith("/v1"):
+        option = "azure_ad_token" if variable == "AZURE_OPENAI_AD_TOKEN" else "api_key"
+        return openai.AzureOpenAI(base_url=url, api_version=api_version, **options | {option: key})
+    query = {"api-version": api_version} if api_version else None
+    return openai.OpenAI(base_url=url, api_key=key, default_query=query, **options)
+
+
+def _forget_environment(client: Any) -> None:
+    """The SDKs read these from the environment whatever they are given."""
+    client._custom_headers = {}
+    for name in ("organization", "project", "admin_api_key"):
+        if hasattr(client, name):
+            setattr(client, name, None)

@@ -58,7 +58,7 @@ def selection(
     replays: Annotated[bool, _option("Selection", "--replays", None, "Replays too.")] = False,
 ) -> Selection:
     tags = parse_tags(tag or ())
-    return Selection(runs or (), failed, ok, name, tags, conversation, trace, containing, since, before, limit, replays)
+    return Selection(runs or None, failed, ok, name, tags, conversation, trace, containing, since, before, limit, replays)
 
 
 def edits(
@@ -132,5 +132,7 @@ def bounds(
     max_steps: Annotated[int | None, _option("Extent", "--max-steps", "N", "Live steps per replay, at most.")] = None,
     max_cost: Annotated[float | None, _option("Extent", "--max-cost", "USD", "Stop once this is spent.")] = None,
     base_url: Annotated[str | None, _option("Extent", "--base-url", "URL", "Send to this server.")] = None,
+    key_env: Annotated[str | None, _option("Extent", "--key-env", "NAME", "The variable that holds its key.")] = None,
 ) -> Json:
-    return {"from_step": from_step, "until": until, "max_steps": max_steps, "max_cost": max_cost, "base_url": base_url}
+    extent = {"from_step": from_step, "until": until, "max_steps": max_steps, "max_cost": max_cost}
+    return extent | {"base_url": base_url} | ({"key_env": key_env} if key_env is not None else {})

@@ -13,6 +13,7 @@ from ...replay.pacing import DEFAULT_CONCURRENCY
 from ...replay.stats import Tally
 from ...replay.verdicts import ARM_HEADERS, check_gate
 from ...store import Selection
+from ...store.exports import write_export
 from ...wire.jsontext import Json
 from ...wire.wording import dollars, plural, shortened
 from . import options
@@ -133,7 +134,7 @@ def test(
     with watching() as watcher:
         suite = replay.test(bundles, trials=trials, concurrency=concurrency, watcher=watcher, **given)
     if junit:
-        junit.write_bytes(suite.junit())
+        write_export(junit, [suite.junit()])
     if as_json:
         print_json({"passed": suite.passed, "cost_usd": suite.cost_usd, "cases": list(map(vars, suite.cases))})
     else:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import replay, tracer
+from ...replay.refusals import explain
 from ...replay.served import Playback
 from ...store import Store
 from ...store.formats.bundle import read_records, read_runs
@@ -56,7 +57,7 @@ def recorded_model() -> Iterator[Any]:
         yield clients.connect("anthropic", RECORDED_SERVER)
 
 
-def run_demo(model: str | None, base_url: str | None) -> bool:
+def run_demo(model: str | None, base_url: str | None, key_env: str | None = None) -> bool:
     with ExitStack() as stack:
         playing = None
         if model is None:
@@ -68,7 +69,7 @@ def run_demo(model: str | None, base_url: str | None) -> bool:
             dialect, name = parse_model(model)
             if dialect is None:
                 raise RunbackError(f"Write the model as API:NAME, such as anthropic:{model}.")
-            api, client = dialect.api, clients.connect(dialect.api, base_url)
+            api, client = dialect.api, clients.connect(dialect.api, base_url, key_env=key_env)
         try:
             return _tell(client, api, name, playing)
         except replay.PlaybackMiss as miss:
@@ -85,7 +86,7 @@ def _tell(client: Any, api: str, model: str, playing: Playback | None) -> bool:
     except replay.PlaybackMiss:
         raise
     except Exception as error:
-        raise RunbackError(f"The model could not be called: {type(error).__name__}: {error}") from error
+        raise RunbackError(f"The model could not be called: {explain(error)}") from error
     original = Store().load(run_id)
     show_run(original)
     if original.status == "ok":
@@ -113,7 +114,7 @@ def _tell(client: Any, api: str, model: str, playing: Playback | None) -> bool:
     say(f"\nThe runs are in {Store()}. Try:")
     for suggestion in (f"why {run_id}", "runs --replays", f"diff {run_id} {example}", "costs --replays"):
         say(f"  runback {suggestion}")
-    return result.verdict != "worse" and result.edited.passed > 0
+    return result.meets() and result.edited.passed > 0
 
 
 def _heading(text: str) -> None:

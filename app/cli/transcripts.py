@@ -32,6 +32,7 @@ _FOLDED_CHARACTERS, _FOLDED_LINES = 500, 8
 _SIDE_BY_SIDE_WIDTH = 200
 _SIDE_BY_SIDE_ROWS = 30
 _BAR_WIDTH = 40
+RELATED_SHOWN = 10
 
 
 def status(state: str, failure: str | None = None) -> Text:
@@ -125,7 +126,10 @@ def _ending(run: Run, related: Iterable[Json]) -> None:
         labelled("note", plain("Only its figures were kept."))
     lines = [("note", run.note)] if run.note else []
     lines += in_words(run.checks)
-    for other in related:
+    others = list(related)
+    if len(others) > RELATED_SHOWN:
+        lines.append(("related", f"Only the newest {RELATED_SHOWN} of its sub-runs and replays are listed."))
+    for other in others[-RELATED_SHOWN:]:
         kind = "replay" if other["replay_of"] else "sub-run"
         lines.append((kind, facts(other["run_id"], other["name"], other["outcome"] or other["status"])))
     for label, text in lines:

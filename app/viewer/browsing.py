@@ -11,37 +11,13 @@ from ...analysis.spending import plain
 from ...replay.checks import Checks
 from ...replay.verdicts import ARM_HEADERS
 from ...store import Selection, Store
-from ...store.selection import parse_tags
 from ...wire.errors import RunbackError
-from ...wire.jsontext import Json
 from .editing import CHECKS, whole_number
 from .rendering import link, page
+from .selecting import count_runs, failures_among, filters_of, group_in, scope_of, selection_of
 from .story import story
 
 _PAGE = 50
-_FAILURES_READ = 200
-_FILTERS = ("q", "status", "name", "conversation", "trace", "since", "before", "limit", "replays")
-
-
-def _filters(query: QueryParams) -> Json:
-    return {key: query.get(key, "").strip() for key in _FILTERS} | {
-        key: list(filter(None, query.getlist(key))) for key in ("tag", "run")
-    }
-
-
-def _selection(filters: Json) -> Selection:
-    if filters["status"] not in ("", "failed", "ok"):
-        raise RunbackError(f"The status is failed or ok, not {filters['status']!r}.")
-    return Selection.of(
-        filters["run"],
-        failed=filters["status"] == "failed",
-        ok=filters["status"] == "ok",
-        tags=parse_tags(tag.strip() for tag in filters["tag"]),
-        containing=filters["q"] or None,
-        limit=whole_number("The limit", filters["limit"]),
-        replays=bool(filters["replays"]),
-        **{key: filters[key] or None for key in ("name", "conversation", "trace", "since", "before")},
-    )
 
 
 class Browsing:
@@ -52,20 +28,24 @@ class Browsing:
         return PlainTextResponse(self._store.revision())
 
     def runs(self, query: QueryParams) -> Response:
-        filters, order = _filters(query), "newest" * (query.get("order") == "newest")
-        shown = {"filters": filters, "order": order, "size": _PAGE, "store": self._store}
+        filters, scope = filters_of(query), scope_of(query)
+        order = "newest" if query.get("order") == "newest" else ""
+        shown = {"filters": filters, "scope": scope, "order": order, "size": _PAGE, "store": self._store}
         try:
             number = whole_number("The page", query.get("page")) or 1
+            chosen = selection_of(filters, scope)
+            failures = failures_among(self._store, chosen, scope) if scope["finding"] else None
+            if failures:
+                chosen = Selection.of(chosen, runs=group_in(failures, scope))
             with self._store.database.reading():
                 revision = self._store.revision()
-                rows, counts = self._store.page(
-                    _selection(filters), (number - 1) * _PAGE, _PAGE, failures_first=not order
-                )
+                rows, counts = self._store.page(chosen, (number - 1) * _PAGE, _PAGE, failures_first=not order)
         except RunbackError as error:
             return page("runs.html", 400, problem=error, **shown)
         if not rows and number > 1:
-            return RedirectResponse(link("/", filters, order=order), 303)
-        return page("runs.html", problem=None, rows=rows, counts=counts, number=number, revision=revision, **shown)
+            return RedirectResponse(link("/", filters | scope, order=order), 303)
+        shown |= {"rows": rows, "counts": counts, "number": number, "revision": revision, "failures": failures}
+        return page("runs.html", problem=None, **shown)
 
     def run(self, query: QueryParams, run_id: str) -> Response:
         return self._run_page(run_id, whole="whole" in query, typed={}, problem=None)
@@ -85,7 +65,8 @@ class Browsing:
             marked = self._store.mark(run_id, status, step=step, note=given.get("note"), checks=checks)
         except RunbackError as error:
             return self._run_page(run_id, typed=form, problem=error)
-        return RedirectResponse(f"/runs/{marked.run_id}" + f"#step-{step}" * bool(step), 303)
+        place = f"#step-{step}" if step else ""
+        return RedirectResponse(f"/runs/{marked.run_id}{place}", 303)
 
     def _run_page(self, run_id: str, **shown: Any) -> Response:
         with self._store.database.reading():
@@ -95,26 +76,33 @@ class Browsing:
         return page("run.html", 400 if shown["problem"] else 200, **shown)
 
     def costs(self, query: QueryParams) -> Response:
-        filters = _filters(query)
+        filters, scope = filters_of(query), {"run": scope_of(query)["run"]}
         try:
-            report = analysis.costs(_selection(filters), store=self._store)
+            chosen = selection_of(filters, scope)
+            report = analysis.costs(chosen, store=self._store)
         except RunbackError as error:
-            return page("costs.html", 400, filters=filters, problem=error)
-        return page("costs.html", filters=filters, problem=None, report=report, plain=plain)
+            return page("costs.html", 400, filters=filters, scope=scope, problem=error)
+        stored = count_runs(self._store, Selection(replays=chosen.replays))
+        return page("costs.html", filters=filters, scope=scope, problem=None, report=report, stored=stored, plain=plain)
 
     def failures(self, query: QueryParams) -> Response:
-        filters = _filters(query)
+        filters, scope = filters_of(query) | {"status": ""}, scope_of(query) | {"finding": "", "subject": ""}
         try:
-            chosen = _selection(filters | {"status": ""})
-            groups = plain(analysis.failures(chosen, store=self._store, limit=chosen.limit or _FAILURES_READ))
+            failures = failures_among(self._store, selection_of(filters, scope), scope)
         except RunbackError as error:
-            return page("failures.html", 400, filters=filters, problem=error)
-        return page("failures.html", filters=filters, problem=None, groups=groups, read=chosen.limit or _FAILURES_READ)
+            return page("failures.html", 400, filters=filters, scope=scope, problem=error)
+        stored = count_runs(self._store, Selection(failed=True, replays=bool(filters["replays"])))
+        return page("failures.html", filters=filters, scope=scope, problem=None, failures=failures, stored=stored)
 
     def comparisons(self, query: QueryParams) -> Response:
+        number = whole_number("The page", query.get("page")) or 1
+        start, end = (number - 1) * _PAGE, number * _PAGE
         with self._store.database.reading():
-            listed = [(item, replay.comparison(item.id, self._store)) for item in replay.comparisons(self._store)]
-        return page("comparisons.html", experiments=listed)
+            found = replay.comparisons(self._store, limit=end + 1)
+            listed = [(item, replay.comparison(item.id, self._store)) for item in found[start:end]]
+        if not listed and number > 1:
+            return RedirectResponse("/comparisons", 303)
+        return page("comparisons.html", experiments=listed, number=number, has_more=len(found) > end)
 
     def comparison(self, query: QueryParams, name: str) -> Response:
         return page("comparison.html", result=replay.comparison(name, store=self._store), headers=ARM_HEADERS)

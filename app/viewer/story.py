@@ -18,7 +18,7 @@ from .rendering import STATIC, render
 _RELATED = 100
 _COMPARISONS = """
     SELECT split_part(trial, '/', 1) AS id, max(started_at) AS started_at FROM runs
-    WHERE replay_of = ? AND trial IS NOT NULL GROUP BY 1 ORDER BY started_at DESC LIMIT 5"""
+    WHERE replay_of = ? AND trial IS NOT NULL GROUP BY 1 ORDER BY started_at DESC"""
 
 
 class Chapter(NamedTuple):
@@ -41,6 +41,7 @@ def story(store: Store, run: Run) -> Json:
         else Chapter(defaultdict(lambda: None, row), [], [], [], [])
         for step, row in zip(run.steps or [None] * len(rows.steps), rows.steps, strict=True)
     ]
+    related = store.related(run, _RELATED + 1, trials=False)
     return {
         "run": run,
         "summary": rows.run,
@@ -49,8 +50,9 @@ def story(store: Store, run: Run) -> Json:
         "findings": findings,
         "jumps": {finding.step for finding in findings if finding.kind == "token_jump"},
         "checks": in_words(run.checks),
-        "related": store.related(run, _RELATED, trials=False),
-        "comparisons": store.sql(_COMPARISONS, [run.run_id]),
+        "related": related[-_RELATED:],
+        "has_more_related": len(related) > _RELATED,
+        "comparisons": store.portable_query(_COMPARISONS, [run.run_id]),
     }
 
 

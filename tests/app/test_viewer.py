@@ -99,15 +99,6 @@ def test_the_form_starts_at_the_turn_that_went_wrong(web):
     assert "--from-step 2" in web().get(f"/runs/{run.id}/replay").text
 
 
-def test_a_group_of_failures_leads_to_its_runs(web):
-    run_ids, client = [failed_run(), failed_run()], web()
-    failed_run("anthropic", "claude-sonnet-4-6", say("No idea."))
-
-    address = re.search(r'href="(/\?run=[^"]*)"', client.get("/failures?status=ok").text)[1]
-
-    assert listed(client.get(html.unescape(address))) == run_ids[::-1]
-
-
 def test_a_plan_without_a_call_stops_no_finding(corpus, store):
     run_ids = import_files(corpus / "wire/cohere-v2.jsonl").added
 

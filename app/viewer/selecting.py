@@ -1,0 +1,72 @@
+"""Which runs a page covers: the filters in its address, and a group of failures."""
+
+from typing import NamedTuple
+
+from starlette.datastructures import QueryParams
+
+from ... import analysis
+from ...analysis.spending import plain
+from ...store import Selection, Store
+from ...store.selection import parse_tags
+from ...wire.errors import RunbackError
+from ...wire.jsontext import Json
+from .editing import whole_number
+
+FAILURES_READ = 200  # unless all are asked for, since finding the groups reads every transcript
+_FILTERS = ("q", "status", "name", "conversation", "trace", "since", "before", "limit", "replays")
+# The filter bar has no field for these, so they hold for one page and are not carried to another tab.
+_SCOPE = ("finding", "subject", "read")
+
+
+class Failures(NamedTuple):
+    groups: list[Json]
+    read: int  # how many of the failed runs were grouped
+    failed: int
+
+
+def filters_of(query: QueryParams) -> Json:
+    tags = [tag.strip() for tag in query.getlist("tag") if tag.strip()]
+    return {key: query.get(key, "").strip() for key in _FILTERS} | {"tag": tags}
+
+
+def scope_of(query: QueryParams) -> Json:
+    named = [run for run in query.getlist("run") if run]
+    return {key: query.get(key, "") for key in _SCOPE} | {"run": named}
+
+
+def selection_of(filters: Json, scope: Json) -> Selection:
+    if filters["status"] not in ("", "failed", "ok"):
+        raise RunbackError(f"The status is failed or ok, not {filters['status']!r}.")
+    limit = whole_number("The limit", filters["limit"])
+    if limit == 0:
+        raise RunbackError("The limit must be at least 1.")
+    return Selection.of(
+        scope["run"] or None,
+        failed=filters["status"] == "failed",
+        ok=filters["status"] == "ok",
+        tags=parse_tags(filters["tag"]),
+        containing=filters["q"] or None,
+        limit=limit,
+        replays=bool(filters["replays"]),
+        **{key: filters[key] or None for key in ("name", "conversation", "trace", "since", "before")},
+    )
+
+
+def count_runs(store: Store, selection: Selection) -> int:
+    _, counts = store.page(selection, 0, 1, failures_first=False)
+    return counts["runs"]
+
+
+def failures_among(store: Store, selection: Selection, scope: Json) -> Failures:
+    failed = Selection.of(selection, failed=True, ok=False)
+    total = count_runs(store, Selection.of(failed, limit=None))
+    limit = selection.limit or (None if scope["read"] == "all" else FAILURES_READ)
+    groups = plain(analysis.failures(Selection.of(failed, limit=limit), store=store))
+    return Failures(groups, min(total, limit or total), total)
+
+
+def group_in(failures: Failures, scope: Json) -> list[str]:
+    """The ids of the runs with the scope's finding."""
+    wanted = (scope["finding"], scope["subject"])
+    groups = [group for group in failures.groups if (group["kind"], group["subject"] or "") == wanted]
+    return [run_id for group in groups for run_id in group["run_ids"]]

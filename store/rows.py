@@ -2,19 +2,21 @@
 
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from ..tracer.harmless import log
 from ..wire.assemble import assemble
 from ..wire.jsontext import Json, dumps
-from ..wire.model import Call, Run, Step
-from ..wire.prices import price
+from ..wire.model import Call, Run, Step, elapsed_ms
 from ..wire.records import Ended, Figures, Marked, Started, now
 from . import growth, tables
 from .contents import Contents
 
 _QUESTION_LENGTH = 300
 _NO_TEXT = {"plan": None, "text": None, "error": None, "arguments": None, "question": None, "detail": None}
+# Runs whose stored rows `derive` would not write. A fold derives them again.
+WITH_NEGATIVE_DURATIONS = """
+    SELECT run_id FROM run_rows WHERE duration_ms < 0
+    UNION SELECT run_id FROM step_rows WHERE duration_ms < 0
+    UNION SELECT run_id FROM call_rows WHERE duration_ms < 0"""
 
 
 class Rows(NamedTuple):
@@ -61,7 +63,12 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
         "has_transcript": run.figures is None,
     }
     if run.figures:
-        return Rows(run.figures.summary | about, run.figures.steps, run.figures.calls, [])
+        return Rows(
+            _without_negative_duration(run.figures.summary | about),
+            list(map(_without_negative_duration, run.figures.steps)),
+            list(map(_without_negative_duration, run.figures.calls)),
+            [],
+        )
 
     branch = run.branch()
     turns = {step: turn for turn, step in enumerate(branch, 1)}
@@ -79,7 +86,7 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
         "api": main.get("api"),
         "provider": main.get("provider"),
         "model": next((row["model"] for row in reversed(steps) if row["turn"] and row["answered"]), main.get("model")),
-        "duration_ms": (run.ended_at - run.started_at) / 1000 if run.ended_at and run.started_at else None,
+        "duration_ms": elapsed_ms(run.started_at, run.ended_at),
         "steps": len(steps),
         "tool_calls": len(calls),
         "question": question,
@@ -142,7 +149,7 @@ def _growth_fields(step: Step, grown: growth.Growth | None) -> Json:
     if grown is None:
         return {"read_tokens": step.usage.context, "written_tokens": step.usage.output}
     rate = grown.read / sum(grown.size) if grown.read is not None and any(grown.size) else None
-    written, before = step.usage.output, step.follows and step.follows.started_at
+    written, before = step.usage.output, step.follows.started_at if step.follows else None
     if written is None and step.reply:
         written = round(growth.characters(step.reply.message) / growth.CHARACTERS_PER_TOKEN)
     return {
@@ -153,30 +160,22 @@ def _growth_fields(step: Step, grown: growth.Growth | None) -> Json:
         "tools_tokens": None if rate is None else round(grown.size.tools * rate),
         "prefix": grown.prefix,
         "prefix_change": grown.prefix_change,
-        "idle_ms": (step.started_at - before) / 1000 if before and step.started_at else None,
+        "idle_ms": elapsed_ms(before, step.started_at),
     }
 
 
 def _cost_fields(step: Step) -> Json:
-    usage, stated = step.usage, step.stated_cost
-    if (listed := price(usage, step.model, step.provider, step.started_at)) is None:
-        return {"cost_usd": stated}
-    uncached = listed
-    if usage.cache_read or usage.cache_write:
-        bare = replace(usage, cache_read=None, cache_write=None, cache_write_1h=None)
-        uncached = price(bare, step.model, step.provider, step.started_at) or listed
-    if stated is None:
-        return {"cost_usd": listed.total, "input_cost_usd": listed.input, "uncached_cost_usd": uncached.total}
-    # A stated cost below the list price is a discount on input, from cache hits that the file does not count.
-    return {
-        "cost_usd": stated,
-        "input_cost_usd": max(stated - (listed.total - listed.input), 0),
-        "uncached_cost_usd": uncached.total,
-    }
+    charge = step.charge
+    return {"cost_usd": charge.total, "input_cost_usd": charge.input, "uncached_cost_usd": charge.uncached}
+
+
+def _without_negative_duration(row: Json) -> Json:
+    """A duration below zero was measured across a clock that was stepped back, so the true one is unknown."""
+    return row | {"duration_ms": None} if (row.get("duration_ms") or 0) < 0 else row
 
 
 def _call_row(run: Run, call: Call) -> Json:
-    return {
+    row = {
         "run_id": run.run_id,
         "step": call.step,
         "position": call.position,
@@ -188,6 +187,7 @@ def _call_row(run: Run, call: Call) -> Json:
         "source": call.source,
         "lender_id": call.ran and call.ran.lender,
     }
+    return _without_negative_duration(row)
 
 
 def _message_rows(run: Run, branch: list[Step]) -> tuple[list[Json], str | None]:

@@ -9,6 +9,7 @@ from ..wire.jsontext import Json, as_text
 from ..wire.parts import ToolCall, ToolResult
 from ..wire.prices import cost_usd
 from ..wire.reply import FAILURE_OF_STOP, Failure, Reply
+from ..wire.sellers import seller_at
 
 
 class Send(NamedTuple):
@@ -48,6 +49,7 @@ class Limits(NamedTuple):
     steps: int = 8
     tokens: int | None = None
     cost_usd: float | None = None
+    base_url: str | None = None  # where the calls go, which decides their price
 
 
 class Course:
@@ -113,7 +115,7 @@ class _Budget:
         self._limits, self._provider = limits, provider
         self._steps = self._tokens = 0
         self._cost = 0.0
-        self._uncounted = False
+        self._uncounted = self._unpriced = False
 
     def spend(self, reply: Reply, model: str) -> None:
         usage = reply.usage
@@ -121,7 +123,17 @@ class _Budget:
         self._tokens += (usage.input or 0) + (usage.output or 0)
         self._uncounted |= usage.input is None
         if self._limits.cost_usd is not None:
-            self._cost += cost_usd(usage, reply.model, self._provider) or cost_usd(usage, model, self._provider) or 0
+            cost = self._cost_of(reply, model)
+            self._cost += cost or 0
+            self._unpriced |= cost is None
+
+    def _cost_of(self, reply: Reply, requested: str) -> float | None:
+        """As the stored step is priced. If the reply's name has no price, the requested one keeps the budget."""
+        base_url, names = self._limits.base_url, [reply.model, requested]
+        if self._provider == "anthropic" and seller_at(base_url, self._provider) in ("aws", "google"):
+            names.reverse()  # a cloud's own name for a model decides its price there
+        costs = (cost_usd(reply.usage, name, self._provider, base_url=base_url) for name in names)
+        return next((cost for cost in costs if cost is not None), None)
 
     def exhausted(self, spent_besides: float) -> Halt | None:
         limits = self._limits
@@ -133,4 +145,6 @@ class _Budget:
             return Halt("budget", f"${cost:.4f} was spent, of a budget of ${limits.cost_usd:g}")
         if self._uncounted and (limits.tokens, limits.cost_usd) != (None, None):
             return Halt("budget", "the provider reports no token counts, so the budget cannot be kept")
+        if self._unpriced:
+            return Halt("budget", "a reply could not be priced, so the budget cannot be kept")
         return None

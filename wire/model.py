@@ -11,11 +11,19 @@ from .errors import RunbackError
 from .jsontext import Json, as_text, without
 from .parts import Message, ToolCall, ToolResult
 from .pieces import Pieces
-from .prices import cost_usd, seller_at
+from .prices import Charge, charge
 from .records import Expectations, Fidelity, Figures, Origin, Received, ReplayNote, Sent, Source, Status, ToolRan
 from .reply import Failure, Reply, Usage
+from .sellers import seller_at
 
 _RECENT_MESSAGES = 1024
+
+
+def elapsed_ms(start: int | None, end: int | None) -> float | None:
+    """Between two readings of the clock, in microseconds. Unknown if the clock was stepped back between them."""
+    if not start or not end or end < start:
+        return None
+    return (end - start) / 1000
 
 
 @dataclass(eq=False, repr=False)
@@ -146,21 +154,24 @@ class Step:
     def duration_ms(self) -> float | None:
         """From the first attempt's start to the last one's end."""
         last = self.attempts[-1]
-        if last.received is None or last.received.ms is None:
+        if last.received is None or last.received.ms is None or last.received.ms < 0:
             return None
-        waited = last.sent.at - self.started_at if last.sent and last.sent.at and self.started_at else 0
-        return last.received.ms + waited / 1000
+        if not (last.sent and last.sent.at and self.started_at):
+            return last.received.ms
+        waited = elapsed_ms(self.started_at, last.sent.at)
+        return None if waited is None else waited + last.received.ms
 
     @property
-    def stated_cost(self) -> float | None:
-        received = self.attempts[-1].received
-        return received.cost if received else None
+    def charge(self) -> Charge:
+        usage, received = self.usage, self.attempts[-1].received
+        if received and received.cost is not None:  # stated by the file that it was imported from
+            usage = replace(usage, cost=received.cost)
+        base_url = self.sent.url if self.sent else None
+        return charge(usage, self.model, self.dialect.provider, self.started_at, base_url=base_url)
 
     @property
     def cost_usd(self) -> float | None:
-        if self.stated_cost is not None or self.reply is None:
-            return self.stated_cost
-        return cost_usd(self.usage, self.model, self.provider, self.started_at)
+        return self.charge.total
 
     @property
     def fidelity(self) -> Fidelity:

@@ -43,9 +43,13 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_write: int | None = None
     cache_write_1h: int | None = None  # the part of `cache_write` that is kept for an hour
     reasoning: int | None = None
+    input_audio: int | None = None  # these three are parts of `input` and `output` that have prices of their own
+    output_audio: int | None = None
+    output_image: int | None = None
     web_searches: int | None = None
     tier: dict[str, str] | None = None  # what selects a price variant, such as fast mode
     advisors: tuple[tuple[str, "Usage"], ...] = ()  # other models that the provider consulted, billed apart
+    cost: float | None = None  # US dollars, where the server states them
 
 
 class Reply(Struct, frozen=True):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ...wire.changes import Changes
 from ...wire.definitions import Definition, read_definition
 from ...wire.dialects import DIALECTS, Dialect
+from ...wire.dialects.openai_usage import reconciled
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, as_count, as_list, as_object, as_text, loads, readable
 from ...wire.parts import Content, Media, Message, Opaque, Part, Role, Text, Thinking, ToolCall, ToolResult
@@ -48,6 +49,8 @@ _USAGE = {
         "llm.token_count.completion",
         "output_tokens",
     ),
+    "reasoning": ("gen_ai.usage.reasoning.output_tokens", "llm.token_count.completion_details.reasoning"),
+    "total": ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total", "total_tokens"),
     "context": ("runback.context_tokens",),
     "cache_read": (
         "gen_ai.usage.cache_read.input_tokens",
@@ -199,7 +202,8 @@ class ModelCall:
             name: as_count(next((_parsed(known[key]) for key in keys if key in known), None))
             for name, keys in _USAGE.items()
         }
-        usage = Usage(**counts)  # type: ignore[arg-type]
+        total = counts.pop("total")
+        usage = reconciled(Usage(**counts), total)  # type: ignore[arg-type]
         cached = (usage.cache_read or 0) + (usage.cache_write or 0)
         # The conventions count the cache as input. A smaller count can only be Anthropic's own, which does not.
         return replace(usage, input=usage.input + cached) if usage.input is not None and usage.input < cached else usage

@@ -7,6 +7,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 from runback.wire import prices
 from runback.wire.reply import Usage
+from runback.wire.sellers import listing
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "cohere", "aws", "google", "deepseek", "perplexity"])
@@ -25,7 +26,7 @@ def test_every_price_is_the_one_that_the_list_computes(provider):
         ours = prices.price(Usage(**counts, web_searches=searches, tier=variant), model, provider, at * 10**6)
 
         billed = Billed(**{f"{name}_tokens": count for name, count in counts.items()}, web_searches=searches)
-        found, listed = prices._find(provider, model)
+        found, listed = listing(model, provider)
         when = datetime.fromtimestamp(at, UTC)
         theirs = listed.calc_price(billed, found, genai_request_timestamp=when, price_context=variant)
         assert ours == pytest.approx((float(theirs.total_price), float(theirs.input_price)), rel=1e-12), model

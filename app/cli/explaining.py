@@ -170,7 +170,7 @@ def why(
     json: JsonOption = False,
 ) -> None:
     """What can be seen to have gone wrong: in one run, or grouped over a selection's failures."""
-    if len(selection.runs) == 1:
+    if selection.runs and len(selection.runs) == 1:
         found = analysis.why(selection.runs[0], writes=writes or ())
         return (
             print_json({"run_id": found.run_id, "findings": list(map(vars, found.findings))})

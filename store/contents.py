@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 from duckdb import DuckDBPyConnection as Connection
 
+from ..tracer.harmless import report_once
 from ..wire.assemble import assemble
 from ..wire.jsontext import Json, dumps
 from ..wire.model import Run
-from ..wire.records import Event, Record, read_event
+from ..wire.records import Ended, Event, Marked, Record, Started
 from . import tables
+from .validation import read_stored
 
 
 @dataclass
@@ -39,7 +41,17 @@ class Contents:
         )
 
     def run(self, run_id: str) -> Run:
-        return assemble(run_id, self.events.values(), self.pieces)
+        try:
+            return assemble(run_id, self.events.values(), self.pieces)
+        except Exception as error:  # one run must not stop a command that reads many
+            report_once((assemble, run_id), f"the steps of run {run_id} cannot be read, and are left out: {error!r}")
+            return self.run_without_steps(run_id)
+
+    def run_without_steps(self, run_id: str) -> Run:
+        outer = [event for event in self.events.values() if isinstance(event, Started | Ended | Marked)]
+        run = assemble(run_id, outer, {})
+        run.detail = "its steps cannot be read"
+        return run
 
     @property
     def size(self) -> int:
@@ -49,7 +61,8 @@ class Contents:
 def read(connection: Connection, run_ids: Collection[str]) -> dict[str, Contents]:
     found: dict[str, Contents] = defaultdict(Contents)
     for run_id, text in tables.rows_of(connection, "events", "run_id, body", run_ids):
-        found[run_id].events[text] = read_event(text)
+        found[run_id].events[text] = read_stored(text, run_id)
     for run_id, number, text in tables.rows_of(connection, "pieces", "run_id, piece, body", run_ids):
-        found[run_id].pieces[number] = text.encode()
+        if number is not None:  # it was too large for its column
+            found[run_id].pieces[number] = text.encode()
     return found

@@ -2,29 +2,28 @@
 
 import os
 import re
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
-from filelock import ReadWriteLock
 
 from ..tracer import folder
 from ..wire.errors import RunbackError
 from ..wire.records import Record
 from . import journals, overlay, retention, tables
 from .fold import Fold, is_due, report_damage
+from .locking import InUse, locked
 from .nesting import shared_when_nested
 
 FILE = "runs.duckdb"
-# DuckDB refuses a reading and a writing connection to one file in one process.
-_this_process = threading.RLock()
+# What DuckDB raises when the disk is full, by where the write failed: a file, a commit or a checkpoint.
+_WRITE_ERRORS = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
 
 
-class InUse(RunbackError):
-    """Someone else's connection has the file."""
+class CannotWrite(RunbackError):
+    """The disk is full, or the store is read-only."""
 
 
 class Database:
@@ -36,24 +35,27 @@ class Database:
     def reading(self) -> Iterator[Connection]:
         """A connection that sees everything recorded so far."""
         self._check_folder()
-        with _this_process:
-            if self.path.exists():
-                with self._lock("read"), closing(self._connect(read_only=True)) as connection:
-                    if not is_due(connection, self.folder) and not self._is_too_large():
-                        yield connection
-                        return
-            folded = self._try_to_fold()
-            with self._lock("read"), closing(self._connect(read_only=True)) as connection:
-                if not folded and (self.folder / folder.JOURNALS).is_dir():
-                    overlay.shadow(connection, self.folder, "runs" if self.path.exists() else "memory")
-                    report_damage(connection)
+        if not self._exists:
+            with closing(self._connect_to_nothing()) as connection:
                 yield connection
+            return
+        if self.path.exists():
+            with locked(self.folder, "read"), closing(self._connect(read_only=True)) as connection:
+                if not is_due(connection, self.folder) and not self._is_too_large():
+                    yield connection
+                    return
+        folded = self._try_to_fold()
+        with locked(self.folder, "read"), closing(self._connect(read_only=True)) as connection:
+            if not folded:
+                overlay.shadow(connection, self.folder, "runs" if self.path.exists() else "memory")
+                report_damage(connection)
+            yield connection
 
     @contextmanager
-    def writing(self, *, report: bool = True) -> Iterator[Connection]:
+    def writing(self, *, report: bool = True, patient: bool = True) -> Iterator[Connection]:
         """The only connection, after a fold. If text is erased through it, the file is then written anew."""
         self._check_folder()
-        with _this_process, self._lock("write"):
+        with self._explaining_write_errors(), locked(self.folder, "write", patient=patient):
             journals.scan(self.folder)  # refuses a newer format before anything is touched
             if not self.path.exists():
                 self._write_anew(None)
@@ -69,13 +71,14 @@ class Database:
                         break
                     self._finish_erasing(connection)
 
-    def fold(self, *, report: bool = True) -> None:
-        if (self.folder / folder.JOURNALS).is_dir() or self.path.exists():
-            with self.writing(report=report):
+    def fold(self, *, report: bool = True, patient: bool = True) -> None:
+        if self._exists:
+            with self.writing(report=report, patient=patient):
                 pass
 
     def add(self, by_run: dict[str, list[Record]]) -> None:
-        with self.writing() as connection:
+        """Raises InUse without waiting, since the records can wait in a journal."""
+        with self.writing(patient=False) as connection:
             connection.begin()
             Fold(connection, self.folder).apply(by_run)
             connection.commit()
@@ -103,11 +106,15 @@ class Database:
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0
 
+    @property
+    def _exists(self) -> bool:
+        return (self.folder / folder.JOURNALS).is_dir() or self.path.exists()
+
     def _try_to_fold(self) -> bool:
         """Reading never needs a write: a full disk, a read-only copy or another reader only makes it slower."""
         try:
-            self.fold()
-        except (InUse, OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException):
+            self.fold(patient=False)
+        except (InUse, CannotWrite):
             return False
         return self.path.exists()
 
@@ -120,20 +127,23 @@ class Database:
         folder.check_format(self.folder)
 
     @contextmanager
-    def _lock(self, mode: str) -> Iterator[None]:
-        """A waiting writer goes before later readers. The lock is a file of its own: see docs/store.md."""
-        with ExitStack() as stack:
-            if os.access(self.folder, os.W_OK) and (mode == "write" or self.path.exists()):
-                lock = stack.enter_context(closing(ReadWriteLock(self.folder / "runs.lock", is_singleton=False)))
-                stack.enter_context(lock.read_lock() if mode == "read" else lock.write_lock())
-            elif mode == "write":
-                raise PermissionError(f"cannot write to {self.folder}")
+    def _explaining_write_errors(self) -> Iterator[None]:
+        try:
             yield
+        except _WRITE_ERRORS as error:
+            raise CannotWrite(
+                f"The store {self.folder} cannot be written: {_reason(error)}. Nothing that it held is lost. "
+                "Run the command again once the disk has room and the folder is writable."
+            ) from error
+
+    def _connect_to_nothing(self) -> Connection:
+        connection = duckdb.connect()
+        tables.create(connection)
+        return _configured(connection)
 
     def _connect(self, *, read_only: bool) -> Connection:
         if not self.path.exists():
-            tables.create(connection := duckdb.connect())
-            return _configured(connection)
+            return self._connect_to_nothing()
         try:
             connection = _configured(_open(self.path, read_only))
         except duckdb.ConnectionException:
@@ -160,12 +170,31 @@ class Database:
         """DELETE, CHECKPOINT and VACUUM all leave the deleted text in the file."""
         if connection.execute("SELECT holds_erased_text FROM meta").fetchall()[0][0]:
             self._require_sole_connection(connection)
-            self._write_anew(connection)
+            try:
+                self._write_anew(connection)
+            except _WRITE_ERRORS as error:
+                raise CannotWrite(
+                    f"An erasure is unfinished, because {self.path} cannot be written anew: {_reason(error)}. "
+                    "The erased text is gone from every query but is still in the file. Other changes were saved. "
+                    f"Free about {self.size / 1e6:,.1f} MB, and any command will finish it."
+                ) from error
 
     def _write_anew(self, old: Connection | None) -> None:
         fresh = self.folder / f"{FILE}.new"
+        self._remove_drafts()
+        try:
+            self._copy(old, fresh)
+            with suppress(FileNotFoundError):  # a log without its file would be replayed into the new one
+                os.unlink(f"{self.path}.wal")
+            fresh.replace(self.path)
+        finally:
+            self._remove_drafts()  # half a copy would keep the disk full
+
+    def _remove_drafts(self) -> None:
         for leftover in self.folder.glob(f"{FILE}.new*"):
             leftover.unlink()
+
+    def _copy(self, old: Connection | None, fresh: Path) -> None:
         with closing(old or duckdb.connect()) as connection:
             # This storage version is one that DuckDB 1.4 can read too. Small blocks keep a small store small.
             quoted = str(fresh).replace("'", "''")
@@ -175,9 +204,11 @@ class Database:
             for table in (*tables.CONTENT, *tables.DERIVED, *tables.BOOKKEEPING[1:]) if old else ():
                 connection.execute(f"INSERT INTO fresh.main.{table} FROM runs.main.{table}")
             connection.execute("CHECKPOINT fresh" + ("; CHECKPOINT runs" if old else ""))
-        with suppress(FileNotFoundError):  # a log without its file would be replayed into the new one
-            os.unlink(f"{self.path}.wal")
-        fresh.replace(self.path)
+
+
+def _reason(error: Exception) -> str:
+    """The system's own words, which DuckDB puts last."""
+    return getattr(error, "strerror", None) or str(error).rpartition('": ')[2].strip('". \n')
 
 
 def _open(path: Path, read_only: bool) -> Connection:

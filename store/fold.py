@@ -14,6 +14,7 @@ from . import contents, journals, tables
 from .contents import Contents
 from .journals import Held
 from .merging import crash_of, merge
+from .validation import LARGEST_IN_A_ROW, LATEST_IN_A_ROW
 
 _T = TypeVar("_T")
 ByRun = dict[str, list[Record]]
@@ -28,6 +29,7 @@ def is_due(connection: Connection, store: Path) -> bool:
         or not alive.issuperset(open_runs.values())
         or not Held(store).run_ids() <= open_runs.keys()
         or connection.execute(unfinished).fetchall()[0][0]
+        or bool(_with_impossible_rows(connection))
     )
 
 
@@ -56,6 +58,10 @@ class Fold:
         if orphans := [run_id for run_id, writer in self._open_runs.items() if writer not in alive]:
             self._db.begin()
             self.apply({run_id: [crash_of(run_id)] for run_id in orphans})
+            self._db.commit()
+        if impossible := _with_impossible_rows(self._db, self._stored or ""):
+            self._db.begin()
+            self.apply({run_id: [] for run_id in impossible})
             self._db.commit()
         if self._stored is None:
             journals.retire(self._store, segments, folded, alive)
@@ -164,6 +170,18 @@ def in_batches(items: Iterable[_T], size_of: Callable[[_T], int]) -> Iterator[li
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _with_impossible_rows(connection: Connection, prefix: str = "") -> list[str]:
+    """Runs whose rows came from records that were never validated. Deriving them again mends them."""
+    is_a_time = f"BETWEEN make_timestamp(0) AND make_timestamp({LATEST_IN_A_ROW})"
+    query = f"""
+        SELECT run_id FROM {prefix}run_rows
+        WHERE started_at NOT {is_a_time} OR updated_at NOT {is_a_time}
+           OR abs(cost_usd) > {LARGEST_IN_A_ROW} OR abs(duration_ms) > {LARGEST_IN_A_ROW}
+        UNION SELECT run_id FROM {prefix}step_rows WHERE started_at < make_timestamp(0)
+        UNION SELECT run_id FROM {prefix}step_rows WHERE started_at > make_timestamp({LATEST_IN_A_ROW})"""
+    return [run_id for (run_id,) in connection.execute(query).fetchall()]
 
 
 def _folded(connection: Connection) -> dict[str, int]:

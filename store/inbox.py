@@ -8,14 +8,15 @@ from ..tracer import folder, settings
 from ..tracer.journal import journal_for
 from ..tracer.parcels import GONE, Parcel
 from ..tracer.redact import Redactor
+from ..wire.errors import BadRecord
 from ..wire.records import Record, Relayed, now
 from . import retention, tables
-from .database import InUse
-from .formats.drafts import BadRecord
 from .formats.otlp import Span
 from .formats.received import SpanPacker
+from .locking import InUse
 from .shipped import Parts, Senders, record_of
 from .store import Store
+from .validation import check
 
 _STRAY_SPANS_KEPT = 24 * 3600 * 10**6
 
@@ -31,24 +32,34 @@ class Inbox:
     def add_spans(self, spans: Iterable[Span | BadRecord]) -> list[str]:
         """Returns once they are on disk, with what is wrong with each span that was refused."""
         listed = list(spans)
+        records: list[Record] = []
+        faults = [str(span) for span in listed if isinstance(span, BadRecord)]
         with self._mutex:
-            self._journal.notice_removal()
-            if self._losses != (losses := self._journal.losses):
-                self._losses = losses
-                self._packer.forget()
+            self._follow_store()
+            for span in listed:
+                if isinstance(span, BadRecord):
+                    continue
+                try:
+                    record = self._packer.pack(span)
+                    check(record)
+                except Exception as error:  # the request's other spans are still stored
+                    self._packer.forget()
+                    faults.append(f"the span {span.span_id} was refused: {error}")
+                else:
+                    records.append(record)
             try:
-                self._write([self._packer.pack(span) for span in listed if not isinstance(span, BadRecord)])
+                self._write(records)
             except BaseException:
                 self._packer.forget()
                 raise
-        return [str(span) for span in listed if isinstance(span, BadRecord)]
+        return faults
 
     def add_parcels(self, parcels: Iterable[Parcel]) -> list[str]:
         """As `add_spans`, for shipped records."""
         records, faults, joined = list[Record](), list[str](), list[str]()
         senders, heard = dict[str, str](), dict[str, str]()
         with self._mutex:
-            self._journal.notice_removal()
+            self._follow_store()
             folder.prepare(self._store.folder)
             for parcel in parcels:
                 try:
@@ -89,6 +100,14 @@ class Inbox:
         if self._journal.is_open:
             with suppress(InUse), self._store.database.writing() as connection:
                 retention.drop_stray_spans(connection, now() - _STRAY_SPANS_KEPT)
+
+    def _follow_store(self) -> None:
+        """If the store was renamed or deleted, the next records go to its path again, with all their pieces."""
+        journal = journal_for(self._store.folder)
+        journal.notice_removal()
+        if journal is not self._journal or journal.losses != self._losses:
+            self._journal, self._losses = journal, journal.losses
+            self._packer.forget()
 
     def _write(self, records: list[Record]) -> None:
         if records:

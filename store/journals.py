@@ -15,6 +15,7 @@ from ..tracer import frames
 from ..tracer.folder import JOURNALS, private, require_format
 from ..wire.records import FORMAT_VERSION, Record
 from .shipped import Senders
+from .validation import read_stored
 
 BATCH_BYTES = 16 * 2**20
 _NAME = re.compile(r"(?P<writer>.+)\.\d+\.v(?P<format>\d+)\.journal")
@@ -100,7 +101,7 @@ def _parse(data: bytes, name: str, offset: int) -> tuple[list[Record], list[Dama
     for line in data.replace(b"\x1e", b"\n").split(b"\n"):
         if line.strip(b"\0"):
             try:
-                records.append(frames.unpack(line))
+                records.append(frames.unpack(line, read=read_stored))
             except ValueError:
                 follows_damage = damage and damage[-1].at_byte + damage[-1].bytes + 1 == offset
                 begins = damage.pop().at_byte if follows_damage else offset

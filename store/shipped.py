@@ -8,26 +8,24 @@ from pathlib import Path
 from ..tracer import frames
 from ..tracer.folder import JOURNALS, private
 from ..tracer.parcels import GONE, SILENCE_SECONDS, Parcel
-from ..wire.records import LATEST, Ended, Marked, Received, Record, Sent, Started, ToolRan, Trailed, history_lengths
+from ..wire.errors import BadRecord
+from ..wire.records import Ended, Marked, Received, Record, Sent, Started, ToolRan, Trailed
+from .validation import check
 
 MOST_RECORD_BYTES = 512 * 2**20
-_MOST_MESSAGES = 1_000_000
 _PART_KEPT_SECONDS = 24 * 3600
 
 
 def record_of(run_id: str, body: str) -> Record:
-    """Raises ValueError for one that no recorder would write, since it could stop every later fold."""
-    record = frames.unpack(body.encode(), MOST_RECORD_BYTES)
+    """Raises ValueError for one that no recorder would write."""
+    try:
+        record = frames.unpack(body.encode(), MOST_RECORD_BYTES)
+    except RecursionError:
+        raise BadRecord("it nests too deeply") from None
     event = record.event
     if event.run != run_id or not isinstance(event, Started | Sent | Received | Trailed | ToolRan | Ended | Marked):
-        raise ValueError("it is not a record of the run that it names")
-    numbers = [*record.pieces, *(getattr(event, name, 0) or 0 for name in ("step", "attempt", "position"))]
-    if (
-        sum(history_lengths(event)) > _MOST_MESSAGES
-        or any(abs(number) >= 2**31 for number in numbers)
-        or not all(0 <= (getattr(event, name, 0) or 0) * scale < LATEST for name, scale in (("at", 1), ("ms", 1000)))
-    ):
-        raise ValueError("a number in it is out of range")
+        raise BadRecord("it is not a record of the run that it names")
+    check(record)
     return record
 
 

@@ -7,10 +7,11 @@ JSON holds no raw control characters, so pieces need no escaping, and a damaged 
 
 import base64
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 
 from ..wire.jsontext import dumps
-from ..wire.records import Received, Record, read_event
+from ..wire.records import Event, Received, Record, read_event
 
 _TAB, _LF, _CR = b"\t\n\r"
 _FLATTEN = bytes.maketrans(b"\t\n\r", b"   ")
@@ -48,7 +49,7 @@ def _is_whole(line: bytes) -> bool:
     return b"%08x " % zlib.crc32(memoryview(line)[9:]) == line[:9]
 
 
-def unpack(line: bytes, most_bytes: int = 0) -> Record:
+def unpack(line: bytes, most_bytes: int = 0, read: Callable[[bytes], Event] = read_event) -> Record:
     """One line, without its RS and LF. Raises ValueError for a damaged one."""
     payload = line[9:]
     if not _is_whole(line):
@@ -64,4 +65,4 @@ def unpack(line: bytes, most_bytes: int = 0) -> Record:
     for piece in pieces:
         number, _, text = piece.partition(b":")
         texts[int(number)] = text
-    return Record(read_event(event), texts)
+    return Record(read(event), texts)

@@ -52,12 +52,28 @@ class Journal:
     def write(self, records: Iterable[Record], *, durably: bool = False) -> None:
         data = b"".join(map(frames.pack, records))
         with self._mutex:
+            self.notice_removal()
             file = self._write(data)
             if durably:
                 os.fsync(file.fileno())
-            if self._size >= SEGMENT_BYTES:
-                self._open()
-                start_fold(self.store)
+            if self._size >= SEGMENT_BYTES and not self.has_moved:
+                with suppress(OSError):  # the records are written, and the next ones can follow them
+                    self._open()
+                    start_fold(self.store)
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether its files are somewhere else than the store's path, as after the folder was renamed."""
+        lock = self._lock
+        if lock is None:
+            return False
+        try:
+            held = os.fstat(lock.fileno())
+            return held.st_nlink > 0 and not os.path.samestat(held, os.stat(lock.name))
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+        except (OSError, ValueError):  # closed meanwhile, or it cannot be told
+            return False
 
     def notice_removal(self) -> None:
         """Starts again if the store was deleted under a running process."""
@@ -138,7 +154,14 @@ before_exit: list[Callable[[], object]] = []
 
 
 def journal_for(store: Path) -> Journal:
-    return _journals.get(store) or _register(store, lambda: Journal(store))
+    """The journal for a run that starts now. If the store was renamed, open runs end there and new ones start afresh."""
+    journal = _journals.get(store)
+    if journal and not journal.has_moved:
+        return journal
+    with _creating:
+        if journal and _journals.get(store) is journal:
+            _journals[journal] = _journals.pop(store)  # still synced, and closed at exit
+        return _register(store, lambda: Journal(store))
 
 
 def shipper_for(configured: settings.Settings) -> Journal:
@@ -187,22 +210,33 @@ def start_fold(store: Path) -> None:
     """Folds in a child process, because DuckDB is large and does not survive a fork."""
     import subprocess
 
+    from filelock import lock_descriptor
+
     configured = settings.current()
     if not configured.auto_fold or getattr(sys, "frozen", False) or not sys.executable:
         return
     if (settings.address_of(store) or "").startswith("chdb"):  # it admits one process, so a child would be in the way
         return
-    _folds[:] = [fold for fold in _folds if fold.poll() is None]
     command = [sys.executable, "-P", "-m", "runback.store", str(configured.max_bytes or 0)]
-    quiet: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    quiet: Any = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     environment = os.environ | settings.for_child(store)
-    _folds.append(subprocess.Popen(command, start_new_session=True, env=environment, **quiet))
+    # One fold runs and one is next, which holds this lock. It has not begun, so it will see our records too.
+    with suppress(FileNotFoundError), open(store / "fold-next.lock", "a+b", opener=folder.private) as place:
+        if lock_descriptor(place.fileno(), blocking=False):
+            _folds.append(subprocess.Popen(command, stdin=place, start_new_session=True, env=environment, **quiet))
+
+
+def _reap_folds() -> None:
+    for fold in list(_folds):
+        if fold.poll() is not None:
+            _folds.remove(fold)
 
 
 def _sync_forever() -> None:
     while True:
         time.sleep(_SYNC_SECONDS)
         _run_postponed()
+        _reap_folds()
         _sync_full_segments()
         for journal in list(_journals.values()):
             journal.sync()

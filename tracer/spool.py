@@ -7,6 +7,7 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from ..wire.errors import RunbackError
@@ -24,6 +25,7 @@ class Spool(Journal):
         self._places = [store / "spool", _private_temporary_folder(store)]
         super().__init__(self._places[0] if _is_writable(store) else self._places[1])
         self._most_bytes, self._held = most_bytes, 0
+        self._folder: int | None = None  # a descriptor, which still leads there after the store is renamed
         self.measure()
 
     @property
@@ -36,10 +38,49 @@ class Spool(Journal):
             # A twentieth is kept for the ends of runs that got in, which say what they lost.
             if self._held + len(line) > self._most_bytes * (1 if is_last_word else 0.95):
                 raise OSError(errno.ENOSPC, f"the spool is at its limit of {self._most_bytes:,} bytes")
+            if self._file is None:
+                self.notice_removal()
             self._write(line)
             self._held += len(line)
             if self._size >= _SEGMENT_BYTES:
                 self.seal()
+
+    def notice_removal(self) -> None:
+        """If the store was renamed, what waits to be shipped is fetched back to where it is looked for."""
+        with self._mutex:
+            super().notice_removal()
+            if not self.has_moved:
+                return
+            try:
+                folder.prepare(self.store.parent)
+                folder.prepare(self.store)
+                own = [name for name in os.listdir(self._folder) if name.startswith(f"{self._writer}.")]
+                for name in sorted(own, reverse=True):  # the lock first, or another process could take the rest
+                    os.replace(name, self.store / folder.JOURNALS / name, src_dir_fd=self._folder)
+                self._hold_folder()
+            except (OSError, RunbackError):
+                self.abandon()
+                self.losses += 1
+
+    def abandon(self) -> None:
+        super().abandon()
+        self._release_folder()
+
+    def _open(self) -> FileIO:
+        file = super()._open()
+        if self._folder is None:
+            self._hold_folder()
+        return file
+
+    def _hold_folder(self) -> None:
+        self._release_folder()
+        if os.listdir in os.supports_fd:  # elsewhere a folder with open files cannot be renamed
+            self._folder = os.open(self.store / folder.JOURNALS, os.O_RDONLY)
+
+    def _release_folder(self) -> None:
+        if self._folder is not None:
+            os.close(self._folder)
+            self._folder = None
 
     def retire(self) -> None:
         """Removes the lock, by which later processes find what is left, if nothing is."""

@@ -9,6 +9,10 @@ class NotFound(RunbackError):
     """No such run is stored."""
 
 
+class BadRecord(ValueError):
+    """Says what is wrong with one record. Whoever reads it adds where it is."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> RunbackError:
     import difflib
 

@@ -18,6 +18,8 @@ read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 # Callers move this marker to the newest message on every step, which would store each message twice.
 _CACHE_MARKER = re.compile(rb',\s*"cache_control":\s*\{[^{}]*\}|"cache_control":\s*\{[^{}]*\}\s*,\s*')
+# A piece that is another piece with some text put in: `+piece,offset,text`.
+PATCH = re.compile(rb"\+(-?\d{1,10}),(\d{1,10}),")
 _REMEMBERED_PIECES = 4096
 LOST = "[lost with a damaged journal record]"
 
@@ -203,12 +205,13 @@ class Pieces:
         patched: dict[int, bytes] = {}
         for number in sorted(texts, key=abs):
             text = texts[number]
-            if text.startswith(b"+"):  # another piece with some text put in: `+piece,offset,text`
-                base, offset, inserted = text[1:].split(b",", 2)
-                if (bare := patched.get(int(base)) or texts.get(int(base))) is None:
+            if patch := PATCH.match(text):
+                base, offset = int(patch[1]), int(patch[2])
+                bare = patched.get(base) or texts.get(base)
+                if bare is None:
                     continue
-                text = patched[number] = bare[: int(offset)] + inserted + bare[int(offset) :]
-                self._bare[number] = self._bare.get(int(base), int(base))
+                text = patched[number] = bare[:offset] + text[patch.end() :] + bare[offset:]
+                self._bare[number] = self._bare.get(base, base)
             try:
                 self._values[number] = value = loads(text)
             except (ValueError, RecursionError):

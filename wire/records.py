@@ -8,10 +8,10 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from .changes import Change
@@ -19,6 +19,15 @@ from .reply import Failure
 
 FORMAT_VERSION = 1
 LATEST = 2**53  # of the times that every database holds: microseconds, in the year 2255
+LARGEST = 2**31 - 1  # of the numbers of steps and pieces
+
+# These ranges are checked when an event is read, not when it is made.
+Time = Annotated[int, Meta(ge=0, lt=LATEST)]  # microseconds since 1970
+Milliseconds = Annotated[float, Meta(ge=0, lt=LATEST // 1000)]
+Dollars = Annotated[float, Meta(gt=-(2**53), lt=2**53)]
+Count = Annotated[int, Meta(ge=0, le=LARGEST)]
+PieceNumber = Annotated[int, Meta(ge=-LARGEST, le=LARGEST)]
+HttpStatus = Annotated[int, Meta(ge=0, le=999)]
 
 Origin = Literal["recorded", "imported", "replay"]
 Status = Literal["running", "ok", "failed", "unknown"]
@@ -26,7 +35,7 @@ Fidelity = Literal["exact", "masked", "reconstructed"]
 Source = Literal["recorded", "edited", "fixture", "borrowed", "live"]
 
 # A JSON object by its fields. Each is one piece's number or, for a history, [first, last, first, last, …] of pieces.
-Layout = dict[str, int | list[int]]
+Layout = dict[str, PieceNumber | list[PieceNumber]]
 
 
 class _Event(Struct, tag_field="kind", omit_defaults=True, kw_only=True):
@@ -34,7 +43,7 @@ class _Event(Struct, tag_field="kind", omit_defaults=True, kw_only=True):
 
 
 class Started(_Event, tag="start", kw_only=True):
-    at: int | None  # microseconds since 1970, as every time here
+    at: Time | None
     name: str | None = None
     origin: Origin = "recorded"
     parent: str | None = None
@@ -51,9 +60,9 @@ class Started(_Event, tag="start", kw_only=True):
 
 
 class Sent(_Event, tag="sent", kw_only=True):
-    step: int
-    attempt: int = 1
-    at: int | None
+    step: Count
+    attempt: Count = 1
+    at: Time | None
     api: str
     url: str | None = None
     api_version: str | None = None  # Azure's `api-version`, the only part of a query string that is kept
@@ -64,27 +73,27 @@ class Sent(_Event, tag="sent", kw_only=True):
 
 
 class Received(_Event, tag="received", kw_only=True):
-    step: int
-    attempt: int = 1
+    step: Count
+    attempt: Count = 1
     api: str
-    ms: float | None = None
-    status: int | None = None
-    body: Layout | int | None = None  # a stream is one piece: its text as a JSON string
+    ms: Milliseconds | None = None
+    status: HttpStatus | None = None
+    body: Layout | PieceNumber | None = None  # a stream is one piece: its text as a JSON string
     error: str | None = None
     masked: bool = False
-    cost: float | None = None  # as an imported file states it
+    cost: Dollars | None = None  # as an imported file states it
 
 
 class Trailed(_Event, tag="trail", kw_only=True):
     """Messages that came after the last reply and were never sent."""
 
-    history: list[int]
+    history: list[PieceNumber]
 
 
 class ToolRan(_Event, tag="tool", kw_only=True):
-    step: int
-    position: int
-    ms: float | None = None
+    step: Count
+    position: Count
+    ms: Milliseconds | None = None
     is_error: bool | None = None
     writes: bool = False
     source: Source | None = None  # in a replay
@@ -94,14 +103,14 @@ class ToolRan(_Event, tag="tool", kw_only=True):
 class PlannedRun(Struct, array_like=True):
     run_id: str
     key: str  # equal where the run, the edits, the checks and the number of trials are
-    from_step: int
+    from_step: Count
     group: int  # shared by the runs of one conversation
 
 
 class Plan(Struct, omit_defaults=True):
     """What a comparison set out to run."""
 
-    trials: int  # an arm, for each run
+    trials: Count  # an arm, for each run
     runs: list[PlannedRun]
     skipped: dict[str, str] = {}
     notes: list[str] = []
@@ -109,7 +118,7 @@ class Plan(Struct, omit_defaults=True):
 
 class ReplayNote(Struct, omit_defaults=True):
     outcome: str
-    from_step: int
+    from_step: Count
     edits: list[str] = []
     changes: list[Change] = []
     renamed: dict[str, str] = {}  # a tool's name on the wire -> its name in the original
@@ -119,15 +128,15 @@ class ReplayNote(Struct, omit_defaults=True):
 
 
 class Ended(_Event, tag="end", kw_only=True):
-    at: int | None
+    at: Time | None
     status: Status | None = None  # none: the last reply decides
     failure: Failure | None = None
     detail: str | None = None
     replay: ReplayNote | None = None
-    cost: float | None = None  # of the whole run, as an imported file states it
-    written: int = 0  # how many requests and replies had been written by then
-    dropped: int = 0  # and how many could not be
-    heard: int | None = None  # an inferred crash holds only while the run has no more requests, replies and real ends
+    cost: Dollars | None = None  # of the whole run, as an imported file states it
+    written: Count = 0  # how many requests and replies had been written by then
+    dropped: Count = 0  # and how many could not be
+    heard: Count | None = None  # an inferred crash holds only while the run has no more requests, replies and real ends
 
     def without_text(self) -> "Ended":
         return replace(self, detail=None, replay=self.replay and replace(self.replay, edits=[], changes=[]))
@@ -156,9 +165,9 @@ class Expectations(Struct, frozen=True, omit_defaults=True):
 
 
 class Marked(_Event, tag="mark", kw_only=True):
-    at: int
+    at: Time
     status: Literal["ok", "failed"] | None = None
-    step: int | None = None
+    step: Count | None = None
     note: str | None = None
     checks: Expectations | None = None
 
@@ -188,11 +197,17 @@ class Relayed(_Event, tag="relayed", kw_only=True):
     sender: str
 
 
+class Unreadable(_Event, tag="unreadable", kw_only=True):
+    """Stands in memory for a stored event that cannot be read. The stored text is left as it is."""
+
+
 def trace_key(trace_id: str) -> str:
     return f"trace-{trace_id}"
 
 
-Event = Replaced | Started | Sent | Received | Trailed | ToolRan | Ended | Marked | Figures | Spanned | Relayed
+Event = (
+    Replaced | Started | Sent | Received | Trailed | ToolRan | Ended | Marked | Figures | Spanned | Relayed | Unreadable
+)
 
 _decode_event = msgspec.json.Decoder(Event).decode
 
@@ -209,6 +224,8 @@ def history_lengths(event: Event) -> Iterator[int]:
     layout = event.body if isinstance(event, Sent | Received) and isinstance(event.body, dict) else {}
     for ranges in [event.history] if isinstance(event, Trailed) else layout.values():
         if isinstance(ranges, list):
+            if len(ranges) % 2:
+                raise ValueError("a range of messages in it has no end")
             yield sum(abs(last - first) + 1 for first, last in zip(ranges[::2], ranges[1::2], strict=True))
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 
 from ...store import Store
 from ...tracer import configure, journal, settings
@@ -32,6 +33,15 @@ def main() -> None:
         sys.exit(128 + signal.SIGPIPE)
     except OSError as error:
         complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}")
+        sys.exit(2)
+    except Exception as error:
+        if os.environ.get("RUNBACK_TRACEBACK", "0") not in ("", "0"):
+            traceback.print_exc()
+        reason = traceback.format_exception_only(error)[0].strip()
+        complain(
+            f"Runback did not expect this: {reason}\n"
+            "For a bug report, run the command again with RUNBACK_TRACEBACK=1 to see where it happened."
+        )
         sys.exit(2)
 
 

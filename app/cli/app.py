@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from ...tracer import configure
+from ...wire.errors import RunbackError
 
 _T = TypeVar("_T")
 
@@ -42,6 +43,8 @@ def _before_any_command(
 
 
 def _use_store(store: StoreOption = None) -> None:
+    if store == "":  # an unset shell variable, which must not mean the default store
+        raise RunbackError("--store is empty. Name a folder or an address, or leave it out.")
     if store:
         configure(store=store)
 

@@ -7,12 +7,13 @@ from typing import Any
 from ...wire.changes import Changes
 from ...wire.definitions import read_definitions
 from ...wire.dialects import DIALECTS
+from ...wire.errors import BadRecord
 from ...wire.jsontext import Json, as_count, as_list, as_number, as_object, as_text, readable
 from ...wire.model import Run, Step
 from ...wire.parts import Media, Message, Opaque, Plan, Text, Thinking, ToolCall, ToolResult, describe, pair
 from ...wire.reply import Usage
 from ...wire.turns import turn_key
-from .drafts import BadRecord, Draft, Supplied, bare_model, microseconds, nearest_dialect
+from .drafts import Draft, Supplied, bare_model, microseconds, nearest_dialect
 
 _NO_RESULT = "[the trajectory holds no result of its own for this call]"
 

@@ -12,14 +12,27 @@ from ...tracer.folder import require_format
 from ...tracer.redact import Redactor
 from ...wire.assemble import from_records
 from ...wire.dialects import DIALECTS
-from ...wire.errors import RunbackError
+from ...wire.errors import BadRecord, RunbackError
 from ...wire.jsontext import Json, dumps
 from ...wire.model import Run
 from ...wire.pieces import Pieces
-from ...wire.records import FORMAT_VERSION, Ended, Event, Received, Record, Replaced, Sent, Started, history_lengths
+from ...wire.records import (
+    FORMAT_VERSION,
+    Ended,
+    Event,
+    Received,
+    Record,
+    Relayed,
+    Replaced,
+    Sent,
+    Spanned,
+    Started,
+    Unreadable,
+    history_lengths,
+)
 from ..contents import Contents
 from ..store import Store
-from .drafts import BadRecord
+from ..validation import check
 from .reading import read_documents
 
 KEY = "runback_bundle"
@@ -39,7 +52,7 @@ def export(store: Store, run_ids: list[str]) -> Iterator[bytes]:
 
 
 def _line(run_id: str, contents: Contents) -> bytes:
-    events = list(contents.events.values())
+    events: list[Event] = [event for event in contents.events.values() if not isinstance(event, Unreadable)]
     if contents.run(run_id).is_open:  # its process will never add to the copy
         events.append(Ended(run=run_id, at=None, status="unknown", detail="it was still running when it was exported"))
     pieces = {str(number): value for number, value in Pieces(contents.pieces).values.items()}
@@ -53,7 +66,8 @@ def read_bundle(bundle: Json, mask: Redactor) -> list[Record]:
         events = msgspec.convert(bundle["events"], list[Event])
     except msgspec.ValidationError as error:
         raise BadRecord(f"its events are damaged: {error}") from None
-    if not _RUN_ID.fullmatch(run_id) or not events or any(e.run != run_id or isinstance(e, Replaced) for e in events):
+    is_foreign = any(e.run != run_id or isinstance(e, Replaced | Relayed | Spanned | Unreadable) for e in events)
+    if not _RUN_ID.fullmatch(run_id) or not events or is_foreign:
         raise BadRecord("its events are not those of one run")
     for api in {event.api for event in events if isinstance(event, Sent | Received)} - DIALECTS.keys():
         raise BadRecord(f"it has a step on {api!r}, which is no API that Runback knows")
@@ -64,7 +78,10 @@ def read_bundle(bundle: Json, mask: Redactor) -> list[Record]:
     if any(length > len(pieces) + _MOST_LOST_PIECES for event in events for length in history_lengths(event)):
         raise BadRecord("it refers to messages that it does not hold")
     events = [replace(event, keep="all", from_spans=False) if isinstance(event, Started) else event for event in events]
-    return [Record(event, {} if index else pieces) for index, event in enumerate(events)]
+    records = [Record(event, {} if index else pieces) for index, event in enumerate(events)]
+    for record in records:
+        check(record)
+    return records
 
 
 def read_records(path: str | os.PathLike[str]) -> Iterator[list[Record]]:
@@ -76,7 +93,7 @@ def read_records(path: str | os.PathLike[str]) -> Iterator[list[Record]]:
                 )
             try:
                 yield read_bundle(bundle, Redactor())
-            except (BadRecord, KeyError, TypeError, ValueError, AttributeError) as error:
+            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
                 raise RunbackError(f"{place}: the bundle is damaged: {error}.") from None
 
 

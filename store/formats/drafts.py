@@ -17,6 +17,7 @@ from ...wire.jsontext import Json, as_list, dumps
 from ...wire.parts import Message
 from ...wire.pieces import PieceWriter, Split, extended, split_value
 from ...wire.records import (
+    LATEST,
     Ended,
     Event,
     Expectations,
@@ -32,10 +33,7 @@ from ...wire.records import (
     now,
 )
 from ...wire.reply import Reply, Stop, Usage
-
-
-class BadRecord(Exception):
-    """Says what is wrong with one record. The importer adds where it is."""
+from ..validation import check
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,8 @@ def microseconds(timestamp: Any) -> int | None:
         moment = datetime.fromisoformat(timestamp)
     except (TypeError, ValueError):
         return None
-    return int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1e6)
+    at = int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1e6)
+    return at if 0 <= at < LATEST else None  # some programs write the year 1 or 9999 for "no time"
 
 
 def reply_body(
@@ -105,7 +104,9 @@ class Draft:
             for key, value in about.pop("tags", {}).items()
             if value is not None
         }
-        about |= {key: self._mask.text(str(about[key])) for key in ("name", "conversation") if about.get(key)}
+        for key in ("name", "conversation"):
+            given = about.get(key)
+            about[key] = None if given in (None, "") else self._mask.text(str(given))
         self._add(
             Started(run=self.run_id, at=at, origin="imported", scoped=False, imported_at=now(), tags=tags, **about)
         )
@@ -175,7 +176,9 @@ class Draft:
         self._add(Received(**which, body=body, masked=masked, **facts))
 
     def _add(self, event: Event) -> None:
-        self._records.append(Record(event, self._pieces.take_new()))
+        record = Record(event, self._pieces.take_new())
+        check(record)
+        self._records.append(record)
 
 
 class Transcript:

@@ -14,14 +14,14 @@ from ...tracer.redact import Redactor
 from ...wire.assemble import from_records
 from ...wire.definitions import read_definitions
 from ...wire.dialects import parse_model
-from ...wire.errors import RunbackError
+from ...wire.errors import BadRecord, RunbackError
 from ...wire.jsontext import as_list, as_object
 from ...wire.records import Marked, Record, Replaced
 from .. import tables
 from ..fold import in_batches
 from ..store import Store, StoreLike
 from . import atif, bundle, otlp, plain, tau
-from .drafts import BadRecord, Draft, Supplied
+from .drafts import Draft, Supplied
 from .reading import Document, read_documents, read_json
 
 PathLike = str | os.PathLike[str]
@@ -95,7 +95,7 @@ def _attempt(place: str, read: Reader, result: Imported) -> list[list[Record]]:
         result.problems.append(f"{place}: {str(error).rstrip('.')}.".removeprefix(": "))
     except KeyError as error:
         result.problems.append(f"{place}: it lacks the field {error}.")
-    except (AttributeError, TypeError, ValueError, IndexError, RecursionError, OverflowError) as error:
+    except Exception as error:  # whatever a reader makes of a wrong shape, the other records go on
         result.problems.append(f"{place}: a field has the wrong type ({error}).")
     else:
         if isinstance(made, Draft):

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...wire.errors import BadRecord
 from ...wire.jsontext import Json, as_list, as_object, as_text
 from ...wire.records import LATEST
 from .conventions import ModelCall, is_model_call, response_id
-from .drafts import BadRecord, Draft, Supplied
+from .drafts import Draft, Supplied
 
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
 _CONVERSATION_ATTRIBUTES = ("gen_ai.conversation.id", "session.id", "traceloop.association.properties.session_id")
@@ -43,7 +44,7 @@ def read_spans(export: Json) -> Iterator[Span | BadRecord]:
                 number += 1
                 try:
                     yield _span(span, as_text(as_object(scoped.get("scope")).get("name")), service)
-                except (AttributeError, KeyError, TypeError, ValueError) as error:
+                except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
                     yield BadRecord(f"span {number} is not a span ({type(error).__name__}: {error})")
 
 

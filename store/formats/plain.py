@@ -4,11 +4,14 @@ import re
 from itertools import groupby
 from typing import Any
 
+import msgspec
+
 from ...tracer.endpoints import endpoint_at
 from ...wire.dialects import DIALECTS, Dialect
+from ...wire.errors import BadRecord
 from ...wire.jsontext import Json, as_list, as_object, as_text, without
 from ...wire.parts import Opaque
-from .drafts import BadRecord, Draft, Supplied, nearest_dialect
+from .drafts import Draft, Supplied, nearest_dialect
 
 _HISTORY_FIELDS = ("messages", "input", "chat_history", "chatHistory", "message")
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -171,7 +174,9 @@ def read_exchanges(exchanges: list[Any], supplied: Supplied, name: str) -> Draft
             endpoint.dialect if endpoint else recognise(request, supplied)
         )
         attempt = attempt + 1 if request == failed else 1
-        known = {"status": status} if isinstance(status, int) else {}
+        if isinstance(status, str | float):
+            status = msgspec.convert(status, int, strict=False)
+        known = {} if status is None else {"status": status}
         draft.exchange(dialect, request, exchange.get("response"), exact=True, attempt=attempt, **known)
         failed = request if known and status >= 400 else None
     return draft

@@ -8,11 +8,12 @@ from typing import Any
 from ...wire.changes import Changes
 from ...wire.definitions import read_definitions
 from ...wire.dialects import DIALECTS
+from ...wire.errors import BadRecord
 from ...wire.jsontext import Json, as_count, as_list, as_number, as_object, as_text, readable
 from ...wire.parts import Message, Text, ToolCall, ToolResult, pair
 from ...wire.records import CallPattern, Expectations
 from ...wire.reply import Usage
-from .drafts import BadRecord, Draft, Supplied, bare_model, microseconds, nearest_dialect
+from .drafts import Draft, Supplied, bare_model, microseconds, nearest_dialect
 
 # The benchmarks' tools that change their database, which is what a reward checks.
 _WRITES = re.compile(r"(book|cancel|update|modify|exchange|return|send|enable|disable|refuel|resume|suspend)_")

@@ -19,7 +19,9 @@ from .otlp import Receiver
 __all__ = ["Access", "create_app", "serve"]
 
 
-def create_app(store: Store, access: Access | None = None, *, base_url: str | None = None) -> Starlette:
+def create_app(
+    store: Store, access: Access | None = None, *, base_url: str | None = None, key_env: str | None = None
+) -> Starlette:
     receiver = Receiver(store)
 
     @asynccontextmanager
@@ -28,7 +30,7 @@ def create_app(store: Store, access: Access | None = None, *, base_url: str | No
             yield
 
     return Starlette(
-        routes=[*receiver.routes(), *viewer.routes(store, base_url)],
+        routes=[*receiver.routes(), *viewer.routes(store, base_url, key_env)],
         middleware=[Middleware(Guard, access or Access())],
         exception_handlers=viewer.ERROR_PAGES,
         lifespan=lifespan,
@@ -36,7 +38,14 @@ def create_app(store: Store, access: Access | None = None, *, base_url: str | No
 
 
 def serve(
-    store: Store, host: str, port: int, access: Access, *, base_url: str | None, on_ready: Callable[[str], object]
+    store: Store,
+    host: str,
+    port: int,
+    access: Access,
+    *,
+    base_url: str | None,
+    key_env: str | None = None,
+    on_ready: Callable[[str], object],
 ) -> None:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -46,7 +55,7 @@ def serve(
     if not bound.is_loopback and not access.token:
         raise RunbackError(f"Other machines can reach {host}, so it needs a token. Set RUNBACK_TOKEN, or pass --token.")
     store.revision()  # a store that cannot be opened is reported here, and not on every page
-    app = create_app(store, access, base_url=base_url)
+    app = create_app(store, access, base_url=base_url, key_env=key_env)
     try:
         listener = socket.create_server(address, family=family)
     except OSError as error:

@@ -47,8 +47,8 @@ def editable(run: Run, given: str | None) -> Editable:
         }
         for name, tool in tools_at(run, step.number).items()
     }
-    model = f"{run.replay_api or step.api}:{step.requested_model}" if step.requested_model else ""
-    model = _as_typed(model).replace("\n", "").strip()  # its field has one line
+    # Without its API: a prefix that was left standing would send a private server's run to the vendor.
+    model = _as_typed(step.requested_model or "").replace("\n", "").strip()
     system = step.dialect.system_prompt(step.whole_request(strict=False))
     return Editable(step.number, model, _as_typed(system), tools)
 

@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import RedirectResponse, Response
 
 from ... import analysis, replay
-from ...replay.models import Connections
+from ...replay.connections import Connections
 from ...store import Store
 from ...store.rows import derive
 from ...wire.errors import RunbackError
@@ -22,9 +22,9 @@ _FORMS_KEPT = 200
 
 
 class Replaying:
-    def __init__(self, store: Store, base_url: str | None) -> None:
-        Connections(None, base_url)  # a bad address is reported at the start
-        self._store, self._base_url = store, base_url
+    def __init__(self, store: Store, base_url: str | None, key_env: str | None) -> None:
+        Connections(None, base_url, key_env=key_env)  # a bad address is reported at the start
+        self._store, self._endpoint = store, {"base_url": base_url, "key_env": key_env}
         self._sent: OrderedDict[str, tuple[Mapping[str, str], str]] = OrderedDict()  # by replay: its form and command
 
     def form(self, query: QueryParams, run_id: str) -> Response:
@@ -77,7 +77,7 @@ class Replaying:
             if form.get("from_step") and form["from_step"] != str(recorded.step):
                 start = editing.editable(run, form["from_step"])
                 form, recorded = editing.moved_to(form, recorded, start) | {"shown_step": str(start.step)}, start
-            options = editing.options_of(form, recorded) | {"base_url": self._base_url}
+            options = editing.options_of(form, recorded) | self._endpoint
             planned, trials = replay.dry_run(run, store=self._store, **options), editing.trials_of(form)
         except RunbackError as error:
             return {"form": form, "recorded": recorded, "problem": error}

@@ -19,8 +19,8 @@ from .rendering import STATIC, page
 from .replaying import Replaying
 
 
-def routes(store: Store, base_url: str | None) -> list[BaseRoute]:
-    browsing, replaying = Browsing(store), Replaying(store, base_url)
+def routes(store: Store, base_url: str | None, key_env: str | None) -> list[BaseRoute]:
+    browsing, replaying = Browsing(store), Replaying(store, base_url, key_env)
     return [
         _route("GET", "/", browsing.runs),
         _route("GET", "/revision", browsing.revision),

@@ -7,8 +7,10 @@ import re
 import pytest
 import shop
 from providers import APIS, Provider, ask, say
+from starlette.testclient import TestClient
 
 from runback import tracer
+from runback.app.server import create_app
 
 PROMPT = "\nBe brief.\r\nName the <depot> & the delay.\n"
 
@@ -86,3 +88,34 @@ def test_an_edit_is_kept_when_the_start_moves_within_one_agent(web):
 
     assert provider.requests[0]["system"] == "Be kind."
     assert "delay_days" in json.dumps(provider.requests[0]["messages"])
+
+
+def test_changing_the_models_name_keeps_a_run_off_the_vendors_server(web, monkeypatch):
+    run_id, _ = shop.recorded(api="openai")
+    vendor = Provider(lambda _: say("Soon."))
+    with vendor.listening() as url:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+        client = web()
+        held = re.search(r'name="model" class="code" value="([^"]*)"', client.get(f"/runs/{run_id}/replay").text)[1]
+        page = client.post(f"/runs/{run_id}/replay", data={"model": f"{held}-mini", "action": "replay"})
+
+    assert vendor.requests == []
+    assert "was recorded against" in page.text
+
+
+def test_the_servers_own_endpoint_gets_only_the_key_that_is_named_for_it(store, monkeypatch):
+    run_id, _ = shop.recorded(api="openai")
+    monkeypatch.setenv("OPENAI_API_KEY", "for-the-vendor")
+    monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")
+    provider = Provider(say("Soon."))
+
+    with provider.listening() as url:
+        client = TestClient(create_app(store, base_url=f"{url}/v1", key_env="GATEWAY_KEY"), "http://localhost")
+        page = client.post(f"/runs/{run_id}/replay", data={"action": "replay"})
+
+    assert {name.lower(): value for name, value in provider.headers[0].items()}[
+        "authorization"
+    ] == "Bearer for-the-gateway"
+    assert "--key-env GATEWAY_KEY" in page.text
+    assert "for-the-gateway" not in page.text

@@ -14,6 +14,7 @@ from ..wire.dialects import Dialect
 from ..wire.errors import RunbackError, unknown
 from ..wire.jsontext import Json, as_list, as_object, readable, without
 from ..wire.parts import ToolChoice
+from ..wire.paths import with_value
 from .loading import ToolsGiven, load_tools
 
 
@@ -53,10 +54,8 @@ class Edits:
         said += [f"set {key}={readable(value)}" for key, value in self.set.items()]
         return said + [f"result {key}: {readable(text)}" for key, text in self.result.items()]
 
-    def on_prompt(self, dialect: Dialect, body: Json, changes: Changes, applied: "set[str]") -> Json:
-        """Edits the system prompt and the tools. `applied` gathers the tool edits that found their tool."""
-        if self.system is not None:
-            body = dialect.with_system(body, self.system)
+    def on_tools(self, dialect: Dialect, body: Json, changes: Changes, applied: "set[str]") -> Json:
+        """`applied` gathers the edits that found their tool."""
         if self.tools is None and not self.describe and not self.drop_tool:
             return body
         body = dialect.with_own_tools(body)
@@ -84,7 +83,7 @@ class Edits:
 
     def on_parameters(self, body: Json) -> Json:
         for key, value in self.set.items():
-            body = _with(body, key.split("."), value)
+            body = with_value(body, key, value)
         return body
 
     def _replace_tools(self, dialect: Dialect, body: Json, changes: Changes) -> Json:
@@ -124,14 +123,3 @@ def _inner_parameters(schema: Json, root: Json) -> Json:
         named = as_object(root.get("$defs")).get(str(schema.get("$ref")).rpartition("/")[2])
         schema = as_object(named or schema.get("items") or next(iter(as_list(schema.get("anyOf"))), None)) or schema
     return as_object(schema.get("properties"))
-
-
-def _with(holder: Json, path: list[str], value: Any) -> Json:
-    key, *rest = path
-    if rest:
-        return (
-            holder | {key: _with(as_object(holder.get(key)), rest, value)}
-            if key in holder or value is not None
-            else holder
-        )
-    return without(holder, key) if value is None else holder | {key: value}

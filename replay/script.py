@@ -17,7 +17,7 @@ from ..wire.jsontext import Json, without
 from ..wire.model import Run, Step
 from ..wire.parts import Message, ToolCall, ToolResult, ToolSpec, pair
 from ..wire.reply import Reply
-from ..wire.rules import pairing_faults
+from ..wire.rules import pairing_faults, problems
 from ..wire.translate import Translator, complete
 from ..wire.turns import results_from, turns_from_end
 from . import splice
@@ -145,7 +145,11 @@ class Script:
     def user_turn(self, index: int) -> list[Json]:
         if self.target is not self.source:
             return self.translator.history(self.user_messages(index))
-        return self.source.history(self.steps[index].recent_request)[-len(self.user_messages(index)) :]
+        said = self.source.history(self.steps[index].recent_request)[-len(self.user_messages(index)) :]
+        if not self.changes_model:
+            return said
+        alone = self.target.with_history({"model": self.model}, said)
+        return self.target.history(self.target.fit(alone, self.changes))
 
     def request(self, index: int) -> Json:
         with self._mutex:
@@ -201,7 +205,7 @@ class Script:
 
     def _check_edits(self) -> None:
         for body in self._frames:
-            self.edits.on_prompt(self.source, body, Changes(), self._applied)
+            self.edits.on_tools(self.source, body, Changes(), self._applied)
         offers_tools = any(next(self.source.tool_slots(body), None) for body in self._frames)
         if self.run.origin == "imported" and self.calls and not offers_tools and self.edits.tools is None:
             self._lacks(
@@ -237,31 +241,87 @@ class Script:
         if not accepted or target is not source:
             self._require_paired(recorded, index)
 
-        body = self.edits.on_prompt(source, self._with_edited_results(recorded, index), changes, self._applied)
-        body = source.detach(
-            without(body, *(key for key, value in self.edits.set.items() if value is None)), self._live, changes
-        )
-        if target is not source:
-            body = self.translator.request(body, self.model)
+        body = self._with_edited_system(self._with_edited_results(recorded, index), step)
+        body = self.edits.on_tools(source, body, changes, self._applied)
+        removed = [field for field, value in self.edits.set.items() if value is None]
+        body = source.detach(without(body, *removed), self._live, changes)
+        if target is source:
+            body = self._on_same_api(body, recorded, accepted=accepted, masked=masked)
         else:
-            if not accepted and (problem := next(source.own_problems(body), None)):
-                changes.add(
-                    "repaired_history",
-                    f"the history was written anew, because in message {problem[0] + 1} {problem[1]}",
-                )
-                body = source.with_history(
-                    body, self.translator.history(list(map(source.read_message, source.history(body))))
-                )
-            self.unbinds |= masked or _prefix(source, body) != _prefix(source, recorded)
-            body = source.unbind_thinking(body, self.headers, changes, Altered(self.unbinds, self.changes_model))
-            body = body | {"model": self.model} if self.edits.model and self.model else body
+            body = self.translator.request(body, self.model)
         if not accepted or target is not source:
             body = complete(target, body, changes)
-        if self.changes_model or (
-            self.run.origin == "imported" and (self.edits.model or step.fidelity == "reconstructed")
-        ):
-            body = target.fit(body, changes)
-        return self.edits.on_parameters(body)
+        body = self.edits.on_parameters(body)
+
+        moved = target is not source or body.get("model") != recorded.get("model")
+        rebuilt = self.run.origin == "imported" and step.fidelity == "reconstructed"
+        # Where the table objects to the recording itself, that either worked or is the failure to reproduce.
+        if moved or rebuilt or self._fits_as_recorded(recorded):
+            body = target.fit(body, changes, self.headers, self.edits.set)
+        self._add_needed_headers(body, recorded)
+        tolerated = problems(source, recorded) if step.reply and not moved else []
+        self._require_acceptable(body, {problem.fault for problem in tolerated}, index)
+        return body
+
+    def _with_edited_system(self, body: Json, step: Step) -> Json:
+        if self.edits.system is None:
+            return body
+        if self.source.system_prompt(body) == self._first_prompt:
+            return self.source.with_system(body, self.edits.system)
+        detail = f"--system did not apply to step {step.number}, whose prompt is not that of step {self.from_step}"
+        self.changes.add("unused_edit", detail)
+        return body
+
+    @cached_property
+    def _first_prompt(self) -> str:
+        return self.source.system_prompt(self._recorded(self.start))
+
+    def _on_same_api(self, body: Json, recorded: Json, *, accepted: bool, masked: bool) -> Json:
+        dialect, changes = self.source, self.changes
+        if self.edits.model and self.model:
+            body = body | {"model": self.model}
+        other_model = body.get("model") != recorded.get("model")
+        may_be_refused = not accepted or (other_model and dialect.knows_model(body))
+        if may_be_refused and (problem := next(dialect.own_problems(body), None)):
+            at, fault = problem
+            changes.add("repaired_history", f"the history was written anew, because in message {at + 1} {fault}")
+            messages = [dialect.read_message(raw) for raw in dialect.history(body)]
+            body = dialect.with_history(body, self.translator.history(messages))
+        # A run that was imported, or stored without its headers, shows by its fields which it must have sent.
+        for name, value in dialect.implied_headers(recorded).items():
+            self.headers.setdefault(name, value)
+        body = dialect.move_to_headers(body, self.headers, changes)
+        self.unbinds |= masked or _prefix(dialect, body) != _prefix(dialect, recorded)
+        altered = Altered(self.unbinds, self.changes_model or other_model)
+        return dialect.unbind_thinking(body, self.headers, changes, altered)
+
+    def _fits_as_recorded(self, recorded: Json) -> bool:
+        try:
+            return self.source.fit(recorded, Changes(), self.headers) == recorded
+        except RunbackError:
+            return False
+
+    def _add_needed_headers(self, body: Json, recorded: Json) -> None:
+        """For fields that the recording did not have, such as a `temperature` from --set."""
+        unchanged = self.source.implied_headers(recorded)
+        for name, value in self.target.implied_headers(body).items():
+            if name not in unchanged and self.headers.get(name) != value:
+                self.changes.add("added_header", f"the header `{name}: {value}` is sent, as the request's fields need")
+                self.headers[name] = value
+
+    def _require_acceptable(self, body: Json, tolerated: set[str], index: int) -> None:
+        for problem in problems(self.target, body):
+            if problem.fault in tolerated:
+                continue
+            if self._sends and self.target.knows_model(body):
+                raise RunbackError(
+                    f"Run {self.run.run_id}, step {self._number(index)}, {problem}.\n"
+                    f"{body['model']} would refuse that, so nothing was sent."
+                )
+            self.changes.add("may_be_refused", f"{self.target.api} may refuse {problem}")
+
+    def _number(self, index: int) -> int:
+        return self.steps[index].number if index < len(self.steps) else self.from_step
 
     def _note_fidelity(self, step: Step) -> bool:
         if step.continues:
@@ -278,9 +338,8 @@ class Script:
 
     def _require_paired(self, body: Json, index: int) -> None:
         for at, fault in pairing_faults(self.source, self.source.history(body)):
-            number = self.steps[index].number if index < len(self.steps) else self.from_step
             raise RunbackError(
-                f"Run {self.run.run_id}, step {number}, message {at + 1}: {fault}.\n"
+                f"Run {self.run.run_id}, step {self._number(index)}, message {at + 1}: {fault}.\n"
                 "No API accepts that history, so nothing was sent. Replay from an earlier step."
             )
 

@@ -1,4 +1,4 @@
-"""Histories that a provider would answer with a 400, caught before they are sent."""
+"""Requests that a provider would answer with a 400, caught before they are sent."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ def problems(dialect: Dialect, body: Json) -> list[Problem]:
     held = bool(dialect.continues(body) or dialect.conversation(body))
     faults = sorted([*pairing_faults(dialect, history, starts_midway=held), *dialect.own_problems(body)])
     found = [Problem(f"message {index + 1}", fault) for index, fault in faults]
-    if not history and not held:
+    if not history and not held and not body.get("prompt"):
         found.append(Problem("the request", "it has no messages"))
     names = [tool.name for tool in dialect.tools(body)]
     found += [

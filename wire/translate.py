@@ -29,6 +29,7 @@ from .parts import (
     describe,
     pair,
 )
+from .paths import value_at, with_value, without_path
 
 _COMBINATORS = ("oneOf", "anyOf", "allOf")
 # How a reply is delivered is no part of the conversation.
@@ -71,7 +72,7 @@ class Translator:
             named = self._name(choice.name) if choice.name and choice.name in [tool.name for tool in tools] else None
             written = target.with_tool_choice(written, ToolChoice(choice.mode, named), self.changes)
         if schema := source.output_schema(body):
-            written = target.with_output_schema(written, schema)
+            written = target.with_output_schema(written, schema, self.changes)
         return self._with_parameters(written, body)
 
     def history(self, messages: list[Message]) -> list[Json]:
@@ -233,19 +234,45 @@ class Translator:
 
     def _with_parameters(self, written: Json, body: Json) -> Json:
         source, target = self.source, self.target
-        neutral = {name: key for key, names in source.parameters.items() for name in names}
-        for field, value in without(body, *source.understood_fields, *_DELIVERY_FIELDS).items():
-            if not _is_set(value):
+        rest = without(body, *source.understood_fields, *_DELIVERY_FIELDS)
+        for old_path, new_path in self._carried_paths():
+            value = value_at(rest, old_path)
+            rest = without_path(rest, old_path)
+            if not _is_set(value) or (new_path == "parallel_tool_calls" and not written.get("tools")):
                 continue
-            if (key := neutral.get(field)) in target.parameters and key:
-                if key != "parallel_tool_calls" or written.get("tools"):
-                    written[target.parameters[key][0]] = [value] if key == "stop" and isinstance(value, str) else value
-            elif source.output_schema({field: value}):
+            if old_path == "stop" and isinstance(value, str):
+                value = [value]
+            written = with_value(written, new_path, value)
+        for field, value in rest.items():
+            if source.output_schema({field: value}):
                 self.changes.add("adapted_parameter", f"only the schema of `{field}` was carried over")
-            else:
-                self.changes.add("dropped_parameter", f"`{field}` was left out: {target.api} has no such parameter")
+            elif _is_set(value):
+                what = f"`{field}`" if value == body[field] else f"the rest of `{field}`"
+                self.changes.add("dropped_parameter", f"{what} was left out: {target.api} has no such parameter")
+        if value_at(body, "tool_choice.disable_parallel_tool_use"):
+            written = self._one_call_at_a_time(written)
+        if target.keeps_requests and not source.keeps_requests and "store" not in written:
+            self.changes.add("added_parameter", f"`store` was set to false, or {target.api} would keep the transcript")
+            written = written | {"store": False}
         if b'"cache_control"' in readable(without(body, "cache_control")).encode("utf-8", "replace"):
             self.changes.add("dropped_parameter", f"`cache_control` marks were left out: {target.api} has none")
+        return written
+
+    def _carried_paths(self) -> Iterator[tuple[str, str]]:
+        """Where each setting that both APIs have stands in the source, and in the target."""
+        source, target = self.source, self.target
+        for name, fields in source.parameters.items():
+            if name in target.parameters:
+                yield from ((field, target.parameters[name][0]) for field in fields)
+        for name, path in source.options.items():
+            if name in target.options:
+                yield path, target.options[name]
+
+    def _one_call_at_a_time(self, written: Json) -> Json:
+        if "parallel_tool_calls" in self.target.parameters and written.get("tools"):
+            return written | {"parallel_tool_calls": False}
+        detail = f"`disable_parallel_tool_use` was left out: {self.target.api} has no such parameter"
+        self.changes.add("dropped_parameter", detail)
         return written
 
 

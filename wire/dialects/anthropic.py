@@ -25,7 +25,7 @@ from ..parts import (
 from ..reply import Reply, Stop, Usage
 from . import streams
 from .base import Altered, Answer, Dialect, Rewrite, ToolSlot
-from .claude_limits import fit_claude
+from .refusals import CLAUDE_SAMPLING, SAMPLING_VERSION
 
 _STOPS: dict[str | None, Stop] = {
     "end_turn": "answer",
@@ -133,8 +133,18 @@ class Anthropic(Dialect):
     def output_schema(self, body: Json) -> Json | None:
         return as_object(as_object(body.get("output_config")).get("format") or body.get("output_format")).get("schema")
 
-    def with_output_schema(self, body: Json, schema: Json) -> Json:
-        return body | {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+    def with_output_schema(self, body: Json, schema: Json, changes: Changes) -> Json:
+        from anthropic import transform_schema  # here, since recording must not load an SDK
+
+        try:
+            fitted = transform_schema(schema)
+        except (ValueError, TypeError):
+            changes.add("dropped_parameter", "the output schema was left out: Anthropic wants a type for every value")
+            return body
+        if fitted != schema:
+            detail = "the output schema's objects were closed, and limits that Anthropic refuses became descriptions"
+            changes.add("adapted_schema", detail)
+        return body | {"output_config": {"format": {"type": "json_schema", "schema": fitted}}}
 
     def _read_reply(self, body: Json) -> Reply:
         content = body["content"]
@@ -186,7 +196,7 @@ class Anthropic(Dialect):
         return without(body, "thread") | {key: earlier[key] for key in ("system", "tools") if key in earlier}
 
     def detach(self, body: Json, live: Collection[str], changes: Changes) -> Json:
-        body = without(body, "anthropic_version")  # the Bedrock and Vertex clients add their own
+        body = self.drop_fields(body, ["anthropic_version"], "the Bedrock and Vertex clients add their own", changes)
         body = self.drop_fields(body, ["thread"], "a replay keeps no history on the server", changes)
         if (container := body.get("container")) and (isinstance(container, str) or "id" in container):
             changes.add("dropped_parameter", "the container's id was left out: a replay starts a fresh one")
@@ -203,8 +213,15 @@ class Anthropic(Dialect):
             body = without(body, *kept) | {key: value for key, value in kept.items() if value}
         return body
 
-    def fit(self, body: Json, changes: Changes) -> Json:
-        return fit_claude(self, body, changes)
+    def implied_headers(self, body: Json) -> dict[str, str]:
+        has_sampling = any(body.get(field) is not None for field in CLAUDE_SAMPLING)
+        return {"anthropic-version": SAMPLING_VERSION} if has_sampling else {}
+
+    def move_to_headers(self, body: Json, headers: dict[str, str], changes: Changes) -> Json:
+        if betas := as_list(body.get("anthropic_beta")):
+            changes.add("adapted_parameter", "Bedrock's `anthropic_beta` field became the anthropic-beta header")
+            _add_betas(headers, betas)
+        return without(body, "anthropic_beta")
 
     def unbind_thinking(self, body: Json, headers: dict[str, str], changes: Changes, altered: Altered) -> Json:
         history = self.history(body)
@@ -215,8 +232,7 @@ class Anthropic(Dialect):
         if thinking.get("type") == "enabled":
             # Thinking on a manual budget refuses a tool turn without its block, so the server must do the dropping.
             changes.add("dropped_thinking", "the provider was asked to drop thinking that the edit invalidates")
-            betas = [beta for beta in headers.get("anthropic-beta", "").split(",") if beta and beta != _BINDING_BETA]
-            headers["anthropic-beta"] = ",".join([*betas, _BINDING_BETA])
+            _add_betas(headers, [_BINDING_BETA])
             return body | {"thinking": thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}}
         changes.add("dropped_thinking", "recorded thinking was left out: its signatures cover what was edited")
         stripped = (
@@ -246,6 +262,11 @@ class Anthropic(Dialect):
                     yield index, f"the call id {call.id!r} holds a character that Anthropic refuses"
             if len({call.id for call in message.calls}) < len(message.calls):
                 yield index, "two of its calls have one id"
+
+
+def _add_betas(headers: dict[str, str], betas: list[str]) -> None:
+    present = [beta.strip() for beta in headers.get("anthropic-beta", "").split(",") if beta.strip()]
+    headers["anthropic-beta"] = ",".join(dict.fromkeys([*present, *betas]))
 
 
 def _blocks(content: Any) -> list[Json]:

@@ -2,13 +2,14 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from ..changes import Changes
 from ..jsontext import Json, as_list, as_object, as_text, parse_object, readable, without
 from ..parts import Media, Message, Opaque, Text, ToolCall, ToolChoice, ToolResult, ToolSpec
 from ..reply import Reply
+from . import fitting
 
 Answer = tuple[ToolCall, ToolResult]
 # Given a result in a history, returns it as it should be: the same, or with another id or content.
@@ -44,9 +45,12 @@ class Dialect(ABC):
     echoed_fields: ClassVar[tuple[str, ...]] = ()
     # Neutral parameter name -> this API's names, the one to write first.
     parameters: ClassVar[dict[str, tuple[str, ...]]]
+    # Further settings that only translation carries: neutral name -> this API's dotted path.
+    options: ClassVar[dict[str, str]] = {}
     # Request fields that the methods below read; translation reports any other as lost.
     understood_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "tools", "tool_choice"})
     required_defaults: ClassVar[Json] = {}
+    keeps_requests: ClassVar[bool] = False  # unless a request says `store: false`
     tool_name_pattern: ClassVar[str] = r"[a-zA-Z0-9_-]{1,64}"
     call_id_pattern: ClassVar[str] = r".+"
     has_call_ids: ClassVar[bool] = True
@@ -165,7 +169,7 @@ class Dialect(ABC):
     def output_schema(self, body: Json) -> Json | None: ...
 
     @abstractmethod
-    def with_output_schema(self, body: Json, schema: Json) -> Json: ...
+    def with_output_schema(self, body: Json, schema: Json, changes: Changes) -> Json: ...
 
     def documents(self, body: Json) -> list[Any]:
         return []
@@ -216,8 +220,26 @@ class Dialect(ABC):
 
     # What the API rejects
 
-    def fit(self, body: Json, changes: Changes) -> Json:
-        """The request without what its model is known to refuse."""
+    def fit(
+        self,
+        body: Json,
+        changes: Changes,
+        headers: Mapping[str, str] | None = None,
+        given: Mapping[str, Any] | None = None,
+    ) -> Json:
+        """The request without what its model is known to refuse. `given` are fields that the user set, by path."""
+        return fitting.fit(self, body, changes, headers or {}, given or {})
+
+    def knows_model(self, body: Json) -> bool:
+        """Whether the request names a model whose rules are known. Any other may be on a more lenient server."""
+        return bool(fitting.refusals_of(self.api, as_text(body.get("model"))))
+
+    def implied_headers(self, body: Json) -> dict[str, str]:
+        """Headers without which the API would refuse this request."""
+        return {}
+
+    def move_to_headers(self, body: Json, headers: dict[str, str], changes: Changes) -> Json:
+        """The request without the fields that a cloud's client wrote in place of headers. May add headers."""
         return body
 
     def unbind_thinking(self, body: Json, headers: dict[str, str], changes: Changes, altered: Altered) -> Json:
@@ -232,7 +254,10 @@ class Dialect(ABC):
 def as_document(text: str) -> Json:
     """Cohere takes results as objects. Text that would not come back the same from one is wrapped."""
     value = parse_object(text)
-    return value if value and readable(value) == text and from_document(value) == text else {"result": text}
+    if not value or readable(value) != text or from_document(value) != text:
+        return {"result": text}
+    # Cohere takes `id` for the document's own, which must be a string.
+    return value if isinstance(value.get("id", ""), str) else {"result": text}
 
 
 def from_document(data: Any) -> str:

@@ -18,7 +18,6 @@ _UNCLEAN: dict[str, Stop] = {
     "TIMEOUT": "provider_error",
     "USER_CANCEL": "unfinished",
 }
-_REFUSE_PLANS = ("command-a-plus", "north-mini-code")
 
 
 class Cohere(Dialect):
@@ -86,7 +85,7 @@ class Cohere(Dialect):
         wanted = as_object(body.get("response_format"))
         return wanted.get("json_schema") or wanted.get("schema")
 
-    def with_output_schema(self, body: Json, schema: Json) -> Json:
+    def with_output_schema(self, body: Json, schema: Json, changes: Changes) -> Json:
         return body | {"response_format": {"type": "json_object", "json_schema": schema}}
 
     def documents(self, body: Json) -> list[Any]:
@@ -119,14 +118,6 @@ class Cohere(Dialect):
         if isinstance(turn.get("content"), str):
             turn = turn | {"content": chat_style.blocks(turn["content"])}
         return {"id": reply.id, "finish_reason": usual, "message": turn, "usage": write_usage(reply.usage)}
-
-    def fit(self, body: Json, changes: Changes) -> Json:
-        body = fit_sampling(body, changes)
-        model, history = as_text(body.get("model")), self.history(body)
-        if not model.startswith(_REFUSE_PLANS) or not any(message.get("tool_plan") for message in history):
-            return body
-        changes.add("dropped_content", f"`tool_plan` was left out of the history: {model} refuses it")
-        return self.with_history(body, [without(message, "tool_plan") for message in history])
 
     def own_problems(self, body: Json) -> Iterator[tuple[int, str]]:
         seen: set[str] = set()
@@ -165,17 +156,6 @@ def read_usage(usage: Json) -> Usage:
 def write_usage(usage: Usage) -> Json:
     billed = {"input_tokens": usage.input, "output_tokens": usage.output}
     return {"billed_units": billed, "tokens": {"input_tokens": usage.context or usage.input}}
-
-
-def fit_sampling(body: Json, changes: Changes) -> Json:
-    if len(as_list(body.get("stop_sequences"))) > 5:
-        changes.add("adapted_parameter", "only the first five stop sequences were kept, Cohere's limit")
-        body = body | {"stop_sequences": body["stop_sequences"][:5]}
-    for field, (least, most) in {"p": (0.01, 0.99), "frequency_penalty": (0, 1), "presence_penalty": (0, 1)}.items():
-        if isinstance(value := body.get(field), int | float) and not least <= value <= most:
-            body = body | {field: min(max(value, least), most)}
-            changes.add("adapted_parameter", f"`{field}` became {body[field]}, within Cohere's range")
-    return body
 
 
 def _read_result_block(block: Json) -> Content:

@@ -134,7 +134,7 @@ class CohereV1(Dialect):
     def output_schema(self, body: Json) -> Json | None:
         return as_object(body.get("response_format")).get("schema")
 
-    def with_output_schema(self, body: Json, schema: Json) -> Json:
+    def with_output_schema(self, body: Json, schema: Json, changes: Changes) -> Json:
         return body | {"response_format": {"type": "json_object", "schema": schema}}
 
     def documents(self, body: Json) -> list[Any]:
@@ -175,9 +175,6 @@ class CohereV1(Dialect):
         if all(connector.get("id") in live for connector in as_list(body.get("connectors"))):
             return body
         return self.drop_fields(body, ["connectors"], "--live with each connector's id lets them run", changes)
-
-    def fit(self, body: Json, changes: Changes) -> Json:
-        return cohere.fit_sampling(body, changes)
 
 
 def _read_call(call: Json) -> ToolCall:

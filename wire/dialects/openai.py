@@ -18,6 +18,16 @@ _UNCLEAN: dict[str | None, Stop] = {
     "error": "provider_error",
 }
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "stop")
+# Options that the Responses API spells alike.
+SHARED_OPTIONS = (
+    "store",
+    "metadata",
+    "service_tier",
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+)
 
 
 class OpenAI(Dialect):
@@ -28,6 +38,7 @@ class OpenAI(Dialect):
         "max_tokens": ("max_tokens", "max_completion_tokens"),
         **{name: (name,) for name in (*_SAMPLING, "seed", "parallel_tool_calls")},
     }
+    options: ClassVar = {name: name for name in (*SHARED_OPTIONS, "reasoning_effort", "verbosity")}
     understood_fields = Dialect.understood_fields | {"functions", "function_call"}
     call_id_pattern = r".{1,40}"
 
@@ -104,7 +115,7 @@ class OpenAI(Dialect):
     def output_schema(self, body: Json) -> Json | None:
         return as_object(as_object(body.get("response_format")).get("json_schema")).get("schema")
 
-    def with_output_schema(self, body: Json, schema: Json) -> Json:
+    def with_output_schema(self, body: Json, schema: Json, changes: Changes) -> Json:
         return body | {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
 
     def _read_reply(self, body: Json) -> Reply:
@@ -145,24 +156,6 @@ class OpenAI(Dialect):
             "usage": write_usage(reply.usage, "prompt", "completion"),
         }
 
-    def fit(self, body: Json, changes: Changes) -> Json:
-        model = as_text(body.get("model"))
-        if len(as_list(body.get("stop"))) > 4:
-            changes.add("adapted_parameter", "only the first four stop sequences were kept, OpenAI's limit")
-            body = body | {"stop": body["stop"][:4]}
-        if not reasons(model):
-            return (
-                self.drop_fields(body, ["reasoning_effort"], f"{model} refuses it", changes) if is_gpt(model) else body
-            )
-        if "max_tokens" in body:
-            changes.add("adapted_parameter", f"`max_tokens` became `max_completion_tokens`, as {model} requires")
-            body = without(body, "max_tokens") | {"max_completion_tokens": body["max_tokens"]}
-        if body.get("tools") and _version(model) >= (5, 6) and body.get("reasoning_effort") != "none":
-            hint = f"use --model openai-responses:{model} to keep it"
-            changes.add("adapted_parameter", f"reasoning was turned off, or {model} refuses tools here; {hint}")
-            body = body | {"reasoning_effort": "none"}
-        return body if body.get("reasoning_effort") == "none" else drop_sampling(body, changes)
-
     def own_problems(self, body: Json) -> Iterator[tuple[int, str]]:
         for index, raw in enumerate(self.history(body)):
             for call in self.read_message(raw).calls:
@@ -176,24 +169,3 @@ def read_choice(choice: Any) -> ToolChoice:
             return read_choice(as_object(choice.get("allowed_tools") or choice).get("mode"))
         return ToolChoice("required", as_object(choice.get(as_text(choice.get("type"))) or choice).get("name"))
     return ToolChoice(choice if choice in ("none", "required") else "auto")
-
-
-def is_gpt(model: str) -> bool:
-    return _version(model) > (3, 0)
-
-
-def reasons(model: str) -> bool:
-    return bool(re.match(r"o\d", model)) or (_version(model) >= (5, 0) and "chat" not in model)
-
-
-def drop_sampling(body: Json, changes: Changes) -> Json:
-    if refused := [field for field in _SAMPLING if field in body]:
-        changes.add(
-            "dropped_parameter", f"`{'`, `'.join(refused)}` left out: {body['model']} refuses sampling settings"
-        )
-    return without(body, *refused)
-
-
-def _version(model: str) -> tuple[int, int]:
-    named = re.match(r"gpt-(\d+)(?:\.(\d+))?", model)
-    return (int(named[1]), int(named[2] or 0)) if named else (0, 0)

@@ -46,6 +46,12 @@ class OpenAIResponses(Dialect):
         "max_tokens": ("max_output_tokens",),
         **{name: (name,) for name in ("temperature", "top_p", "parallel_tool_calls")},
     }
+    options: ClassVar = {
+        "reasoning_effort": "reasoning.effort",
+        "verbosity": "text.verbosity",
+        **{name: name for name in openai.SHARED_OPTIONS},
+    }
+    keeps_requests = True
     understood_fields = frozenset({"model", "input", "instructions", "tools", "tool_choice"})
     call_id_pattern = r".{1,64}"
 
@@ -136,13 +142,16 @@ class OpenAIResponses(Dialect):
     def output_schema(self, body: Json) -> Json | None:
         return as_object(as_object(body.get("text")).get("format")).get("schema")
 
-    def with_output_schema(self, body: Json, schema: Json) -> Json:
+    def with_output_schema(self, body: Json, schema: Json, changes: Changes) -> Json:
         return body | {"text": {"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}}}
 
     def _read_reply(self, body: Json) -> Reply:
         items = body["output"]
-        message = Message.joined(map(self.read_message, items))
-        blocks = [block for item in items if item.get("type") == "message" for block in as_list(item.get("content"))]
+        made = items
+        if body.get("object") == "response.compaction":  # its output also repeats the messages that were kept
+            made = [item for item in items if item.get("type") == "compaction"]
+        message = Message.joined(map(self.read_message, made))
+        blocks = [block for item in made if item.get("type") == "message" for block in as_list(item.get("content"))]
         refusal = next((block.get("refusal") for block in blocks if block.get("type") == "refusal"), None)
         status = as_text(body.get("status")) or None
         reason = as_text(as_object(body.get("incomplete_details")).get("reason"))
@@ -208,17 +217,6 @@ class OpenAIResponses(Dialect):
                 changes.add("dropped_parameter", "the container's id was left out: a replay starts a fresh one")
                 tool["environment"] = {"type": "container_auto"}
         return body
-
-    def fit(self, body: Json, changes: Changes) -> Json:
-        model = as_text(body.get("model"))
-        if isinstance(limit := body.get("max_output_tokens"), int) and limit < 16:
-            changes.add("adapted_parameter", "`max_output_tokens` became 16, the least that the Responses API takes")
-            body = body | {"max_output_tokens": 16}
-        if not openai.reasons(model):
-            return (
-                self.drop_fields(body, ["reasoning"], f"{model} refuses it", changes) if openai.is_gpt(model) else body
-            )
-        return body if as_object(body.get("reasoning")).get("effort") == "none" else openai.drop_sampling(body, changes)
 
     def unbind_thinking(self, body: Json, headers: dict[str, str], changes: Changes, altered: Altered) -> Json:
         history = self.history(body)

@@ -88,7 +88,7 @@ class Agent:
         guards = (max_steps, max_total_tokens, max_cost, tool_timeout, max_result_bytes)
         if any(limit is not None and limit <= 0 for limit in guards):
             raise ValueError("max_steps, the budgets, tool_timeout and max_result_bytes must be above zero.")
-        if max_cost is not None and not is_priced(model, dialect.provider):
+        if max_cost is not None and not is_priced(model, dialect.provider, sender.base_url):
             raise ValueError(f"{model} has no known price, so max_cost cannot be kept. Use max_total_tokens.")
         toolbox = Toolbox(tools, timeout=tool_timeout, max_result_bytes=max_result_bytes)
         for unfit in (name for name in toolbox.tools if not re.fullmatch(dialect.tool_name_pattern, name)):
@@ -101,7 +101,7 @@ class Agent:
             **parameters,
         }
         self._driver = Driver(sender, toolbox, headers or {})
-        self._limits = Limits(max_steps, max_total_tokens, max_cost)
+        self._limits = Limits(max_steps, max_total_tokens, max_cost, sender.base_url)
         self._name, self._system, self._check = name, system, check
         self._writes = [tool.name for tool in toolbox.tools.values() if tool.read_only is False]
         settings.current()  # fixes where the store is, before the program changes directory

@@ -85,6 +85,8 @@ def step_cap(scope: Selected, counts: "DataFrame", cap: int | None) -> StepCap:
     if cap is None:
         return StepCap(*known)
     cut = [row for row in rows if row["steps"] > cap]
-    beyond = "SELECT sum(cost_usd) AS usd FROM calls JOIN picked USING (run_id) WHERE step > ? AND status <> 'running'"
+    beyond = """
+        SELECT CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END AS usd
+        FROM calls JOIN picked USING (run_id) WHERE step > ? AND status <> 'running'"""
     saved = scope.row(beyond, cap)["usd"] if cut else 0.0
     return StepCap(*known, sum(row["runs"] for row in cut), sum(row["passing"] for row in cut), saved)

@@ -62,8 +62,8 @@ def _spread(report: Costs, middle: str, low: str, high: str, title: str, format:
 
 def _of_how_many(report: Costs) -> str:
     last = report.curve.iloc[-1]
-    many = f"Median and 10th to 90th percentile of {plural(report.runs, 'run')}; {int(last.runs):,} reached step {int(last.step)}."
-    return many if report.runs > 1 else "One run."
+    many = f"Median and 10th to 90th percentile of {plural(report.runs + report.sub_runs, 'run')}; {int(last.runs):,} reached step {int(last.step)}."
+    return many if report.has_many_runs else "One run."
 
 
 def token_curve(report: Costs) -> Any:
@@ -74,7 +74,7 @@ def token_curve(report: Costs) -> Any:
     cache = {"cache_read_tokens": "read from the cache", "cache_write_tokens": "written to the cache"}
     cache = {column: label for column, label in cache.items() if curve[column].fillna(0).any()}
     colours = {"not cached": _BLUE, "read from the cache": _LIGHT_BLUE, "written to the cache": _ORANGE}
-    if report.runs > 1:
+    if report.has_many_runs:
         chart = _spread(report, "read_tokens", "read_p10", "read_p90", "Tokens", ",.0f")
         if cache:
             lines = curve.rename(columns=cache).melt("step", list(cache.values()), "median", "tokens")
@@ -123,12 +123,11 @@ def cost_curve(report: Costs) -> Any:
     title = "Cost of each step"
     if report.cost_usd is None:
         return _nothing(title, "None of these calls has a price.")
-    unpriced = f" Without {plural(report.unpriced_calls, 'unpriced call')}." * bool(report.unpriced_calls)
-    return _titled(
-        _spread(report, "cost_usd", "cost_p10", "cost_p90", "US dollars", _DOLLARS),
-        title,
-        _of_how_many(report) + unpriced,
-    )
+    middle, subtitle = "cost_usd", _of_how_many(report)
+    if report.unpriced_calls:
+        middle = "priced_cost_usd"
+        subtitle += f" Without {plural(report.unpriced_calls, 'unpriced call')}."
+    return _titled(_spread(report, middle, "cost_p10", "cost_p90", "US dollars", _DOLLARS), title, subtitle)
 
 
 def _bars(rows: DataFrame, label: str, value: str, axis_title: str, format: str) -> Any:
@@ -147,7 +146,9 @@ def tools(report: Costs) -> Any:
     title, ranked = "What each tool's results cost", report.tools.dropna(subset="reread_tokens").head(_MOST_BARS)
     if ranked.empty:
         return _nothing(title, "No tool result was read by a later step.")
-    measure = ("reread_tokens", "Tokens", ",.0f") if report.unpriced_calls else ("cost_usd", "US dollars", _DOLLARS)
+    measure = (
+        ("reread_tokens", "Tokens", ",.0f") if ranked.cost_usd.isna().any() else ("cost_usd", "US dollars", _DOLLARS)
+    )
     ranked = ranked.sort_values(measure[0], ascending=False)
     return _titled(
         _bars(ranked, "tool", *measure), title, "Over all the later steps that read them. An estimate.", alt.Step(20)
@@ -211,6 +212,10 @@ def bill_change(change: DataFrame) -> Any:
     title, before, after = "What changed the bill", change.before_usd.sum(), change.after_usd.sum()
     if not (before or after):
         return _nothing(title, "Neither period has a priced call.")
+    change_is_unknown = change.change_usd.isna()
+    if change_is_unknown.all():
+        return _nothing(title, "One period has only unpriced calls, so the change is unknown.")
+    before, after = change.before_usd[~change_is_unknown].sum(), change.after_usd[~change_is_unknown].sum()
     totals = (
         change[list(CAUSES)]
         .sum()
@@ -222,7 +227,9 @@ def bill_change(change: DataFrame) -> Any:
         color=alt.condition("datum.usd > 0", alt.value(_RED), alt.value(_BLUE))
     )
     subtitle = f"From {dollars(before)} to {dollars(after)}."
-    if unpriced := int(change.unpriced_calls.sum()):
+    if change_is_unknown.any():
+        subtitle += f" Without {plural(int(change_is_unknown.sum()), 'group')} whose change is unknown."
+    if unpriced := int(change.unpriced_calls[~change_is_unknown].sum()):
         subtitle += f" Without {plural(unpriced, 'unpriced call')}."
     return _titled(bars, title, subtitle, alt.Step(24))
 

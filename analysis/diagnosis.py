@@ -170,7 +170,9 @@ class _Siblings:
     def __init__(self, store: Store, run_ids: list[str]) -> None:
         self._store, self._loaded = store, dict[str, Run]()
         self._ids: dict[str, list[str]] = defaultdict(list)
-        self._ids.update((row["run_id"], row["run_ids"]) for row in store.portable_query(_SIBLINGS, [tables.listed(run_ids)]))
+        self._ids.update(
+            (row["run_id"], row["run_ids"]) for row in store.portable_query(_SIBLINGS, [tables.listed(run_ids)])
+        )
 
     def of(self, run: Run) -> list[Run]:
         wanted = [run_id for run_id in self._ids[run.run_id] if run_id != run.run_id]

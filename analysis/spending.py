@@ -30,19 +30,22 @@ _TOTALS = """
            count(*) - count(cost_usd) AS unpriced_calls, count(*) - count(context_tokens) AS estimated_calls,
            sum(system_tokens) AS system, sum(tools_tokens) AS tools, sum(read_tokens) AS read,
            sum(input_cost_usd * system_tokens / read_tokens) FILTER (read_tokens > 0) AS system_usd,
-           sum(input_cost_usd * tools_tokens / read_tokens) FILTER (read_tokens > 0) AS tools_usd, sum(input_cost_usd) AS read_usd
+           sum(input_cost_usd * tools_tokens / read_tokens) FILTER (read_tokens > 0) AS tools_usd, sum(input_cost_usd) AS read_usd,
+           count(*) - count(input_cost_usd) AS unpriced_reads
     FROM calls"""
 
 # Each median is over all the calls, or more could seem to come from the cache than was read.
 _CURVE = """
     SELECT step, runs, read[2] AS read_tokens, read[1] AS read_p10, read[3] AS read_p90, cache_read_tokens, cache_write_tokens,
-           output_tokens, cost[2] AS cost_usd, cost[1] AS cost_p10, cost[3] AS cost_p90, estimated
+           output_tokens, CASE WHEN unpriced_calls = 0 THEN cost[2] END AS cost_usd,
+           CASE WHEN unpriced_calls = 0 THEN cost[1] END AS cost_p10, CASE WHEN unpriced_calls = 0 THEN cost[3] END AS cost_p90,
+           estimated, cost[2] AS priced_cost_usd, unpriced_calls
     FROM (
         SELECT turn AS step, count(*) AS runs, quantile_cont(read_tokens, [0.1, 0.5, 0.9]) AS read,
                CASE WHEN count(cache_read_tokens) > 0 THEN median(coalesce(cache_read_tokens, 0)) END AS cache_read_tokens,
                CASE WHEN count(cache_write_tokens) > 0 THEN median(coalesce(cache_write_tokens, 0)) END AS cache_write_tokens,
                median(output_tokens) AS output_tokens, quantile_cont(cost_usd, [0.1, 0.5, 0.9]) AS cost,
-               count(context_tokens) < count(*) AS estimated
+               count(context_tokens) < count(*) AS estimated, count(*) - count(cost_usd) AS unpriced_calls
         FROM calls WHERE turn IS NOT NULL GROUP BY turn)
     ORDER BY step"""
 
@@ -64,10 +67,14 @@ _JUMPS = f"""
     GROUP BY ALL ORDER BY added_tokens DESC, j.run_id, j.step"""
 
 _TOOLS = """
-    SELECT name AS tool, count(*) AS calls, round(avg(result_tokens)) AS result_tokens,
-           sum(result_tokens * reads)::BIGINT AS reread_tokens, sum(result_tokens * reads * read_price) AS cost_usd
-    FROM call_rows JOIN spend USING (run_id)
-    GROUP BY name ORDER BY cost_usd DESC NULLS LAST, reread_tokens DESC NULLS LAST, name"""
+    SELECT tool, calls, result_tokens, reread_tokens, CASE WHEN unpriced_calls = 0 THEN priced_cost_usd END AS cost_usd,
+           priced_cost_usd, unpriced_calls
+    FROM (
+        SELECT name AS tool, count(*) AS calls, round(avg(result_tokens)) AS result_tokens,
+               sum(result_tokens * reads)::BIGINT AS reread_tokens, sum(result_tokens * reads * read_price) AS priced_cost_usd,
+               count(*) FILTER (reads > 0 AND read_price IS NULL) AS unpriced_calls
+        FROM call_rows JOIN spend USING (run_id) GROUP BY name)
+    ORDER BY {order} DESC NULLS LAST, reread_tokens DESC NULLS LAST, tool"""
 
 _UNPRICED = """
     SELECT model, count(*) AS calls, sum(input_tokens)::BIGINT AS input_tokens, sum(output_tokens)::BIGINT AS output_tokens
@@ -84,19 +91,21 @@ _CACHE_BREAKS = """
     HAVING count(*) > 0
     ORDER BY tokens DESC"""
 
-# A run that nobody has judged may have passed, so its cost is not charged to those that did.
 _BY_RUN = """
     SELECT median(multiplier) AS reread_multiplier,
-           count(*) FILTER (tool_calls > 0 AND tools_tokens = 0) AS runs_without_tools,
-           CASE WHEN sum(unpriced) FILTER (status IN ('ok', 'failed')) = 0
-                THEN sum(cost_usd) FILTER (status IN ('ok', 'failed')) / nullif(count(*) FILTER (status = 'ok'), 0)
-           END AS cost_per_passing_run_usd
+           count(*) FILTER (tool_calls > 0 AND tools_tokens = 0) AS runs_without_tools
     FROM spend JOIN picked USING (run_id)"""
+
+# A request that nobody has judged may have passed, so its cost is not charged to those that did.
+_BY_REQUEST = """
+    SELECT CASE WHEN sum(unpriced) = 0 THEN sum(cost_usd) / nullif(count(*) FILTER (status = 'ok'), 0) END
+           AS cost_per_passing_run_usd
+    FROM request_spend JOIN requests USING (request_id) WHERE status IN ('ok', 'failed') AND unpriced IS NOT NULL"""
 
 # Runs of one conversation are not independent, so the variance is taken between conversations.
 _SPREAD = """
     SELECT count(*) AS units, var_samp(cost) AS variance FROM (
-        SELECT sum(cost_usd) AS cost FROM spend JOIN picked USING (run_id) WHERE cost_usd IS NOT NULL
+        SELECT sum(cost_usd) AS cost FROM request_spend JOIN requests USING (request_id) WHERE cost_usd IS NOT NULL
         GROUP BY coalesce(conversation_id, run_id))"""
 
 
@@ -117,7 +126,8 @@ class Projection:
 
 @dataclass(frozen=True, repr=False)
 class Costs:
-    runs: int
+    runs: int  # requests: a run and its sub-runs count as one
+    sub_runs: int
     calls: int
     input_tokens: int | None
     cache_read_tokens: int | None
@@ -144,22 +154,30 @@ class Costs:
     unpriced: "DataFrame"
     what_if: "DataFrame"
 
+    @property
+    def has_many_runs(self) -> bool:
+        """Whether the curve and the step counts, which take each sub-run alone, are over more than one."""
+        return self.runs + self.sub_runs > 1
+
     def headlines(self) -> list[str]:
         if not self.calls:
             return [f"{plural(self.runs, 'run')}, with no model call that was answered."]
         cache = {"read from": self.cache_read_tokens, "written to": self.cache_write_tokens}
         cached = ", ".join(f"{count(tokens)} {how} the cache" for how, tokens in cache.items() if tokens)
-        said = [f"{plural(self.runs, 'run')}, {plural(self.calls, 'model call')}."]
+        nested = f" with {plural(self.sub_runs, 'sub-run')}" if self.sub_runs else ""
+        said = [f"{plural(self.runs, 'run')}{nested}, {plural(self.calls, 'model call')}."]
         if self.input_tokens is not None:
             said[0] += (
                 f" {count(self.input_tokens)} tokens in{cached and f' ({cached})'}, {count(self.output_tokens)} out."
             )
         if self.cost_usd is not None:
-            each = self.cost_per_passing_run_usd
-            said.append(
-                f"Cost: {dollars(self.cost_usd)}" + (f", or {dollars(each)} for each passing run." if each else ".")
-            )
-            said.append(str(self.projection))
+            cost, projection = f"Cost: {dollars(self.cost_usd)}", str(self.projection)
+            if self.unpriced_calls:
+                cost += f" for the {plural(self.calls - self.unpriced_calls, 'priced call')}"
+                projection += " That leaves out the unpriced calls."
+            if self.cost_per_passing_run_usd:
+                cost += f", or {dollars(self.cost_per_passing_run_usd)} for each passing run"
+            said += [f"{cost}.", projection]
         if self.own_prices is not None:
             said.append(f"Your prices apply to {', '.join(self.own_prices) or 'none of the models in these runs'}.")
         if self.unpriced_calls:
@@ -176,7 +194,7 @@ class Costs:
                 spent += f" and {plural(self.replay_unpriced_calls, 'unpriced call')}"
             said.append(f"Apart from this: {plural(self.replay_runs, 'replay')}, {spent}.")
         if self.reread_multiplier:
-            which = "the median run" if self.runs > 1 else "the run"
+            which = "the median run" if self.has_many_runs else "the run"
             said.append(f"Re-read multiplier: {which} reads {self.reread_multiplier:.1f} times its first request.")
         if self.estimated_calls:
             said.append(
@@ -185,10 +203,10 @@ class Costs:
         return said
 
     def shares_caveat(self) -> str:
+        if not self.runs_without_tools:
+            return ""
         lacking = plural(self.runs_without_tools, "run")
-        return f"No tool definitions are stored for {lacking}; they count among the other parts." * bool(
-            self.runs_without_tools
-        )
+        return f"No tool definitions are stored for {lacking}; they count among the other parts."
 
     def to_json(self) -> Json:
         return {field.name: plain(getattr(self, field.name)) for field in fields(self)}
@@ -229,22 +247,24 @@ def costs(
         scope.total_by_run()
         totals, counts = scope.row(_TOTALS), step_counts(scope)
         parts = {name: totals.pop(name) for name in ("system", "tools", "read", "system_usd", "tools_usd", "read_usd")}
-        by_run = scope.row(_BY_RUN)
+        unpriced_reads, by_run = totals.pop("unpriced_reads"), scope.row(_BY_RUN)
         return Costs(
-            runs=scope.runs,
+            runs=scope.requests,
+            sub_runs=scope.sub_runs,
             **totals,
             **_replay_spend(scope),
             **by_run,
+            **scope.row(_BY_REQUEST),
             own_prices=_own_prices(scope),
             step_cap=step_cap(scope, counts, cap),
             projection=_project(totals["cost_usd"], scale, **scope.row(_SPREAD)),
             curve=scope.frame(_CURVE),
             jumps=scope.frame(_JUMPS),
-            tools=scope.frame(_TOOLS),
-            shares=_shares(parts, lacks_tools=bool(by_run["runs_without_tools"])),
+            tools=scope.frame(_TOOLS.format(order="reread_tokens" if unpriced_reads else "priced_cost_usd")),
+            shares=_shares(parts, unpriced_reads, lacks_tools=bool(by_run["runs_without_tools"])),
             step_counts=counts,
             cache_breaks=scope.frame(_CACHE_BREAKS),
-            unpriced=scope.frame(_UNPRICED + " LIMIT 0" * (not totals["unpriced_calls"])),
+            unpriced=scope.frame(_UNPRICED if totals["unpriced_calls"] else f"{_UNPRICED} LIMIT 0"),
             what_if=what_ifs(scope, [if_model] if isinstance(if_model, str) else if_model, if_cached, if_capped or {}),
         )
 
@@ -252,13 +272,13 @@ def costs(
 def run_costs(
     selection: Selector = None, *, store: StoreLike = None, prices: PricesGiven = None, **conditions: Any
 ) -> "DataFrame":
-    """One row a run: what it read and cost, and its re-read multiplier."""
+    """One row a run: what it and its sub-runs read and cost, and its own re-read multiplier."""
     with selected(store, Selection.of(selection, **conditions), prices) as scope:
         scope.total_by_run()
         return scope.frame("""
-            SELECT run_id, name, status, steps, read_tokens, multiplier, CASE WHEN unpriced = 0 THEN cost_usd END AS cost_usd,
-                   estimated > 0 AS estimated
-            FROM picked LEFT JOIN spend USING (run_id) ORDER BY run_id""")
+            SELECT run_id, name, status, all_steps AS steps, read_tokens, multiplier,
+                   CASE WHEN unpriced = 0 THEN cost_usd END AS cost_usd, estimated > 0 AS estimated, sub_runs
+            FROM requests JOIN request_spend USING (request_id) ORDER BY run_id""")
 
 
 def _replay_spend(scope: Selected) -> Json:
@@ -293,7 +313,7 @@ def _project(cost: float | None, factor: float, units: int, variance: float | No
     return Projection(factor, cost * factor, max(cost * factor - margin, 0), cost * factor + margin)
 
 
-def _shares(parts: Json, lacks_tools: bool) -> "DataFrame":
+def _shares(parts: Json, unpriced_calls: int, lacks_tools: bool) -> "DataFrame":
     from pandas import DataFrame
 
     def split(suffix: str) -> list[float | None]:
@@ -307,4 +327,5 @@ def _shares(parts: Json, lacks_tools: bool) -> "DataFrame":
     )
     frame = frame.astype({"tokens": float, "cost_usd": float})
     frame.insert(2, "share", frame.tokens / frame.tokens.sum())
-    return frame
+    frame = frame.assign(priced_cost_usd=frame.cost_usd, unpriced_calls=unpriced_calls)
+    return frame.assign(cost_usd=math.nan) if unpriced_calls else frame

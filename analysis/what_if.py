@@ -75,10 +75,14 @@ def _with_caching(scope: Selected) -> Json:
                  AND coalesce(idle_ms, 0) < {_CACHE_MINUTES * 60_000} THEN input_tokens - added_tokens ELSE 0 END) AS hit
             FROM calls WHERE cost_usd IS NOT NULL)""")
     assumes = f"each step finds the one before it cached for {_CACHE_MINUTES} minutes, and runs share no more than now"
-    return row | {
-        "what_if": "prompt caching",
-        "assumes": assumes if kept else "nothing: these models have no cache price",
-    }
+    if not kept:
+        assumes = "nothing: these models have no cache price"
+    return row | {"what_if": "prompt caching", "assumes": assumes + _unpriced_note(scope)}
+
+
+def _unpriced_note(scope: Selected) -> str:
+    unpriced = scope.row("SELECT count(*) - count(cost_usd) AS unpriced FROM calls")["unpriced"]
+    return f"; without {plural(unpriced, 'unpriced call')}" if unpriced else ""
 
 
 def _with_capped_results(scope: Selected, tool: str, tokens: int) -> Json:
@@ -87,9 +91,13 @@ def _with_capped_results(scope: Selected, tool: str, tokens: int) -> Json:
         raise unknown("called tool", tool, names)
     query = f"""
         SELECT now_usd, now_usd - saved AS estimated_usd FROM (SELECT sum(cost_usd) AS now_usd FROM spend), (
-            SELECT sum(greatest(result_tokens - ?, 0) * coalesce(reads, 0) * read_price) AS saved
-            FROM (FROM call_rows WHERE {scope.among} AND name = ?) JOIN spend USING (run_id))"""
+            SELECT CASE WHEN count(*) FILTER (unread > 0 AND read_price IS NULL) = 0
+                        THEN coalesce(sum(unread * read_price), 0) END AS saved
+            FROM (
+                SELECT run_id, greatest(result_tokens - ?, 0) * coalesce(reads, 0) AS unread
+                FROM call_rows WHERE {scope.among} AND name = ?)
+            JOIN spend USING (run_id))"""
     return scope.row(query, tokens, tool) | {
         "what_if": f"{tool} cut to {tokens:,} tokens",
-        "assumes": "the model does as well with less",
+        "assumes": "the model does as well with less" + _unpriced_note(scope),
     }

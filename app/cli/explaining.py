@@ -78,7 +78,7 @@ def _show_costs(report: analysis.Costs) -> None:
                 r["part"],
                 UNKNOWN if r["share"] is None else f"{r['share']:.0%}",
                 count(r["tokens"]),
-                dollars(r["cost_usd"]),
+                _summed_cost(r),
             ]
             for r in as_json(report.shares)
         ),
@@ -88,7 +88,7 @@ def _show_costs(report: analysis.Costs) -> None:
     if tools := as_json(report.tools.head(_TABLE_ROWS)):
         heading("What tool results cost over all the steps that read them (estimate)")
         rows = (
-            [r["tool"], count(r["calls"]), count(r["result_tokens"]), count(r["reread_tokens"]), dollars(r["cost_usd"])]
+            [r["tool"], count(r["calls"]), count(r["result_tokens"]), count(r["reread_tokens"]), _summed_cost(r)]
             for r in tools
         )
         table(["tool", ">calls", ">tokens a result", ">tokens read", ">cost"], rows)
@@ -100,7 +100,7 @@ def _show_costs(report: analysis.Costs) -> None:
             [r["run_id"], r["step"], f"{'~' * r['estimated']}+{count(r['added_tokens'])}", _cause(r)] for r in jumps
         )
         table(["run", ">step", ">tokens", "after"], rows, whole=["run"])
-    if report.runs > 1 or report.step_cap.cap:
+    if report.has_many_runs or report.step_cap.cap:
         heading("Steps per run")
         say(str(report.step_cap))
     if breaks := as_json(report.cache_breaks):
@@ -116,6 +116,18 @@ def _show_costs(report: analysis.Costs) -> None:
         table(["with", ">now", ">estimate", ">saved", "assuming"], rows)
 
 
+def _summed_cost(row: Json) -> str:
+    if row["unpriced_calls"] and row["priced_cost_usd"] is not None:
+        return f"{dollars(row['priced_cost_usd'])} + unpriced"
+    return dollars(row["cost_usd"])
+
+
+def _median_cost(row: Json) -> str:
+    if row["unpriced_calls"] and row["priced_cost_usd"] is not None:
+        return f"{dollars(row['priced_cost_usd'])} ({count(row['runs'] - row['unpriced_calls'])} priced)"
+    return dollars(row["cost_usd"])
+
+
 def _cause(jump: Json) -> str:
     if not jump["tool"]:
         return "no large tool result"
@@ -124,7 +136,7 @@ def _cause(jump: Json) -> str:
 
 
 def _show_curve(report: analysis.Costs) -> None:
-    curve, many = as_json(report.curve), report.runs > 1
+    curve, many = as_json(report.curve), report.has_many_runs
     if many and len(curve) > _CURVE_ROWS:
         curve = [*curve[: -1 : -(-len(curve) // _CURVE_ROWS)], curve[-1]]
     widest = max((row["read_tokens"] or 0 for row in curve), default=0)
@@ -137,7 +149,7 @@ def _show_curve(report: analysis.Costs) -> None:
         ">p10–p90": lambda row: f"{count(row['read_p10'])}–{count(row['read_p90'])}",
         ">cache read": lambda row: count(row["cache_read_tokens"]),
         ">written": lambda row: count(row["cache_write_tokens"]),
-        ">cost": lambda row: dollars(row["cost_usd"]),
+        ">cost": _median_cost,
     }
     hidden = [*(() if many else (">runs", ">p10–p90"))]
     hidden += () if has_cache else (">cache read", ">written")
@@ -150,16 +162,23 @@ def _show_change(change: "DataFrame") -> None:
     if change.empty:
         return note("Neither period has a model call.")
     rows = as_json(change)
-    rows += [{"group": "total"} | change.drop(columns="group").sum().to_dict()] if len(rows) > 1 else []
+    if len(rows) > 1:
+        sums = change.drop(columns="group").sum(skipna=False).to_frame().T
+        rows.append({"group": "total"} | as_json(sums)[0])
+    unpriced = int(change.unpriced_calls.sum())
 
     def signed(row: Json, *keys: str) -> list[str]:
-        return [dollars(round(row[key], 6), signed=True) for key in keys]
+        return [UNKNOWN if row[key] is None else dollars(round(row[key], 6), signed=True) for key in keys]
 
-    bills = ([r["group"], dollars(r["before_usd"]), dollars(r["after_usd"]), *signed(r, "change_usd")] for r in rows)
-    table(["", ">before", ">after", ">change"], bills)
+    headers = ["", ">before", ">after", ">change"]
+    bills = [[r["group"], dollars(r["before_usd"]), dollars(r["after_usd"]), *signed(r, "change_usd")] for r in rows]
+    if unpriced:
+        headers.append(">unpriced calls")
+        bills = [[*cells, count(row["unpriced_calls"])] for cells, row in zip(bills, rows, strict=True)]
+    table(headers, bills)
     heading("What the change comes from")
     table(["", *(f">{cause.replace('_', ' ')}" for cause in CAUSES)], ([r["group"], *signed(r, *CAUSES)] for r in rows))
-    if unpriced := int(rows[-1]["unpriced_calls"]):
+    if unpriced:
         say(f"Not in these figures: {plural(unpriced, 'unpriced call')}.")
 
 

@@ -38,8 +38,6 @@ class Selection:
     replays: bool = False
 
     def __post_init__(self) -> None:
-        if self.runs == ():  # the command line's spelling of None
-            object.__setattr__(self, "runs", None)
         if self.runs is not None:  # a generator could be read only once
             object.__setattr__(self, "runs", _as_list(self.runs))
 

@@ -29,7 +29,7 @@ def export_draft(path: str | Path) -> Iterator[Path]:
     if path.is_dir():
         raise RunbackError(f"{path} is a folder. Name a file to write.")
     try:
-        with _sent_to(path) if _is_stream(path) else _replacing(Path(os.path.realpath(path))) as draft:
+        with _sent_to(path) if is_stream(path) else _replacing(Path(os.path.realpath(path))) as draft:
             yield draft
     except BrokenPipeError:
         raise
@@ -63,7 +63,7 @@ def _sent_to(stream: Path) -> Iterator[Path]:
             shutil.copyfileobj(draft, file)
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     if _descriptor_of(path) is not None:
         return True
     return path.exists() and not stat.S_ISREG(path.stat().st_mode)

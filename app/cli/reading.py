@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 from ...store import Selection, Store
+from ...store.exports import write_export
 from ...store.rows import derive
-from ...tracer.folder import private
 from ...wire.jsontext import Json, readable
 from ...wire.outline import Entry, diff
 from ...wire.wording import UNKNOWN, count, dollars, local_time, plural
 from . import options
 from .app import JsonOption, RunArgument, command, group
 from .terminal import console, note, print_json, table
-from .transcripts import show_difference, show_run, status, step_offset
+from .transcripts import show_difference, show_run, status
 
 PANEL = "Read"
 FullOption = Annotated[bool, typer.Option("--full", help="Do not shorten long text.")]
@@ -65,9 +65,7 @@ def show(
     if html:
         from ..viewer.story import standalone_page
 
-        page = standalone_page(store, found)
-        with open(html, "wb", opener=private) as file:
-            file.write(page)
+        write_export(html, [standalone_page(store, found)])
         note(f"Wrote {html}. It holds this run's whole transcript, and no sub-run's.")
         if not as_json:
             return None
@@ -89,7 +87,7 @@ def diff_runs(left: RunArgument, right: RunArgument, full: FullOption = False, a
         sides = {"left": list(map(_entry, found.left)), "right": list(map(_entry, found.right))}
         return print_json({"step": found.step, "settings": [setting._asdict() for setting in found.settings], **sides})
     titles = (f"{first.run_id} ({first.status})", f"{second.run_id} ({second.status})")
-    show_difference(found, titles, offsets=(step_offset(first), step_offset(second)), full=full)
+    show_difference(found, titles, full=full)
 
 
 def _entry(entry: Entry) -> Json:
@@ -97,7 +95,7 @@ def _entry(entry: Entry) -> Json:
 
 
 @command("sql", PANEL)
-def sql(query: Annotated[str, typer.Argument(help="SQL, or @file.")], as_json: JsonOption = False) -> None:
+def sql(query: Annotated[str, typer.Argument(help="One SELECT, or @file.")], as_json: JsonOption = False) -> None:
     """Query the views runs, steps, tool_calls and messages."""
     rows = Store().sql(options.text(query))
     if as_json:

@@ -28,7 +28,7 @@ def write_parquet(store: Store, selection: Selection, view: str, path: Path) -> 
     with store.database.reading() as connection, user_query():
         selected, parameters = selection.query(connection)
         found = connection.sql(view_query(view, selected), params=parameters)
-        # In place: a temporary file renamed over `path` would not keep its permissions.
+        # In place: DuckDB's own temporary file would not be private.
         found.write_parquet(str(path.absolute()), compression="zstd", use_tmp_file=False)
 
 

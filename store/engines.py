@@ -1,4 +1,4 @@
-"""Which database a store is in. Both take the same SQL."""
+"""Which database a store is in. Runback's own queries run on both."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias

@@ -17,9 +17,9 @@ from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
 from ..wire.model import Run
 from ..wire.records import Expectations, Marked, Record, now
-from . import contents, retention, tables
+from . import contents, guard, retention, tables
 from .contents import Contents
-from .database import InUse
+from .database import Database, InUse
 from .engines import open_database
 from .fold import Fold
 from .journals import Held
@@ -48,9 +48,23 @@ class Store:
         return self.address or str(self.folder)
 
     def sql(self, query: str, parameters: Sequence[Any] = ()) -> list[Json]:
-        """The rows of a read-only query."""
-        with self.database.reading() as connection:
-            return fetch(connection, query, parameters)
+        """The rows of a read-only query, in the SQL of the store's database."""
+        with self.user_query(query, parameters) as result:
+            return _as_objects(result)
+
+    @contextmanager
+    def user_query(self, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
+        """The result of a query that someone else wrote. It can read the store, and nothing else."""
+        with self.database.reading() as connection, user_query():
+            if isinstance(connection, Connection):
+                guard.check(query, parameters)
+                yield _run(connection, query, parameters)
+            else:
+                yield connection.user_query(query, parameters)
+
+    def migrate(self) -> list[str]:
+        """Makes Runback's tables in ClickHouse, and says what it did. A folder needs nothing."""
+        return [] if isinstance(self.database, Database) else self.database.migrate()
 
     def portable_query(self, query: str, parameters: Sequence[Any] = ()) -> list[Json]:
         """For Runback's own queries, which are written in DuckDB's SQL and translated for ClickHouse."""
@@ -237,15 +251,11 @@ class Store:
 
 def fetch(connection: Connection, query: str, parameters: Sequence[Any] = ()) -> list[Json]:
     with user_query():
-        if parameters:
-            result = connection.execute(query, parameters)
-        elif (result := connection.sql(query)) is None:  # pyright: ignore[reportUnnecessaryComparison]
-            return []
-        elif zoned := [f"#{n}" for n, kind in enumerate(result.types, 1) if str(kind) == "TIMESTAMP WITH TIME ZONE"]:
-            # DuckDB needs pytz to hand these to Python; the connection's zone is UTC, as the views' times are.
-            picks = (f"#{n}::TIMESTAMP" if f"#{n}" in zoned else f"#{n}" for n in range(1, len(result.types) + 1))
-            return _as_objects(result.columns, result.project(", ".join(picks)).fetchall())
-        return _as_objects([column[0] for column in result.description], result.fetchall())
+        return _as_objects(_run(connection, query, parameters))
+
+
+def _run(connection: Connection, query: str, parameters: Sequence[Any]) -> Any:
+    return connection.execute(query, parameters) if parameters else connection.sql(query)
 
 
 @contextmanager
@@ -258,9 +268,21 @@ def user_query() -> Iterator[None]:
         ) from None
 
 
-def _as_objects(columns: list[str], rows: list[Any]) -> list[Json]:
+def _as_objects(result: Any) -> list[Json]:
+    columns = [column[0] for column in result.description]
+    if isinstance(result, duckdb.DuckDBPyRelation):
+        result = _without_zones(result)
     names = [f"{name}_{seen}" if (seen := columns[:at].count(name)) else name for at, name in enumerate(columns)]
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+def _without_zones(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """DuckDB needs pytz to hand a zoned time to Python. The connection's zone is UTC, as the views' times are."""
+    zoned = [str(kind) == "TIMESTAMP WITH TIME ZONE" for kind in result.types]
+    if not any(zoned):
+        return result
+    picks = (f"#{number}::TIMESTAMP" if is_zoned else f"#{number}" for number, is_zoned in enumerate(zoned, 1))
+    return result.project(", ".join(picks))
 
 
 def _batched(run_ids: list[str]) -> Iterator[list[str]]:

@@ -1,4 +1,4 @@
-"""`mark`, `prune` and `forget`."""
+"""`mark`, `prune`, `forget` and `migrate`."""
 
 import sys
 from typing import Annotated
@@ -103,6 +103,13 @@ def forget(
     if not run_ids:
         note("No run matches, so nothing was erased.")
         raise typer.Exit(1)
+
+
+@command("migrate", PANEL)
+def migrate() -> None:
+    """Make Runback's tables in a ClickHouse database. No other command changes its schema."""
+    store = Store()
+    say("\n".join(store.migrate()) or f"{store} is up to date.")
 
 
 def _confirm(question: str, yes: bool) -> None:

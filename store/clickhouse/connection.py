@@ -18,17 +18,21 @@ from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from ...wire.records import LATEST
 from .. import tables
-from . import dialect
+from . import dialect, guard
 
 _EPOCH = datetime(1970, 1, 1)
 _TIMES = {"run_rows": ("started_at", "updated_at"), "step_rows": ("started_at",)}
 _MESSAGES = """
-    SELECT run_id, toInt32(position) AS position, role, piece, body FROM runback_message_rows
+    SELECT run_id, toInt32(position) AS position, role, piece, body FROM runback_message_rows FINAL
     ARRAY JOIN arrayEnumerate(roles) AS position, roles AS role, pieces AS piece, bodies AS body"""
 _STORED = {
-    table: f"SELECT {', '.join(tables.columns(table))} FROM runback_{table}"
+    table: f"SELECT {', '.join(tables.columns(table))} FROM runback_{table} FINAL"
     for table in (*tables.CONTENT, *tables.DERIVED, "forgotten")
-} | {"message_rows": _MESSAGES, "open_runs": "SELECT run_id, writer FROM runback_open_runs WHERE writer != ''"}
+} | {
+    "message_rows": _MESSAGES,
+    "open_runs": "SELECT run_id, writer FROM runback_open_runs FINAL WHERE writer != ''",
+}
+_VIEWS = dict(re.findall(r"CREATE VIEW (\w+) AS(.*?);", tables.schema(), re.DOTALL))
 # A list of ids is written into the query's text.
 _ROOM = {"max_query_size": 2**28, "max_ast_elements": 10**7, "max_expanded_ast_elements": 10**8}
 _DUCKDB_TYPES = {"String": "VARCHAR", "Map": "MAP(VARCHAR, VARCHAR)", "DateTime64": "TIMESTAMP", "Bool": "BOOLEAN"}
@@ -70,48 +74,66 @@ class Connection:
 
     def __init__(self, client: Client) -> None:
         self._client, self.may_write = client, True
-        self._defined = {name: (text, frozenset[str]()) for name, text in _STORED.items()}
-        for view, query in re.findall(r"CREATE VIEW (\w+) AS(.*?);", tables.schema(), re.DOTALL):
-            self._defined[view] = dialect.translate(query)[:2]
+        self._defined = {
+            name: dialect.Statement(text, columns=tuple(tables.columns(name))) for name, text in _STORED.items()
+        }
+        self._defined |= {view: self._translate(query) for view, query in _VIEWS.items()}
+
+    @property
+    def is_read_only_user(self) -> bool:
+        return self._client.server_settings["readonly"].value != "0"
 
     def execute(self, query: str, parameters: Sequence[Any] = ()) -> Result:
-        try:
-            statement = dialect.translate(query)
+        """One of Runback's own queries, in DuckDB's SQL."""
+        with _readable():
+            statement = self._translate(query)
             text = dialect.bind(statement.text, parameters)
-        except (SqlglotError, IndexError) as error:
-            raise RunbackError("The query cannot be read: " + re.sub(r"\x1b\[\d+m", "", str(error))) from None
         if statement.defines:
-            self._defined[statement.defines] = text, statement.relations
+            self._defined[statement.defines] = statement._replace(text=text)
         elif statement.deletes_from:
             if not self.may_write:
                 raise RunbackError("Queries are read-only.")
             self.delete(statement.deletes_from, text)
         else:
-            clauses = ", ".join(f"{name} AS ({self._defined[name][0]})" for name in self._needed(statement.relations))
-            joined = f"WITH {clauses}, {text[5:]}" if text.startswith("WITH ") else f"WITH {clauses} {text}"
-            return self.query(joined if clauses else text)
+            return self._result(self._with_definitions(text, statement.relations), _ROOM)
         return Result()
 
     def sql(self, query: str, params: Sequence[Any] = ()) -> Result:
         return self.execute(query, params)
 
-    def query(self, text: str) -> Result:
+    def user_query(self, query: str, parameters: Sequence[Any]) -> Result:
+        """In ClickHouse's own SQL, with the views defined."""
+        if parameters:  # otherwise a `?` is ClickHouse's conditional operator
+            with _readable():
+                query = dialect.bind(dialect.with_slots(query, "clickhouse"), parameters)
+        enclosed = guard.checked(query, lambda text: self._result(text, {}).fetchall())
+        text = self._with_definitions(enclosed, frozenset(_VIEWS))
+        # chdb takes an unknown table's name for a file's, except in read-only mode.
+        return self._result(text, _ROOM | {"readonly": 1})
+
+    def rows(self, text: str) -> list[Any]:
         """In ClickHouse's own SQL."""
         with _reported():
-            found = self._client.query(text, settings=dialect.SETTINGS | _ROOM)
+            return list(self._client.query(text, settings=self._permitted(_ROOM | {"final": 1})).result_rows)
+
+    def _result(self, text: str, wanted: dict[str, int]) -> Result:
+        settings = self._permitted(wanted)
+        with _reported():
+            found = self._client.query(text, settings=settings)
             kinds = [_kind(kind.name) for kind in found.column_types]
             columns = [
-                list(map(_plain, column)) if kind in ("DateTime64", "Float64") else column
+                list(map(_plain, column)) if kind in ("DateTime", "DateTime64", "Float64") else column
                 for kind, column in zip(kinds, found.result_columns, strict=False)
             ]
             if not found.column_names:  # no rows come with no header
-                described = self._client.query(f"DESCRIBE ({text})", settings=dialect.SETTINGS | _ROOM).result_rows
+                described = self._client.query(f"DESCRIBE ({text})", settings=settings).result_rows
                 return Result([row[0] for row in described], [_kind(row[1]) for row in described])
         return Result(found.column_names, kinds, list(zip(*columns, strict=True)))
 
-    def rows(self, text: str) -> list[Any]:
-        with _reported():
-            return list(self._client.query(text, settings=_ROOM | {"final": 1}).result_rows)
+    def _permitted(self, settings: dict[str, int]) -> dict[str, int]:
+        """Those that this user may change. No read depends on one."""
+        known = self._client.server_settings
+        return {name: value for name, value in settings.items() if not known[name].readonly}
 
     def command(self, text: str, *, wait: bool = True) -> None:
         with _reported():
@@ -135,10 +157,20 @@ class Connection:
 
     commit = begin
 
+    def _translate(self, query: str) -> dialect.Statement:
+        known = tuple((name, defined.columns) for name, defined in self._defined.items())
+        return dialect.translate(query, known)
+
+    def _with_definitions(self, text: str, relations: frozenset[str]) -> str:
+        clauses = ", ".join(f"{name} AS ({self._defined[name].text})" for name in self._needed(relations))
+        if not clauses:
+            return text
+        return f"WITH {clauses}, {text[5:]}" if text.startswith("WITH ") else f"WITH {clauses} {text}"
+
     def _needed(self, names: frozenset[str]) -> list[str]:
         needed: dict[str, None] = {}
         for name in sorted(names & self._defined.keys()):
-            needed |= dict.fromkeys([*self._needed(self._defined[name][1]), name])
+            needed |= dict.fromkeys([*self._needed(self._defined[name].relations), name])
         return list(needed)
 
 
@@ -154,6 +186,16 @@ def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return dialect.in_utc(value)
     return None if value is None or math.isnan(value) else value
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except SqlglotError as error:
+        raise RunbackError("The query cannot be read: " + re.sub(r"\x1b\[\d+m", "", str(error))) from None
+    except IndexError:
+        raise RunbackError("The query has more ? marks than parameters.") from None
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A store in ClickHouse, with the methods of the one in DuckDB."""
 
 import os
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,13 +13,11 @@ import clickhouse_connect
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
-from ...tracer import folder
-from ...tracer.harmless import log
 from ...wire.errors import RunbackError
 from ...wire.records import Record
 from .. import tables
 from ..nesting import shared_when_nested
-from . import erasing
+from . import erasing, migration
 from .connection import Connection
 from .fold import Fold
 
@@ -38,17 +35,31 @@ class ClickHouse:
     @shared_when_nested
     @contextmanager
     def reading(self) -> Iterator[Any]:
-        with self.writing(fold=self._folds) as connection:
+        with self._connected() as connection:
+            if self._folds and not connection.is_read_only_user:
+                Fold(connection, self.folder).run()
             connection.may_write = False
             yield connection
 
     @contextmanager
-    def writing(self, *, fold: bool = True) -> Iterator[Any]:
+    def writing(self) -> Iterator[Any]:
+        with self._connected() as connection:
+            if connection.is_read_only_user:
+                raise RunbackError("This ClickHouse user is read-only, so nothing was changed.")
+            Fold(connection, self.folder).run()
+            yield connection
+
+    def migrate(self) -> list[str]:
+        """Makes the tables that are missing, and says what it did."""
+        with _one_at_a_time:
+            return migration.migrate(Connection(client_for(self._address)))
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
         with _one_at_a_time:
             connection = Connection(client_for(self._address))
-            _migrate(connection, self._address, may_create=fold)
-            if fold:
-                Fold(connection, self.folder).run()
+            if self._address not in _migrated and migration.require_schema(connection):
+                _migrated.add(self._address)
             yield connection
 
     def fold(self, *, report: bool = True) -> None:
@@ -108,23 +119,3 @@ def client_for(address: str) -> Client:
 
 
 os.register_at_fork(after_in_child=client_for.cache_clear)
-
-
-def _migrate(connection: Connection, address: str, *, may_create: bool) -> None:
-    """What needs the Collector's table waits until that is there."""
-    if address in _migrated:
-        return
-    present = {name for (name,) in connection.rows("SELECT name FROM system.tables WHERE database = currentDatabase()")}
-    if "runback_format" in present:
-        folder.require_format(connection.rows("SELECT format FROM runback_format")[0][0], "This ClickHouse database")
-    own, of_logs = Path(__file__).with_name("schema.sql").read_text().split("-- The rest needs otel_logs")
-    due = [own] * ("runback_format" not in present)
-    due += [f"--{of_logs}"] * ("otel_logs" in present and "runback_migrated" not in present)
-    if due and not may_create:
-        raise RunbackError("This database lacks Runback's tables. Run one command without fold=0 to make them.")
-    for statement in re.sub(r"--.*", "", "".join(due)).split(";")[:-1]:
-        connection.command(statement)
-    if due and "otel_logs" not in present:
-        log.warning("Runback: this database has no otel_logs yet, so no shipped run is in it.")
-    if "otel_logs" in present:
-        _migrated.add(address)

@@ -14,19 +14,8 @@ from sqlglot.errors import UnsupportedError
 from sqlglot.tokenizer_core import TokenType
 
 from .. import tables
+from .scoping import spelled_out
 
-# With these, names, NULLs and empty sums mean what they do in standard SQL.
-SETTINGS = {
-    "prefer_column_name_to_alias": 1,
-    "join_use_nulls": 1,
-    "group_by_use_nulls": 1,
-    "joined_subquery_requires_alias": 0,
-    "aggregate_functions_null_for_empty": 1,
-    "cast_keep_nullable": 1,
-    "union_default_mode": "DISTINCT",
-    "session_timezone": "UTC",
-    "final": 1,
-}
 _SLOT = f"slot{secrets.token_hex(8)}_"
 _FUNCTIONS = {
     "make_timestamp": "fromUnixTimestamp64Micro({0}, 'UTC')",
@@ -48,37 +37,50 @@ _FUNCTIONS = {
 }
 
 
+Relations = tuple[tuple[str, tuple[str, ...]], ...]  # each table or view, with its columns
+
+
 class Statement(NamedTuple):
     text: str  # with a slot for each parameter
-    relations: frozenset[str]  # the names that it reads from and does not define
+    relations: frozenset[str] = frozenset()  # the names that it reads from and does not define
+    columns: tuple[str, ...] = ()
     defines: str | None = None  # a temporary table or view
     deletes_from: str | None = None  # and then `text` is the condition
 
 
 @lru_cache(maxsize=256)
-def translate(query: str) -> Statement:
+def translate(query: str, known: Relations) -> Statement:
     """Raises `sqlglot.errors.SqlglotError`."""
-    tree = sqlglot.parse_one(_with_slots(query.replace(tables.AMONG, f"IN ({_SLOT}listed(?))")), read="duckdb")
+    slotted = with_slots(query.replace(tables.AMONG, f"IN ({_SLOT}listed(?))"), "duckdb")
+    tree = sqlglot.parse_one(slotted, read="duckdb").transform(_slot_as_value)
     defines = None
     if isinstance(tree, exp.Delete):
-        return Statement(tree.args["where"].this.sql("clickhouse"), frozenset(), None, tree.this.name)
+        return Statement(tree.args["where"].this.sql("clickhouse"), deletes_from=tree.this.name)
     if isinstance(tree, exp.Create) and tree.find(exp.TemporaryProperty):
-        defines, tree = tree.this.name, tree.expression
+        defines, tree = tree.this.name, tree.expression.pop()
     if not isinstance(tree, exp.Query):
         raise UnsupportedError("Only a SELECT can be run.")
+    own = {cte.alias for cte in tree.find_all(exp.CTE)}
+    relations = frozenset(table.name for table in tree.find_all(exp.Table) if not table.db) - own
+    tree = spelled_out(tree, {name: columns for name, columns in known if name in relations})
+    columns = tuple(tree.named_selects)
     for node in reversed(list(tree.walk())):  # from the leaves
         if (better := _rewritten(node)) is not None and better is not node:
             node.replace(better)
-    own = {cte.alias for cte in tree.find_all(exp.CTE)}
-    relations = frozenset(table.name for table in tree.find_all(exp.Table) if not table.db) - own
-    return Statement(tree.sql("clickhouse", copy=False), relations, defines)
+    return Statement(tree.sql("clickhouse", copy=False), relations, columns, defines)
 
 
-def _with_slots(query: str) -> str:
-    marks = [token for token in sqlglot.tokenize(query, "duckdb") if token.token_type == TokenType.PLACEHOLDER]
+def with_slots(query: str, language: str) -> str:
+    """Each `?` as a slot for `bind` to fill."""
+    marks = [token for token in sqlglot.tokenize(query, language) if token.token_type == TokenType.PLACEHOLDER]
     for number, mark in reversed(list(enumerate(marks))):
         query = f"{query[: mark.start]}{_SLOT}{number}{query[mark.end + 1 :]}"
     return query
+
+
+def _slot_as_value(node: Any) -> Any:
+    is_slot = isinstance(node, exp.Column) and node.name.startswith(_SLOT)
+    return exp.Var(this=node.name) if is_slot else node
 
 
 def _raw(template: str, *arguments: Any) -> exp.Var:
@@ -97,11 +99,6 @@ def _rewritten(node: Any) -> Any:
             return _raw("quantileExactInclusive({1})({0})", node.this, node.expression)
         case exp.Max() if few := node.args.get("count"):
             return _raw("arraySlice(arrayReverseSort(groupArray({0})), 1, {1})", node.this, few)
-        case exp.Select() if order := node.args.get("order"):  # here alone, an alias goes before a column
-            named = {item.alias: item.this for item in node.expressions if isinstance(item, exp.Alias)}
-            for key in (item.this for item in order.expressions):
-                if isinstance(key, exp.Column) and not key.table and key.name in named:
-                    key.replace(named[key.name].copy())
         case exp.Count() if isinstance(node.this, exp.Distinct):
             return exp.Anonymous(this="uniqExact", expressions=node.this.expressions)
         case exp.ConcatWs():  # NULL is left out

@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import retention, tables
 from .dialect import literal
+from .migration import for_logs_table
 
 # Rewriting the Collector's table is dear, so records that come after their run's erasure are gathered for a while.
 GATHERING_SECONDS = 600
@@ -30,5 +31,5 @@ def finish(connection: Any, apply: Callable[..., None], *, wait: bool) -> None:
         connection.command(f"ALTER TABLE runback_{table} APPLY DELETED MASK", wait=wait)
     if connection.rows("EXISTS TABLE otel_logs")[0][0]:
         ours = f"ScopeName = 'runback' AND LogAttributes['runback.run_id'] IN {literal(run_ids)}"
-        connection.command(f"ALTER TABLE otel_logs DELETE WHERE {ours}", wait=wait)
+        connection.command(for_logs_table(connection, f"ALTER TABLE otel_logs DELETE WHERE {ours}"), wait=wait)
     connection.delete("erasures", f"run_id IN {literal(run_ids)} AND due <= {literal(max(due for _, due in noted))}")

@@ -1,4 +1,4 @@
--- Runback's schema in ClickHouse, format 1. Apply it in the database that holds the Collector's otel_logs.
+-- Runback's schema in ClickHouse, format 1. `runback migrate` applies it in the database that holds the Collector's otel_logs.
 -- Every statement can be repeated. In the tables of runs, a later row replaces an earlier one with the same key.
 
 -- Shipped records wait here until a fold has read them.

@@ -6,10 +6,12 @@ import random
 import re
 import tempfile
 import time
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 import chdb
+import duckdb
 import pytest
 import shop
 from collector import OTEL_LOGS, SENDER, insert_logs, listening, parcels_of, requests_of
@@ -22,6 +24,7 @@ from runback.app.server import create_app
 from runback.store import Selection, Store, import_files, journals, shipped, tables
 from runback.store.clickhouse import connection, database, erasing, fold
 from runback.tracer import parcels
+from runback.wire.errors import RunbackError
 from runback.wire.records import Marked, Record
 
 PROTOBUF = {"content-type": "application/x-protobuf"}
@@ -43,12 +46,12 @@ def chdb_address(tmp_path_factory):
 
 
 @pytest.fixture
-def clickhouse(chdb_address):
+def unmigrated(chdb_address):
+    """An empty database, without even the Collector's table."""
     client = database.client_for(chdb_address)
     for (name,) in client.query("SHOW TABLES").result_rows:
         client.command(f"DROP TABLE {name} SYNC")
     database._migrated.clear()
-    client.command(OTEL_LOGS)
 
     def holds(text):
         Store(chdb_address).database.fold()
@@ -64,6 +67,13 @@ def clickhouse(chdb_address):
         ]
 
     return Fleet(Store(chdb_address), chdb_address, lambda bodies: insert_logs(client, bodies), holds)
+
+
+@pytest.fixture
+def clickhouse(unmigrated):
+    database.client_for(unmigrated.address).command(OTEL_LOGS)
+    unmigrated.store.migrate()
+    return unmigrated
 
 
 @pytest.fixture
@@ -202,16 +212,20 @@ def test_a_run_that_cannot_be_read_stops_no_fold(fleet, monkeypatch, caplog):
         "[substr('été', 2, 1), left('été', 2), right('été', 1), strpos('été', 't')::VARCHAR, upper('é')]",
         "[tags['who'], tags['none'], (tags ->> 'who'), (tags ->> 'none')]",
         "quantile_cont(steps, 0.95)",
+        "sum(steps) FILTER (steps > 99)",
+        "(SELECT max(steps) FROM runs WHERE steps > 99)",
+        "(SELECT steps FROM (SELECT steps + 1 AS steps FROM runs WHERE steps = 3))",
+        "(SELECT count(c.position) FROM steps s LEFT JOIN tool_calls c USING (run_id, step))",
     ],
 )
-def test_sql_means_the_same_in_clickhouse(expression, clickhouse):
+def test_runbacks_own_queries_mean_the_same_in_clickhouse(expression, clickhouse):
     run_id, records, recorded = on_a_pod(tags={"who": "Sean O'Brien"})
     clickhouse.ship(records)
 
     for store in (clickhouse.store, recorded):
         assert store.select(containing="O'Brien") == [run_id]
     query = f"SELECT {expression} AS value FROM runs"
-    assert clickhouse.store.sql(query) == recorded.sql(query)
+    assert clickhouse.store.portable_query(query) == recorded.portable_query(query)
 
 
 def before_the_first(monkeypatch, method, table, act):
@@ -285,7 +299,7 @@ def test_the_commands_and_pages_mark_replay_and_compare(fleet, cli, tmp_path):
     for command in (["show", "last"], ["why", "last"], ["why"], ["costs"], ["export", "--as", "csv"]):
         assert cli(*command, *at).stdout
     cli("export", "--as", "parquet", "-o", "runs.parquet", *at)
-    assert Store("none").sql("SELECT tags FROM 'runs.parquet'") == [{"tags": {"who": "o'brien\\"}}]
+    assert duckdb.sql("SELECT tags FROM 'runs.parquet'").fetchall() == [({"who": "o'brien\\"},)]
     client = TestClient(create_app(fleet.store), "http://localhost")
     pages = [
         "/",
@@ -334,9 +348,12 @@ def test_spans_that_come_late_complete_their_run(fleet, corpus, tmp_path):
     assert views(fleet.store) == views(Store(tmp_path / "imported"))
 
 
-def test_logs_from_before_the_migration_are_read_and_newer_ones_wait(clickhouse, caplog):
+def test_logs_from_before_the_migration_are_read_and_newer_ones_wait(unmigrated, caplog):
+    clickhouse = unmigrated
+    database.client_for(clickhouse.address).command(OTEL_LOGS)
     run_id, records, _ = on_a_pod()
     clickhouse.ship(records)
+    clickhouse.store.migrate()
     assert clickhouse.store.select() == [run_id]
 
     clickhouse.deliver(requests_of([parcel._replace(format="99") for parcel in parcels_of(records)]))
@@ -354,23 +371,150 @@ def test_the_two_schemas_have_the_same_columns(clickhouse):
         assert [name for name in names if name not in ("written", "digest")] == list(tables.columns(table))
 
 
-def test_an_address_reaches_the_engine_over_http_and_its_password_shows_nowhere(clickhouse, cli, tmp_path):
-    engine, seen = chdb.connect(clickhouse.address.removeprefix("chdb://")), set()
+@contextmanager
+def over_http(fleet, *, readonly=False):
+    """The engine behind ClickHouse's HTTP interface, in a session of its own. Gives its address, and who logged in."""
+    seen = set()
 
     def as_a_server(handler, body):
         seen.add(base64.b64decode(handler.headers["authorization"].split()[1]))
         settings = dict(parse_qsl(urlsplit(handler.path).query))
         query = f"{settings.pop('query', '')}\n{body.decode()}"
-        for name in settings.keys() - {"database", "wait_end_of_query", "query_id", "client_protocol_version"}:
-            engine.query(f"SET {name} = '{settings[name]}'")
-        return 200, engine.query(query, (re.findall(r"FORMAT (\w+)", query) or ["TSV"])[-1]).bytes()
+        try:
+            for name in settings.keys() - {"database", "wait_end_of_query", "query_id", "client_protocol_version"}:
+                engine.query(f"SET {name} = '{settings[name]}'")
+            return 200, engine.query(query, (re.findall(r"FORMAT (\w+)", query) or ["TSV"])[-1]).bytes()
+        except RuntimeError as error:
+            return 500, str(error).encode()
 
+    with closing(chdb.connect(fleet.address.removeprefix("chdb://"))) as engine, listening(as_a_server) as url:
+        if readonly:
+            engine.query("SET readonly = 1")
+        yield url.replace("http://", "clickhouse://ann:p%40ssword@") + "/default", seen
+
+
+def test_an_address_reaches_the_engine_over_http_and_its_password_shows_nowhere(clickhouse, cli, tmp_path):
     run_id, records, _ = on_a_pod()
     clickhouse.ship(records)
-    with listening(as_a_server) as url:
-        address = url.replace("http://", "clickhouse://ann:p%40ssword@") + "/default"
+    with over_http(clickhouse) as (address, seen):
         assert cli("show", "last", "--json", "--store", address).json["run_id"] == run_id
         said = cli("runs", "--name", "none", "--store", address).stderr
     said += cli("runs", "--store", f"{address}?mistyped=1", status=2).stderr + repr(Store(address))
 
     assert (seen, "ssword" in said + str(list(tmp_path.rglob("*")))) == ({b"ann:p@ssword"}, False)
+
+
+def test_a_read_only_user_reads_the_same_figures_and_is_told_why_it_cannot_write(clickhouse, cli):
+    run_id, records, recorded = on_a_pod()
+    clickhouse.ship(records)
+    clickhouse.store.select()
+    clickhouse.store.mark(run_id, "failed")  # a second version of its row, which must not be counted
+    recorded.mark(run_id, "failed")
+    questions = [
+        lambda store: store.select(containing="A-1204"),
+        lambda store: store.sql("SELECT count(*) AS n FROM runs"),
+        lambda store: analysis.messages(store=store),
+        lambda store: analysis.costs(store=store, if_cached=True),
+        lambda store: analysis.costs(store=store, name="no such run"),
+        lambda store: analysis.failures(store=store),
+        lambda store: replay.as_wire(run_id, store=store),
+    ]
+
+    with over_http(clickhouse, readonly=True) as (address, _):
+        for number, question in enumerate(questions):
+            assert comparable(question(Store(address))) == comparable(question(recorded)), number
+        refused = cli("forget", run_id, "--yes", "--store", address, status=2)
+
+    assert "read-only" in refused.stderr
+
+
+def test_only_migrate_changes_the_schema(unmigrated, cli):
+    client, at = database.client_for(unmigrated.address), ("--store", unmigrated.address)
+    run_id, records, _ = on_a_pod()
+
+    assert "runback migrate" in cli("runs", *at, status=2).stderr
+    assert client.query("SHOW TABLES").result_rows == []
+    assert "no otel_logs yet" in cli("migrate", *at).stdout
+
+    client.command(OTEL_LOGS)
+    unmigrated.ship(records)
+    assert "runback migrate" in cli("runs", *at, status=2).stderr
+    cli("migrate", *at)
+
+    assert unmigrated.store.select() == [run_id]
+    assert "up to date" in cli("migrate", *at).stdout
+    assert "up to date" in cli("migrate").stdout
+
+
+@pytest.mark.parametrize("erase", ["forget", "prune"])
+def test_erasure_reaches_a_collector_table_with_json_columns(erase, unmigrated, cli):
+    client = database.client_for(unmigrated.address)
+    client.command(OTEL_LOGS.replace("Map(LowCardinality(String), String)", "JSON"))
+    run_id, records, _ = on_a_pod(question="Private words")
+    other, more, _ = on_a_pod(question="Public words")
+    unmigrated.ship(records)
+    unmigrated.store.migrate()
+    unmigrated.ship(more)
+    assert "otel_logs" in unmigrated.holds("Private words")
+
+    cli(erase, run_id, "--yes", "--store", unmigrated.address)
+
+    assert unmigrated.holds("Private words") == []
+    assert "otel_logs" in unmigrated.holds("Public words")
+    assert unmigrated.store.load(other).status == "ok"
+
+
+def test_a_users_query_on_clickhouse_is_clickhouses_own_sql(clickhouse, cli):
+    run_id, records, _ = on_a_pod(tags={"who": "Sean O'Brien"})
+    clickhouse.ship(records)
+    query = """
+        WITH slow AS (SELECT run_id FROM steps WHERE step > 2)  -- a comment; with (brackets
+        SELECT steps > 2 ? 'long' : 'short' AS size, tags['nobody'] AS nobody, round(log(100), 1) AS natural
+        FROM runs WHERE run_id IN slow;"""
+
+    answer = cli("sql", query, "--json", "--store", clickhouse.address).json
+    frame = analysis.sql("SELECT run_id FROM runs WHERE tags['who'] = ?", "Sean O'Brien", store=clickhouse.store)
+
+    assert answer == [{"size": "long", "nobody": "", "natural": 4.6}]
+    assert list(frame.run_id) == [run_id]
+    assert list(analysis.sql("SELECT name FROM runs WHERE steps > 9", store=clickhouse.store)) == ["name"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM runs INTO OUTFILE '{folder}/out.csv'",
+        "SELECT 1) INTO OUTFILE '{folder}/out.csv' --",
+        "SELECT 1; SELECT 2 INTO OUTFILE '{folder}/out.csv'",
+        "INSERT INTO FUNCTION file('{folder}/out.csv') SELECT 1",
+        "SELECT * FROM file('{folder}/notes.csv')",
+        "SELECT * FROM view(SELECT * FROM file('{folder}/notes.csv'))",
+        "SELECT file('{folder}/notes.csv')",
+        'SELECT * FROM "{folder}/notes.csv"',
+        'SELECT 7 IN "{folder}/notes.csv"',
+        "SELECT 1 SETTINGS readonly = 0",
+        "SET max_threads = 1",
+        "TRUNCATE TABLE runback_events",
+    ],
+)
+def test_a_users_query_on_clickhouse_touches_no_file_or_setting(query, clickhouse, tmp_path):
+    (tmp_path / "notes.csv").write_text("7\n")
+    run_id, records, _ = on_a_pod()
+    clickhouse.ship(records)
+
+    with pytest.raises(RunbackError):
+        clickhouse.store.sql(query.format(folder=tmp_path))
+
+    assert not (tmp_path / "out.csv").exists()
+    assert clickhouse.store.mark(run_id, "failed").status == "failed"
+
+
+def test_an_empty_list_selects_no_run(fleet):
+    run_id, records, _ = on_a_pod()
+    fleet.ship(records)
+    store = fleet.store
+
+    assert store.forget([], ok=True) == []
+    assert store.prune([], ok=True) == []
+    assert analysis.costs([], store=store).runs == 0
+    assert store.load(run_id).text == "The delay is 3 days."

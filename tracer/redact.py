@@ -7,59 +7,13 @@ from typing import Any
 from ..wire.dialects import Dialect
 from ..wire.jsontext import Json, dumps, loads, parse_object, readable
 from ..wire.masked import FAILED, MASK
-from .credentials import known, note_credentials
 from .harmless import report_once
+from .masking import has_hint, holds_key, known, mask_field, mask_secrets
+from .masking.known import note_credentials
+from .masking.names import Kind, kind_of
 from .settings import Redact
 
 __all__ = ["Redactor", "mask_secrets", "note_credentials"]
-
-_KEY_SHAPES = re.compile(
-    r"""(?:(?<![\w+-])|(?<=\\[nrt]))(?:
-        sk-ant-[\w-]{16,} | sk-(?:proj|svcacct|admin|or-v1)-[\w-]{16,} | sk-[A-Za-z0-9]{20,}[\w-]*
-      | [sr]k_(?:live|test)_[A-Za-z0-9]{16,} | whsec_[A-Za-z0-9]{24,}
-      | (?:AKIA|ASIA)[A-Z0-9]{16}\b | AIza[\w-]{35} | ya29\.[\w.-]{30,}
-      | gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{30,} | glpat-[\w-]{20,}
-      | xox[abeprs]-[A-Za-z0-9-]{10,} | hf_[A-Za-z0-9]{30,} | gsk_[A-Za-z0-9]{40,}
-      | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}
-    )
-    | -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY-----(?:[\w\s+/=\\:,]|-(?!----))*+(?:-----END[ A-Z]{0,20}PRIVATE\ KEY-----)?""",
-    re.VERBOSE | re.ASCII,
-)
-_CREDENTIAL = (
-    r"(?:api[_-]?key|(?<!prior[_ -])authorization(?:_?token)?|(?:access|refresh|auth|session|api)[_-]?token"
-    r"|client_?secret|secret_?(?:access_?)?key|password)"
-)
-_CREDENTIAL_FIELD = re.compile(rf"{_CREDENTIAL}$", re.IGNORECASE)
-# What a field such as `requires_password` holds.
-_NO_SECRET = "yes|no|true|false|none|null|required|optional|pending|approved|denied"
-_QUOTE = r"""(?:\\*["'])?"""
-# What leads up to a secret is each pattern's first group. It stays, so that the text still reads.
-_LABELLED_SECRETS = [
-    re.compile(pattern, re.IGNORECASE | re.ASCII)
-    for pattern in (
-        rf"""({_CREDENTIAL}(\\*["'])\s*:\s*\2)(?!(?:{_NO_SECRET})\2)(?:(?!\2)(?:[^\\\n]|\\.)){{1,4096}}(?=\2)""",
-        rf"""({_CREDENTIAL}\\*["']\s*:\s*)\d{{4,}}""",
-        rf"""((?-i:API_?KEY|_TOKEN|SECRET(?:_ACCESS)?(?:_KEY)?|PASSWORD)={_QUOTE})(?![$<{{])[^\s"'\\]{{4,}}""",
-        rf"""({_CREDENTIAL} ?[=:] ?{_QUOTE})(?![$<{{\[])(?=[^\s"'\\&(]{{0,64}}\d)[^\s"'\\&,;(]{{8,}}+(?!\()""",
-        r"(\b(?:Bearer|Authorization:\s*Basic)\s+)(?=[\w.~+/-]*[\d=])[\w.~+/-]{16,}=*",
-        r"(://[^\s/:@\"']{0,128}:)[^\s/\"']{1,256}(?=@)",
-    )
-]
-# Those patterns are slow, and nearly all text holds no secret. These find, quickly, the text that might.
-_KEY_CHARACTERS = bytes(b"a"[0] if re.match(rb"[\w.-]", bytes([code])) else b" "[0] for code in range(256))
-_SHORTEST_KEY = b"a" * 15
-_KEY_HINT = re.compile(rb"sk-|k_live_|k_test_|whsec_|A[KS]IA|AIza|ya29\.|gh[pousr]_|github_pat|glpat|xox|hf_|gsk_|eyJ")
-_THEN_A_VALUE = rb"""(?:[\s"']|\\[nrt]?)*+[:=]"""
-_LABEL_HINTS = {
-    b"key": re.compile(rb"key(?:-----|%b)" % _THEN_A_VALUE).search,
-    b"token": re.compile(rb"token" + _THEN_A_VALUE).search,
-    b"secret": re.compile(rb"secret" + _THEN_A_VALUE).search,
-    b"password": re.compile(rb"password" + _THEN_A_VALUE).search,
-    b"authorization": re.compile(rb"authorization" + _THEN_A_VALUE).search,
-    b"headers": re.compile(rb"headers" + _THEN_A_VALUE).search,
-    b"bearer": re.compile(rb"bearer").search,
-    b"@": re.compile(rb":(?:\\?/){2}[^\s@]{0,400}@").search,
-}
 
 _EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _FOUR_DIGITS = re.compile(r"[2-6][0-9]{3}").search
@@ -77,34 +31,31 @@ _STRUCTURE = frozenset(
 _USER_DATA = frozenset({"data", "outputs", "tool_output", "metadata", "arguments", "documents"})
 
 
-def mask_secrets(text: str) -> str:
-    if not _is_suspect(text.encode("utf-8", "replace")):
-        return text
-    for value in tuple(known.values()):
-        text = text.replace(value, MASK)
-    text = _KEY_SHAPES.sub(MASK, text)
-    for pattern in _LABELLED_SECRETS:
-        text = pattern.sub(rf"\1{MASK}", text)
-    return text
+_HEADERS_FIELD = re.compile(rb'"headers"\s*:')
+_REMEMBERED_BYTES = 100_000
 
 
-def _is_suspect(text: bytes) -> bool:
-    if any(value.encode() in text for value in tuple(known.values())):
-        return True
-    lowered = text.lower()
-    for label, search in _LABEL_HINTS.items():
-        if (at := lowered.find(label)) >= 0 and search(lowered, 0 if label == b"@" else at):
-            return True
-    shape, end = text.translate(_KEY_CHARACTERS) + b" ", 0
-    while (start := shape.find(_SHORTEST_KEY, end)) >= 0:
-        if _KEY_HINT.search(text, start, end := shape.find(b" ", start)):
-            return True
-    return False
+def _has_hint(json_text: bytes) -> bool:
+    return has_hint(json_text) or _HEADERS_FIELD.search(json_text) is not None
 
 
 # Every run sends the same system prompt and tools.
-_is_suspect_field = lru_cache(maxsize=32)(_is_suspect)
-_REMEMBERED_BYTES = 100_000
+_field_has_hint = lru_cache(maxsize=32)(_has_hint)
+
+
+def _is_suspect(json_text: bytes, field: str | None = None) -> bool:
+    """False for nearly all JSON, which then need not be decoded."""
+    if known.is_in(json_text) or (field and kind_of(field)):
+        return True
+    if field and len(json_text) < _REMEMBERED_BYTES:
+        return _field_has_hint(json_text)
+    return _has_hint(json_text)
+
+
+def _label(holder: dict[str, Any], key: str) -> str:
+    """What a field's value is called. In `{"name": "DB_PASSWORD", "value": …}`, the name says."""
+    name = holder.get("name") if key == "value" else None
+    return name if isinstance(name, str) and kind_of(name) else key
 
 
 def _mask_card(match: re.Match[str]) -> str:
@@ -116,11 +67,11 @@ def _mask_card(match: re.Match[str]) -> str:
 class Redactor:
     def __init__(self, custom: Redact | None = None, *, personal: bool = False) -> None:
         self._custom, self._personal = custom, personal
+        known.note_environment()
 
     def piece(self, text: bytes, field: str | None = None) -> bytes:
         """JSON text, masked. Where nothing had to change, the very object that was given."""
-        is_suspect = _is_suspect_field if field and len(text) < _REMEMBERED_BYTES else _is_suspect
-        if not (self._custom or is_suspect(text) or (field and _CREDENTIAL_FIELD.search(field))):
+        if not (self._custom or _is_suspect(text, field)):
             return text
         value = loads(text)
         masked = self.value(value, field)
@@ -132,12 +83,15 @@ class Redactor:
         A secret can be cut across events, so they are kept only if the whole reply is known and holds none.
         """
         if whole is None:
-            return dumps(text := self.text(events)), text != events
+            text = self.text(events)
+            return dumps(text), text != events
         joined, reply = dumps(whole), dialect.read_reply(whole)
-        if (masked := self.piece(joined)) is not joined or reply is None or reply.stop == "left":
+        masked = self.piece(joined)
+        if masked is not joined or reply is None or reply.stop == "left":
             return masked, masked is not joined
-        is_clean = not _KEY_SHAPES.search(events) if _is_suspect(kept := dumps(events)) else True
-        return (kept, False) if is_clean else (joined, True)
+        if holds_key(events):
+            return joined, True
+        return dumps(events), False
 
     def text(self, text: str) -> str:
         text = mask_secrets(text)
@@ -173,9 +127,9 @@ class Redactor:
             return [self.value(item, field, own=own) for item in value]
         if isinstance(value, dict):
             if own:
-                return {self.text(key): self.value(item, key, own=True) for key, item in value.items()}
+                return {self.text(key): self.value(item, _label(value, key), own=True) for key, item in value.items()}
             return {key: self._member(value, key) for key in value}
-        if type(value) is int and field and _CREDENTIAL_FIELD.search(field):
+        if type(value) is int and field and abs(value) > 999 and kind_of(field) in (Kind.PASSWORD, Kind.CREDENTIAL):
             return MASK
         if own and type(value) is int and abs(value) > 99_999 and (masked := self.text(str(value))) != str(value):
             return masked  # a card or account number
@@ -185,6 +139,8 @@ class Redactor:
         value, kind = holder[key], holder.get("type")
         if key in _SEALED_FIELDS or (key == "data" and (kind in _SEALED_DATA_TYPES or "format" in holder)):
             return value
+        if key == "dependentRequired":  # a schema's lists of property names
+            return value
         if key == "headers" and isinstance(value, dict) and kind in ("mcp", "url", "http", "sse"):
             return dict.fromkeys(value, MASK)
         is_arguments = key == "input" or (key == "parameters" and holder.keys() == {"name", "parameters"})
@@ -192,8 +148,10 @@ class Redactor:
         return self.value(value, key, own=is_arguments or is_speaker)
 
     def _string(self, text: str, field: str, own: bool) -> str:
-        if text and _CREDENTIAL_FIELD.search(field) and text.lower() not in _NO_SECRET.split("|"):
-            return MASK
+        if kind_of(field):
+            text = mask_field(field, text)
+            if text == MASK:
+                return MASK
         if (not own and field in _STRUCTURE) or (text.startswith("data:") and ";base64," in text[:100]):
             return text
         if field == "arguments" and (arguments := parse_object(text)) is not None:  # must stay JSON

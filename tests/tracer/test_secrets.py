@@ -8,7 +8,7 @@ import shop
 from providers import Provider, Raw, ask, call, error, say, sse
 
 from runback import replay, tracer
-from runback.tracer.redact import Redactor, mask_secrets
+from runback.tracer.redact import Redactor, mask_secrets, note_credentials
 
 # Put together here, so that no scanner takes this file for a leak.
 KEY = "sk-" + "ant-api03-" + "Ab1" * 12
@@ -267,8 +267,6 @@ def test_dummy_credentials_and_ordinary_settings_do_not_damage_a_transcript(stor
 
 
 def test_only_the_newest_of_many_rotating_tokens_are_remembered():
-    from runback.tracer.redact import note_credentials
-
     tokens = [random.Random(seed).randbytes(16).hex() for seed in range(300)]
 
     for token in tokens:

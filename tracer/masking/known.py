@@ -79,6 +79,8 @@ def _kind_of_header(name: bytes) -> Kind | None:
 
 def _note_header(kind: Kind, value: bytes) -> None:
     text = value.decode("latin-1").strip()
+    if text.startswith("AWS4-"):  # a signature that is good for this one request
+        return
     if kind is Kind.COOKIE:
         kind = Kind.POSSIBLE
         values = [cookie.partition("=")[2] for cookie in text.split(";")]

@@ -61,7 +61,7 @@ COMMON_FORMS = [
     ("postgres://app:§@db.example.com/orders", "alnum20"),
     ("https://example.com/v1/orders?api_key=§&page=2", "hex32"),
 ]
-# Written after the rules, which were not adjusted to them.
+# Rarer forms, including some that have no label beside the secret.
 OTHER_FORMS = [
     ('[registry]\ntoken = "§"', "alnum36"),
     ("docker run -e MISTRAL_API_KEY=§ shop", "alnum36"),

@@ -141,6 +141,8 @@ class Redactor:
             return value
         if key == "dependentRequired":  # a schema's lists of property names
             return value
+        if key == "token" and "logprob" in holder:  # a piece of the model's text
+            return self.value(value)
         if key == "headers" and isinstance(value, dict) and kind in ("mcp", "url", "http", "sse"):
             return dict.fromkeys(value, MASK)
         is_arguments = key == "input" or (key == "parameters" and holder.keys() == {"name", "parameters"})

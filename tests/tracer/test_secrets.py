@@ -61,6 +61,9 @@ def as_stored(store, text, **client_options):
         ("é☃ API key: ", RANDOM, "."),
         ("\x1b[32m", KEY, "\x1b[0m"),
         ("-", KEY, ""),
+        ("**API key:** `", RANDOM, "`"),
+        ("CREATE USER app WITH PASSWORD '", "letmein", "';"),
+        ('<add key="ApiKey" value="', HEX, '" />'),
         ("https://hooks.slack.com/services/T01234567/B01234567/", RANDOM[:24], ""),
     ],
 )
@@ -86,6 +89,8 @@ def test_a_secret_is_masked_and_its_surroundings_stay(before, secret, after):
         'input("Password: ") + input("Again: ")',
         'url = "?password="+word+"&user="',
         "login(password=password2)",
+        "type_token = TokenType.TIMESTAMPNTZ",
+        "('CURLOPT_PASSWORD', 'CURLOPT_READDATA')",
         "private_key: ed25519.Ed25519PrivateKey,",
         '{"password": "string?", "api_key": "${API_KEY}"}',
         '{"password": "Enter your password"}',
@@ -314,6 +319,12 @@ def test_data_is_masked_by_its_fields_names_and_values():
         "env": [{"name": "DB_PASSWORD", "value": "[masked]"}, {"name": "DB_USER", "value": "app"}],
         "headers": {"Authorization": "Token [masked]", "Cookie": "theme=dark; sid=[masked]"},
     }
+
+
+def test_a_models_long_token_is_no_credential():
+    logprobs = [{"token": "abcdefghijklmnopqrstuvwxyz", "logprob": -3.6}]
+
+    assert Redactor().value(logprobs) == logprobs
 
 
 def test_nearly_all_random_secrets_are_caught_in_common_forms():

@@ -11,9 +11,10 @@ Found = tuple[list[Span], int]  # the secrets after a label, and how far the tex
 # Hints are looked for in lowered text, which may be JSON inside JSON, so quotes and spaces may be escaped.
 _SPACE = rb"(?:[ \t]|\\{1,8}t)"
 _AFTER_LABEL = rb"""(?:[_-][a-z0-9]{1,16}){0,2}+[0-9]{0,2}+(?P<between>
-      \\{0,15}+["']?\]?%(space)b{0,40}+
+      :\*\* | \*\*:  # bold, in Markdown
+    | \\{0,15}+["']?\]?%(space)b{0,40}+
       (?: :\ ?(?:str|string|&str|final)\ ?= | := | => | : | ={1,3} | \\{1,8}u003[de] )
-    | (?:\\{1,8}[nr]|[\s\\"',]){1,60}+value\\{0,15}+["']?:  # a list of names and values, as in Kubernetes
+    | (?:\\{1,8}[nr]|[\s\\"',]){1,60}+value\\{0,15}+["']?[:=]  # a list of names and values, as in Kubernetes
     | \\{0,15}+["'],(?=\ ?\\{0,15}+["']) | > | \ \|\  | \ is:?\  | %(space)b(?=%(space)b{0,8}+[\\"']{0,16}+[\w+/=.~!@#$%%^&*-]{6})
     )""" % {b"space": _SPACE}
 # A pattern that begins with one fixed letter is searched for very quickly, so words share a pattern through a letter.
@@ -148,9 +149,10 @@ def _is_quoted_secret(kind: Kind, name: str, between: str, value: str) -> bool:
         return False
     if kind is Kind.CREDENTIAL and between.endswith('":'):  # in JSON, even a short word is the credential
         return " " not in value and not is_example(value)
-    is_default = between.endswith(",") and name.isupper()  # as in `getenv("DB_PASSWORD", "…")`
-    if ":" in between or "=" in between or name.startswith("--") or is_default:
+    if ":" in between or "=" in between or name.startswith("--"):
         return _is_secret_literal(kind, value)
+    if name.isupper():  # as in `getenv("DB_PASSWORD", "…")` and SQL's `PASSWORD '…'`, but not a list of names
+        return not value.isupper() and _is_secret_literal(kind, value)
     if between.startswith(" is"):
         return _is_secret_in_prose(kind, value)
     return _is_random_token(value)

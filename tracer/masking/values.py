@@ -51,6 +51,8 @@ def looks_random(value: str) -> bool:
     if len(_DIGITS_AMONG_LETTERS.findall(value)) >= 3:
         return True
     parts = words_of(value)
+    if len(parts) >= 8 and len(value) < 2.6 * len(parts):  # the case changes every other letter or so
+        return True
     in_words = sum(len(part) for part in parts if _PRONOUNCEABLE.fullmatch(part))
     return 2 * in_words < sum(len(part) for part in parts)
 
@@ -100,5 +102,7 @@ def is_code(value: str) -> bool:
     """Whether an unquoted value reads as a variable, an attribute or a type."""
     if len(value) > _JUDGED_LENGTH or not _CODE.fullmatch(value):
         return False
+    if re.fullmatch(r"[A-Za-z]+\.[A-Z_]+", value):  # a member of an enumeration
+        return True
     longest = max(len(name) for name in re.split(r"[._]", value))
     return longest < 12 or _ENDS_AS_A_LABEL.search(value) is not None or not looks_random(value)

@@ -129,3 +129,19 @@ def test_openai_streams_add_up_to_what_the_sdk_makes_of_them(cassettes):
             ToolCall.from_text("", "", made.function.arguments).arguments for made in theirs.tool_calls or []
         ]
     assert len(streams) > 150
+
+
+def test_a_cost_that_a_gateway_states_on_anthropics_api_is_read():
+    body = {"content": [], "stop_reason": "end_turn", "usage": {"input_tokens": 9, "output_tokens": 2, "cost": 0.031}}
+
+    assert DIALECTS["anthropic"].read_reply(body).usage.cost == 0.031
+
+
+def test_the_messages_that_a_compaction_repeats_are_not_the_models_turn():
+    kept = {"type": "message", "role": "user", "content": "Where is parcel 7?"}
+    output = [kept, {"type": "compaction", "id": "cmp_1", "encrypted_content": "sealed"}]
+
+    reply = DIALECTS["openai-responses"].read_reply({"object": "response.compaction", "output": output})
+
+    assert reply.message.text == ""
+    assert reply.echo == output

@@ -25,6 +25,7 @@ from ..parts import (
 from ..reply import Reply, Stop, Usage
 from . import streams
 from .base import Altered, Answer, Dialect, Rewrite, ToolSlot
+from .openai_usage import stated_cost
 from .refusals import CLAUDE_SAMPLING, SAMPLING_VERSION
 
 _STOPS: dict[str | None, Stop] = {
@@ -372,4 +373,5 @@ def _count(usage: Json) -> Usage:
         reasoning=inner("output_tokens_details", "thinking_tokens"),
         web_searches=inner("server_tool_use", "web_search_requests"),
         tier=tier or None,
+        cost=stated_cost(usage),
     )

@@ -1,10 +1,13 @@
 """Code and tool definitions that a user names on the command line. Nothing here is ever named by a stored run."""
 
+import asyncio
 import importlib
+import inspect
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -31,6 +34,14 @@ def load_object(reference: str) -> Any:
         return reduce(getattr, named["attribute"].split("."), importlib.import_module(module))
     except Exception as error:
         raise RunbackError(f"Cannot load {reference}: {type(error).__name__}: {error}") from error
+
+
+def awaited(value: Any) -> Any:
+    """What a user's function returned, waited for if the function is async."""
+    if not inspect.iscoroutine(value):
+        return value
+    with ThreadPoolExecutor(1) as thread:  # this thread may have a running event loop, as a notebook's does
+        return thread.submit(asyncio.run, value).result()
 
 
 def load_tools(given: ToolsGiven) -> list[tuple[Definition, Tool | None]]:

@@ -17,12 +17,15 @@ from ..tracer.toolbox import error_result, value_result
 from ..tracer.tools import Tool
 from ..wire.errors import RunbackError, unknown
 from ..wire.jsontext import canonical, loads
+from ..wire.masked import holds_mask
 from ..wire.parts import ToolCall, ToolResult
 from ..wire.records import Source
-from .loading import ToolsGiven, load_tools
+from .loading import ToolsGiven, awaited, load_tools
+from .matching import Made
 from .script import CallKey, RecordedCall, Script
 
 READ_ONLY = "read-only"
+MASKED_VALUE = "masked value"  # a cause of an unknown outcome
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,21 @@ class Miss(NamedTuple):
     call: ToolCall
     nearest: RecordedCall | None
     used_up: bool  # the recording has this very call, but fewer times
+    masked: bool  # a masked value hides which call this is, or whether the recording has it
+
+    @property
+    def cause(self) -> str:
+        return MASKED_VALUE if self.masked else f"tool {self.call.name}"
 
     def explain(self) -> str:
         name = self.call.name
-        lines = [f"no recorded result {'left ' * self.used_up}for {name}.", f"  asked    {self.call}"]
+        if self.masked:
+            return (
+                f"{self.call} turns on a masked value, so no stored result is known to be its own.\n"
+                f"To go on, pass --fixture {name}=JSON, or start from a later step."
+            )
+        lack = "no recorded result left" if self.used_up else "no recorded result"
+        lines = [f"{lack} for {name}.", f"  asked    {self.call}"]
         if self.nearest:
             place = f"step {self.nearest.step}" if self.nearest.step else "earlier history"
             unanswered = "" if self.nearest.result else ", never answered"
@@ -76,7 +90,7 @@ class Lenders:
         query = """SELECT DISTINCT run_id, c.name, arguments FROM tool_calls c JOIN runs USING (run_id)
                    WHERE list_contains(?, c.name) AND origin <> 'replay' AND has_transcript AND result_bytes IS NOT NULL
                    ORDER BY run_id DESC"""
-        for row in self._store.sql(query, [list(self._tools)]):
+        for row in self._store.portable_query(query, [list(self._tools)]):
             places.setdefault((row["name"], canonical(loads(row["arguments"]))), []).append(row["run_id"])
         return places
 
@@ -89,14 +103,21 @@ class Lenders:
             return self._answers[call.key]
 
     def _agreed(self, call: ToolCall) -> Found | None:
-        agreed: Found | None = None
-        for run in self._store.load_all(run_ids) if (run_ids := self._places.get(call.key)) else ():
-            for made in run.tool_calls:
-                if made.result and made.call.name == call.name and made.call.key == call.key:
-                    agreed = agreed or Found("borrowed", made.result, run.run_id)
-                    if agreed.result and agreed.result.content != made.result.content:
-                        return None
-        return agreed
+        runs = self._store.load_all(self._places.get(call.key, []))
+        lent = [
+            (made.result, run.run_id)
+            for run in runs
+            for made in run.tool_calls
+            if made.result and made.call.name == call.name and made.call.key == call.key
+        ]
+        if not lent:
+            return None
+        (first, lender), *others = lent
+        if others and holds_mask(first.text):  # they may differ in what was masked
+            return None
+        if any(other.content != first.content or other.is_error != first.is_error for other, _ in others):
+            return None
+        return Found("borrowed", first, lender)
 
 
 class Answers:
@@ -104,41 +125,56 @@ class Answers:
 
     def __init__(self, script: Script, sources: Sources, tools: Iterable[Tool], lenders: Lenders) -> None:
         self._script, self._fixtures, self._lenders = script, sources.fixture, lenders
-        self._mask = Redactor(settings.current().redact_store)
+        self.mask = Redactor(settings.current().redact_store)
         self.tools = {tool.name: tool for tool in tools}
         self.live = {tool.name for tool in self.tools.values() if tool.read_only and READ_ONLY in sources.live}
         self.live |= self.tools.keys() & set(sources.live)
         self._recorded: dict[CallKey, list[RecordedCall]] = {}
         for recorded in script.calls:
             self._recorded.setdefault(recorded.call.key, []).append(recorded)
+        self._ran = {(made.step, made.position): made.ran for step in script.steps for made in step.calls}
 
     def made_before_start(self) -> Counter[CallKey]:
         return Counter(recorded.call.key for recorded in self._script.calls if recorded.step < self._script.from_step)
 
-    def as_stored(self, call: ToolCall) -> ToolCall:
-        """A live call as the store would have it, since that is what the recording and the checks hold."""
+    def read(self, call: ToolCall) -> Made:
+        """A live call under the recording's name for its tool."""
         call = self._script.original(call)
-        return call if call.key in self._recorded else replace(call, arguments=self._mask.data(call.arguments))
+        if call.key in self._recorded:
+            return Made(call, call)
+        return Made(call, replace(call, arguments=self.mask.data(call.arguments)))
 
-    def find(self, call: ToolCall, occurrence: int) -> Found | Miss:
-        stored = self.as_stored(call)
-        if stored.name in self._script.withdrawn:
+    def find(self, made: Made, occurrence: int) -> Found | Miss:
+        call, stored = made
+        if call.name in self._script.withdrawn:
             return Found("edited", error_result(call, f"There is no tool named {call.name}."))
-        equal = self._recorded.get(stored.key, [])
-        if occurrence < len(equal) and (recorded := equal[occurrence]).result:
-            return Found("edited" if recorded.edited else "recorded", recorded.result)
-        if stored.name in self._fixtures:
+        # The model copied a marker from its history. It stands for no known value, so no real tool gets it either.
+        has_marker = holds_mask(call.arguments)
+        equal = [] if has_marker else self._recorded.get(call.key, [])
+        if occurrence < len(equal) and equal[occurrence].result:
+            return self._as_found(equal[occurrence])
+        if call.name in self._fixtures:
             return Found("fixture")
-        if borrowed := self._lenders.find(stored):
-            return borrowed
-        if stored.name in self.live:
-            return Found("live")
-        return Miss(stored, _nearest(stored, self._script.calls), occurrence >= len(equal) > 0)
+        if not has_marker:
+            if borrowed := self._lenders.find(call):
+                return borrowed
+            if call.name in self.live:
+                return Found("live")
+        masked = has_marker or (not equal and any(made.equals(other.call) for other in self._script.calls))
+        return Miss(stored, _nearest(stored, self._script.calls), occurrence >= len(equal) > 0, masked)
+
+    def _as_found(self, recorded: RecordedCall) -> Found:
+        if recorded.edited:
+            return Found("edited", recorded.result)
+        ran = self._ran.get((recorded.step, recorded.position))
+        if ran and ran.source in ("fixture", "borrowed", "edited"):  # the recording is itself a replay
+            return Found(ran.source, recorded.result, ran.lender)
+        return Found("recorded", recorded.result)
 
     def fixture(self, call: ToolCall) -> ToolResult:
         fixture: Callable[..., Any] | Any = self._fixtures[call.name]
         try:
-            return value_result(call, fixture(**call.arguments) if callable(fixture) else fixture)
+            return value_result(call, awaited(fixture(**call.arguments)) if callable(fixture) else fixture)
         except Exception as error:  # as a tool's own exception would reach the model
             return error_result(call, f"{type(error).__name__}: {error}")
 

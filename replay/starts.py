@@ -2,13 +2,11 @@
 
 from collections.abc import Collection
 
-from msgspec.structs import replace
-
 from ..wire.errors import RunbackError, unknown
-from ..wire.model import Run, Step
-from ..wire.parts import ToolCall
-from ..wire.records import CallPattern, Expectations
-from .checks import matches
+from ..wire.model import Run
+from ..wire.records import Expectations
+from .due import calls_of, hands_back, is_said
+from .matching import matches, may_match, unmet
 
 
 def first_step(run: Run, given: int | str | None, wanted: Expectations, writes: Collection[str], focused: bool) -> int:
@@ -43,44 +41,24 @@ def _where_it_went_wrong(run: Run, wanted: Expectations, writes: Collection[str]
     calls = [made for step in branch for made in step.calls]
     judged = {*writes, *(pattern.tool for pattern in wanted.expect_calls)}
     telling = [
-        made for made in calls if made.call.name in judged or any(matches(p, made.call) for p in wanted.forbid_calls)
+        made for made in calls if made.call.name in judged or any(may_match(p, made.call) for p in wanted.forbid_calls)
     ]
     # Of the calls to an expected tool, one that was already right is not where the run went wrong.
     wrong = [made for made in telling if not any(matches(pattern, made.call) for pattern in wanted.expect_calls)]
-    step = run.step((wrong or telling)[0].step) if telling else branch[-1]
-    while step.follows and not _hands_back(step.follows):
+    if wrong:
+        step = run.step(wrong[0].step)
+    elif telling and not (wanted is run.checks and _lacks_something(run)):
+        step = run.step(telling[0].step)
+    else:
+        step = branch[-1]
+    while step.follows and not hands_back(step.follows):
         step = step.follows
     return step.number
 
 
-def still_due(run: Run, start: int, recorded: list[ToolCall], to_the_end: bool) -> Expectations:
-    """The stored checks that a replay from `start` can meet, given the calls that the original made in its stead.
-
-    Checks that came with a marked step are about that step. Others are about the whole run: a call may have been made
-    before the replay starts, or belong to a later turn.
-    """
-    if run.marked_step or not run.checks.expect_calls:
-        return run.checks
-    due = list(run.checks.expect_calls)
-    for made in (made for step in run.branch() if step.number < start for made in step.calls):
-        if met := next((pattern for pattern in due if matches(pattern, made.call)), None):
-            due.remove(met)
-    later = [made.call for step in run.branch() if step.number >= start for made in step.calls][len(recorded) :]
-    if not to_the_end and start <= run.steps[-1].number:
-        here: list[CallPattern] = []
-        for call in sorted(recorded, key=lambda call: not any(matches(pattern, call) for pattern in due)):
-            if same_tool := [pattern for pattern in due if pattern.tool == call.name]:
-                here.append(max(same_tool, key=lambda pattern: _agreement(pattern, call)))
-                due.remove(here[-1])
-        wrong_here = any(matches(pattern, call) for pattern in run.checks.forbid_calls for call in recorded)
-        # A turn with nothing of its own to judge stands for the calls that the original never made.
-        due = here if here or wrong_here else [p for p in due if all(call.name != p.tool for call in later)]
-    return replace(run.checks, expect_calls=due)
-
-
-def _agreement(pattern: CallPattern, call: ToolCall) -> int:
-    return sum(matches(CallPattern(call.name, {key: value}), call) for key, value in pattern.arguments.items())
-
-
-def _hands_back(step: Step) -> bool:
-    return step.reply is not None and not step.reply.message.calls and step.reply.stop != "pause"
+def _lacks_something(run: Run) -> bool:
+    """Whether a stored check asks for a call or a text that the run does not have in any step."""
+    branch = run.branch()
+    if unmet(run.checks.expect_calls, calls_of(branch), may_match):
+        return True
+    return not all(is_said(text, branch) for text in run.checks.expect_texts)

@@ -14,23 +14,27 @@ from ..tracer.loop import Course, Halt, converse
 from ..tracer.scope import Scope
 from ..tracer.toolbox import Toolbox
 from ..wire import html
+from ..wire.advice import removal_hint
 from ..wire.assemble import from_records
 from ..wire.changes import Change, Changes
 from ..wire.jsontext import Json
-from ..wire.model import Run
+from ..wire.masked import holds_mask
+from ..wire.model import Run, Step
 from ..wire.outline import Difference, diff, outline
 from ..wire.parts import ToolCall, ToolResult
 from ..wire.records import Ended, Plan, Record, ReplayNote, now
 from ..wire.reply import Failure, Reply
-from . import models
+from . import guesses, models
 from .batch import total
-from .checks import count_keys, run_functions
+from .checks import CheckBroke, read_opinion, run_functions
+from .matching import Made
+from .referee import answer_in
 from .script import CallKey
 from .setup import Setup
-from .sources import Found, Miss
+from .sources import MASKED_VALUE, Found, Miss
 
 Outcome = Literal["passed", "failed", "finished", "diverged", "error"]
-_GUESSES = {"fixture": "a fixture", "borrowed": "another run"}
+STOPPED_SHORT = "stopped short"  # a cause of an unknown outcome
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,8 @@ class Trial(Course, Driver):
         self._answered = setup.answers.made_before_start()
         self._made: Counter[CallKey] = Counter()
         self._user_turns = 0
+        self._made_a_masked_call = False
+        self._unanswered_request: Json | None = None
         self._helper_costs: list[float | None] = []
 
     def play(self) -> Replay:
@@ -115,79 +121,87 @@ class Trial(Course, Driver):
                 halt = self._judge(halt)
             except _CallFailed as failed:
                 error = failed.error
-                status = getattr(error, "status_code", None)
-                said = next((step.error for step in self._run().steps[-1:]), None) or f"{type(error).__name__}: {error}"
-                halt = _Unknown("provider_error", said, "error", f"HTTP {status}" if status else type(error).__name__)
+                halt = self._provider_error(error)
             outcome = self._outcome(halt)
-            for edited in (
-                r for r in script.calls if r.edited and r.step >= script.from_step and not self._answered[r.call.key]
-            ):
-                self._changes.add(
-                    "unused_edit", f"--result {edited.step}.{edited.position} had no effect: that call was not answered"
-                )
+            self._note_unused_edits()
             changes = [*script.changes, *self._changes]
-            mask = scope.recorder.redactor.text if scope.recorder else str
+            mask = self._answers.mask.text
+            detail = mask(halt.detail) if halt.detail else None
+            if outcome == "finished":
+                detail = self._setup.not_applied
             edits = [mask(edit) for edit in script.edits.summary()]
             cause = halt.cause if isinstance(halt, _Unknown) else halt.failure if outcome == "error" else None
             note = ReplayNote(
                 outcome, script.from_step, edits, changes, script.translator.renamed, self._label, cause, self._plan
             )
             status = {"passed": "ok", "finished": "ok", "diverged": "unknown"}.get(outcome, "failed")
-            scope.conclude(status=status, failure=halt.failure, detail=halt.detail, replay=note)
+            scope.conclude(status=status, failure=halt.failure, detail=detail, replay=note)
         run = self._run()
         cost = total([*(step.cost_usd for step in run.steps if step.reply), *self._helper_costs])
-        return Replay(outcome, halt.detail, changes, run, self._setup.run, cost, self._setup.has_checks, cause, error)
+        return Replay(outcome, detail, changes, run, self._setup.run, cost, self._setup.has_checks, cause, error)
+
+    def _provider_error(self, error: Exception) -> Halt:
+        steps = self._run().steps
+        said = (steps[-1].error if steps else None) or f"{type(error).__name__}: {error}"
+        status = getattr(error, "status_code", None)
+        cause = f"HTTP {status}" if status else type(error).__name__
+        lines = [said, *getattr(error, "__notes__", ())]
+        if status in (400, 422) and self._unanswered_request:
+            lines.append(removal_hint(self.dialect, said, self._unanswered_request))
+        return _Unknown("provider_error", "\n".join(filter(None, lines)), "error", cause)
+
+    def _note_unused_edits(self) -> None:
+        for recorded in self._script.calls:
+            if recorded.edited and recorded.step >= self._script.from_step and not self._answered[recorded.call.key]:
+                detail = f"--result {recorded.step}.{recorded.position} had no effect: that call was not answered"
+                self._changes.add("unused_edit", detail)
 
     # What the loop asks
 
     def send(self, body: Json) -> Reply | None:
         with _calling_a_model():
-            return self._setup.connections.paced(partial(super().send, body))
+            self._unanswered_request = body
+            reply = self._setup.connections.paced(partial(super().send, body))
+            self._unanswered_request = None
+            return reply
 
     def review(self, reply: Reply) -> Halt | None:
-        script = self._script
-        made = reply.message.calls if reply.stop == "calls" else []
-        calls = list(map(self._answers.as_stored, made))
-        index = script.start + len(self._replies)
-        recorded = script.steps[index].reply if index < len(script.steps) else None
+        calls = [self._answers.read(call) for call in reply.message.calls] if reply.stop == "calls" else []
         self._replies.append(reply)
-        self._made += count_keys(calls)
-        same = (
-            recorded
-            and count_keys(recorded.message.calls) == count_keys(calls)
-            and "pause" not in (recorded.stop, reply.stop)
-        )
-        if self._following and (not same or any(call.name in script.withdrawn for call in calls)):
+        self._made.update(made.call.key for made in calls)
+        self._made_a_masked_call |= any(holds_mask(made.stored.arguments) for made in calls)
+        if self._following and not self._repeats_recording(reply, calls):
             self._leave_recording()
-        if not calls:
-            self._referee.see_answer(reply.message.text)
-        if fault := self._referee.see_calls(list(map(script.original, made)), calls):
+
+        if fault := self._referee.see_calls([made.call for made in calls], [made.stored for made in calls]):
             return Halt("check", fault)
-        return Halt() if self._referee.is_decided or self._setup.until == "step" else None
+        if not calls:
+            self._see_answer(reply.message.text, hands_back=reply.stop != "pause")
+        if self._referee.is_decided or self._setup.until == "step":
+            return self._settled_by(self._misses(self._find(calls))) or Halt()
+        return None
 
     def run_tools(self, calls: list[ToolCall]) -> list[ToolResult] | Halt:
-        found: list[Found] = []
-        misses: list[Miss] = []
-        for call in calls:
-            key = self._answers.as_stored(call).key
-            answer = self._answers.find(call, self._answered[key])
-            self._answered[key] += 1
-            misses.append(answer) if isinstance(answer, Miss) else found.append(answer)
-        if self._referee.is_satisfied and (misses or any(answer.source == "live" for answer in found)):
-            return Halt()  # it went on only to watch for a forbidden call, which is no reason to run anything
-        if misses:  # known before any tool runs, so that a turn that cannot finish changes nothing
-            return self._stranded(misses)
-        pending = timed([self._script.original(call) for call in calls])
-        ran = iter(
-            self.toolbox.run([job for job, answer in zip(pending, found, strict=True) if answer.source == "live"])
-        )
+        made = [self._answers.read(call) for call in calls]
+        answers = self._find(made)
+        # Known before any tool runs, so that a turn that cannot finish changes nothing.
+        if halt := self._cannot_go_on(answers):
+            return halt
+        self._answered.update(one.call.key for one in made)
+        found = [answer for _, answer in answers if isinstance(answer, Found)]
+        pending = timed([one.call for one in made])
+        live = [job for job, answer in zip(pending, found, strict=True) if answer.source == "live"]
+        live_results = iter(self.toolbox.run(live))
         results: list[ToolResult] = []
         for (call, timing), answer in zip(pending, found, strict=True):
-            if result := self._answers.fixture(call) if answer.source == "fixture" else answer.result:
+            if answer.source == "live":
+                result = next(live_results)
+            else:
+                result = answer.result or self._answers.fixture(call)
                 timing.finish("tool_error" if result.is_error else None, result.text, answer.source, answer.lender)
-            if answer.source in _GUESSES:
-                self._changes.add("guessed_result", f"a result of {call.name} came from {_GUESSES[answer.source]}")
-            results.append(replace(result or next(ran), call_id=call.id))
+            if guess := guesses.guessed_result(call.name, answer.source):
+                self._changes.add(guess.kind, guess.detail)
+            results.append(replace(result, call_id=call.id))
         return results
 
     def ask_user(self, reply: Reply) -> list[Json] | Halt:
@@ -196,23 +210,37 @@ class Trial(Course, Driver):
             return Halt()
         turn = turns[self._user_turns]
         self._user_turns += 1
-        if self._made == turn.calls_before:
-            return self._script.user_turn(turn.leads_to)
-        if self._referee.is_satisfied:
-            return Halt()
+        if self._made == turn.calls_before and not self._made_a_masked_call:
+            return self._recorded_user(turn.leads_to)
+        if self._only_watches:
+            return self._stop_watching()
         if setup.user:
-            self._changes.add("guessed_user", f"the user was played by {setup.user.name}")
-            said = self._ask(setup.user, models.user_prompt(outline(setup.run), outline(self._run())))
             self._user_turns = min(self._user_turns, len(turns) - 1)  # the simulated user decides when it is over
-            return Halt() if models.STOP in said or not said else self.dialect.write_text(said)
+            return self._simulated_user(setup.user)
         if setup.options.bounds.user:
             self._changes.add("guessed_user", "recorded user turns were fed back although the calls had changed")
-            return self._script.user_turn(turn.leads_to)
+            return self._recorded_user(turn.leads_to)
+        if self._made_a_masked_call:
+            reason = "a masked value hides whether the calls so far are the recording's"
+        else:
+            reason = "the calls so far differ from the recording's"
         detail = (
-            f"step {self._step}: the calls so far differ from the recording's, so its next user turn may not fit.\n"
+            f"step {self._step}: {reason}, so its next user turn may not fit.\n"
             "Pass --until turn to stop here, or --user recorded or --user simulate:API:NAME to go on with a guess."
         )
         return _Unknown(None, detail, "diverged", "user turn")
+
+    def _recorded_user(self, index: int) -> list[Json]:
+        for guess in guesses.guessed_users(self._setup.run):
+            self._changes.add(guess.kind, guess.detail)
+        return self._script.user_turn(index)
+
+    def _simulated_user(self, user: models.Helper) -> list[Json] | Halt:
+        self._changes.add("guessed_user", f"the user was played by {user.name}")
+        said = self._ask(user, models.user_prompt(outline(self._setup.run), outline(self._run())))
+        if not said:
+            return _Unknown("provider_error", f"the simulated user {user.name} said nothing", "error", "simulated user")
+        return Halt() if models.STOP in said else self.dialect.write_text(said)
 
     @property
     def spent_besides(self) -> float:
@@ -240,43 +268,117 @@ class Trial(Course, Driver):
         """The live step, numbered as the original's are."""
         return self._script.from_step + len(self._replies) - 1
 
+    def _repeats_recording(self, reply: Reply, calls: list[Made]) -> bool:
+        script = self._script
+        index = script.start + len(self._replies) - 1
+        recorded = script.steps[index].reply if index < len(script.steps) else None
+        if recorded is None or "pause" in (recorded.stop, reply.stop):
+            return False
+        if any(made.call.name in script.withdrawn or holds_mask(made.call.arguments) for made in calls):
+            return False
+        return Counter(call.key for call in recorded.message.calls) == Counter(made.call.key for made in calls)
+
     def _leave_recording(self) -> None:
         self._following = False
         if step := self._script.unrepeatable_after(self._script.start + len(self._replies) - 1):
             detail = f"the original changed its earlier messages or settings at step {step}; the replay only appended"
             self._changes.add("history_edit", detail)
 
-    def _stranded(self, misses: list[Miss]) -> Halt:
-        for miss in misses:
-            if fault := self._referee.see_unanswerable(miss.call):
+    def _see_answer(self, text: str, *, hands_back: bool = True) -> None:
+        if self._setup.expectations:
+            self._referee.see_answer(text, self._answers.mask.text(text), hands_back=hands_back)
+
+    def _find(self, calls: list[Made]) -> list[tuple[Made, Found | Miss]]:
+        """Where each call's result would come from. Nothing runs."""
+        earlier: Counter[CallKey] = Counter()
+        answers = []
+        for made in calls:
+            key = made.call.key
+            answers.append((made, self._answers.find(made, self._answered[key] + earlier[key])))
+            earlier[key] += 1
+        return answers
+
+    @staticmethod
+    def _misses(answers: list[tuple[Made, Found | Miss]]) -> list[tuple[Made, Miss]]:
+        return [(made, answer) for made, answer in answers if isinstance(answer, Miss)]
+
+    def _settled_by(self, misses: list[tuple[Made, Miss]]) -> Halt | None:
+        """Calls that nothing answers can still settle the trial: as a wrong call, or as the answer itself."""
+        for made, miss in misses:
+            if fault := self._referee.see_unanswerable(made, may_be_recorded=miss.masked):
                 return Halt("check", fault)
-        if all(miss.call.name in self._script.closing_tools for miss in misses):
-            for miss in misses:
-                self._referee.see_answer(str(miss.call))
-                self._changes.add(
-                    "closing_call", f"the call to {miss.call.name} was taken as the answer, as the original's was"
-                )
-            return Halt()
-        return _Unknown(None, f"step {self._step}: {misses[0].explain()}", "diverged", f"tool {misses[0].call.name}")
+        calls = [made.call for made, _ in misses]
+        if not calls or any(call.name not in self._setup.closing_tools for call in calls):
+            return None
+        self._see_answer(answer_in(calls))
+        for call in calls:
+            self._changes.add("closing_call", f"the call to {call.name} was taken as the answer, as the original's was")
+        return Halt()
+
+    def _cannot_go_on(self, answers: list[tuple[Made, Found | Miss]]) -> Halt | None:
+        misses = self._misses(answers)
+        if halt := self._settled_by(misses):
+            return halt
+        live = [made.call.name for made, answer in answers if isinstance(answer, Found) and answer.source == "live"]
+        if self._only_watches and (misses or live):
+            return self._stop_watching()
+        if misses:
+            return self._diverged(misses[0][1])
+        if self._referee.is_satisfied and not all(self._answers.tools[name].read_only for name in live):
+            detail = (
+                f"step {self._step}: it made the expected calls, as the original did before its forbidden one. "
+                "A tool that may write does not run only to see what follows, so give its result with --fixture."
+            )
+            return _Unknown(None, detail, "diverged", STOPPED_SHORT)
+        return None
+
+    def _diverged(self, miss: Miss) -> Halt:
+        return _Unknown(None, f"step {self._step}: {miss.explain()}", "diverged", miss.cause)
+
+    @property
+    def _only_watches(self) -> bool:
+        """Whether it has done what was expected, and goes on only as far as it can to watch for a forbidden call."""
+        return self._referee.is_satisfied and not self._setup.went_wrong_after_expected_calls
+
+    def _stop_watching(self) -> Halt:
+        self._changes.add("stopped_watching", "forbidden calls were watched for only as far as the recording answers")
+        return Halt()
 
     def _judge(self, halt: Halt) -> Halt:
         if halt.failure or isinstance(halt, _Unknown):
             return halt
         setup = self._setup
-        functions = setup.functions
-        if fault := self._referee.see_end() or (
-            run_functions(functions, self._run(finished=True)) if functions else None
-        ):
+        try:
+            fault = self._referee.see_end()
+            if setup.functions and not fault:
+                fault = run_functions(setup.functions, self._run_for_functions())
+        except CheckBroke as error:
+            return _Unknown("exception", str(error), "error", "check")
+        if fault:
             return Halt("check", fault)
+        if doubt := self._referee.doubt:
+            detail = f"a masked value hides {doubt}.\nPass a check that leaves that value out."
+            return _Unknown(None, detail, "diverged", MASKED_VALUE)
+        if (step := setup.forbidden_out_of_reach) and not self._ended_conversation_before(step):
+            detail = (
+                f"the replay does not cover step {step.number}, where the original made the forbidden call.\n"
+                "Choose other steps with --from-step and --until."
+            )
+            return _Unknown(None, detail, "diverged", STOPPED_SHORT)
         if setup.judge is None:
             return halt
         question = models.parse_judge(setup.options.checks.judge or "")[1]
         answer = self._ask(setup.judge, models.judge_prompt(outline(self._run()), question))
         opinion = f"in the opinion of the model {setup.judge.name}: {answer}"
         self._changes.add("model_opinion", f"the outcome is the opinion of the model {setup.judge.name}")
-        if (agreed := models.read_opinion(answer)) is None:
+        if (agreed := read_opinion(answer)) is None:
             return _Unknown("provider_error", f"neither yes nor no, {opinion}", "error", "judge")
         return Halt(None if agreed else "check", opinion)
+
+    def _ended_conversation_before(self, step: Step) -> bool:
+        """Whether the model gave its last answer without coming to a later step of the original."""
+        is_later = step.number > self._script.from_step
+        return is_later and self._replies[-1].stop == "answer" and not self._script.user_turns
 
     def _outcome(self, halt: Halt) -> Outcome:
         if isinstance(halt, _Unknown):
@@ -291,6 +393,19 @@ class Trial(Course, Driver):
             answer, cost = self._setup.connections.paced(partial(helper.ask, prompt))
         self._helper_costs.append(cost)
         return answer
+
+    def _run_for_functions(self) -> Run:
+        """The finished run with its replies as they came, since a check of a masked copy could go either way."""
+        run = self._run(finished=True)
+        for step, reply in zip(run.steps, self._replies, strict=False):
+            step.reply = reply
+        before = self._script.steps[: self._script.start]
+        if before and self._setup.judges_prefix:
+            run.steps[0].follows = before[-1]
+            for step in run.steps:
+                step.number += self._script.from_step - 1
+            run.steps = [*before, *run.steps]
+        return run
 
     def _run(self, *, finished: bool = False) -> Run:
         recorder = self._scope.recorder

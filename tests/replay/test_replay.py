@@ -366,7 +366,8 @@ def test_a_run_is_not_sent_to_another_endpoint_unasked(monkeypatch):
         assert provider.requests == []
 
         outcomes = [
-            replay.replay(run_id, **given).outcome for given in ({"base_url": url}, {"model": MODELS["anthropic"]})
+            replay.replay(run_id, **given).outcome
+            for given in ({"base_url": url}, {"model": f"anthropic:{MODELS['anthropic']}"})
         ]
 
     assert outcomes == ["finished"] * 2

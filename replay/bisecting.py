@@ -1,5 +1,6 @@
 """`bisect`: the step after which reruns of a failed run stop passing."""
 
+import copy
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -13,15 +14,16 @@ from ..wire.model import Run
 from ..wire.wording import plural
 from . import batch
 from .batch import Estimate, Watcher
-from .models import Connections
+from .connections import Connections
 from .pacing import Job, Pool, Throttle
 from .setup import Options, Setup
 from .sources import Lenders
 from .stats import Tally
-from .trial import Trial
+from .trial import Replay, Trial
 from .verdicts import Unknown
 
 _REPRODUCING_TRIALS = 6
+_PASSES_THAT_DISPROVE = 5  # of those trials
 _TRIALS_A_STEP = 7.5  # the default budget: a little under half of trying every step sixteen times
 _SMALLEST_BUDGET = 120
 _SURE = 0.99  # to stop early: a few lucky passes can look like a step
@@ -35,6 +37,7 @@ class Bisection:
     cost_usd: float
     probes: dict[int, Tally]  # step -> the reruns from it
     unknowns: list[Unknown]
+    failure: str | None = None  # the last error, if errors were all that the reruns gave
 
     def to_json(self) -> Json:
         probes = [{"step": step} | tally._asdict() for step, tally in self.probes.items()]
@@ -52,18 +55,18 @@ def bisect(
     store: StoreLike = None,
     client: Any = None,
     base_url: str | None = None,
+    key_env: str | None = None,
     watcher: Watcher = Watcher(),  # noqa: B008 (immutable)
     **options: Any,
 ) -> Bisection:
     """Reruns from the steps that tell most, within `max_calls` model calls. `options` are `replay`'s keywords."""
     opened, throttle, chosen = Store(store), Throttle(concurrency), Options.of(options)
-    if chosen.bounds.from_step is not None or (max_calls is not None and max_calls < 1):
-        raise RunbackError(
-            "bisect chooses its own steps, so it takes no --from-step; and --max-calls must be at least 1."
-        )
-    search = _Search(
-        opened.load(run), chosen, opened, Connections(client, base_url, throttle), throttle, max_calls, watcher
-    )
+    if chosen.bounds.from_step is not None or chosen.bounds.until not in (None, "end"):
+        raise RunbackError("bisect chooses its own steps and reruns to the end, so it takes no --from-step or --until.")
+    if max_calls is not None and max_calls < 1:
+        raise RunbackError("--max-calls must be at least 1.")
+    connections = Connections(client, base_url, throttle, key_env=key_env)
+    search = _Search(opened.load(run), chosen, opened, connections, throttle, max_calls, watcher)
     return search.conclude(*search.find())
 
 
@@ -99,12 +102,14 @@ class _Search:
         self._calls = 0
         self._seen: dict[int, Counter[str]] = {index: Counter() for index in range(len(self._numbers))}
         self._causes: Counter[str] = Counter()
+        self._played: Counter[str] = Counter()  # the outcomes of the reruns that called the model
+        self._last_error: str | None = None
 
     def find(self) -> tuple[tuple[int, int] | None, str]:
         from .changepoint import COVERAGE, Belief
 
         last, whole = len(self._numbers) - 1, self._setup_at(0)
-        if batch.original_passes(whole):
+        if whole.original_passes:
             return None, "The failure does not reproduce: the original passes these checks."
         if last == 0:
             return None, "The run has one step, so there is nothing to search."
@@ -114,40 +119,63 @@ class _Search:
         )
         belief = Belief(last + 1)
         self._rerun([last] * _REPRODUCING_TRIALS, belief)
-        if self._seen[last]["passed"] > 2 * self._seen[last]["failed"]:
-            return (
-                None,
-                f"The failure does not reproduce: {self._seen[last]['passed']} of {self._seen[last].total()} reruns of the last step pass.",
-            )
+        passed, tried = self._seen[last]["passed"], self._seen[last].total()
+        if passed >= _PASSES_THAT_DISPROVE:
+            return None, f"The failure does not reproduce: {passed} of {tried} reruns of the last step pass."
         while not self._is_settled(belief) and self._rerun(self._most_telling(belief), belief):
             pass
         if belief.no_step_stands_out > 1 - COVERAGE:
             return None, self._why_no_step(belief)
-        first, final = (self._numbers[index] for index in belief.narrowest_range())
-        where = f"step {first}" if first == final else f"one of steps {first} to {final}"
-        return (
-            first,
-            final,
-        ), f"The run was lost at {where}: reruns from there can pass, and from later steps seldom do."
+        sceptic = self._with_diverged_against(belief)
+        if sceptic.no_step_stands_out > 1 - COVERAGE:
+            where = self._in_words(*belief.narrowest_range())
+            return None, f"The known outcomes point to {where}, but the reruns that diverged could change that."
+        ends = [*belief.narrowest_range(), *sceptic.narrowest_range()]
+        first, final = min(ends), max(ends)
+        where = self._in_words(first, final)
+        reason = f"The run was lost at {where}: reruns from there can pass, and from later steps seldom do."
+        return (self._numbers[first], self._numbers[final]), reason
+
+    def _in_words(self, first: int, final: int) -> str:
+        if first == final:
+            return f"step {self._numbers[first]}"
+        return f"one of steps {self._numbers[first]} to {self._numbers[final]}"
+
+    def _with_diverged_against(self, belief: Any) -> Any:
+        """The belief had each rerun that diverged gone against the range: a failure up to it, and a pass after it.
+
+        Whether a rerun diverges depends on what the model does, so the known outcomes are no fair sample. Errors are
+        the provider's, and stay out.
+        """
+        sceptic = copy.deepcopy(belief)
+        _, final = belief.narrowest_range()
+        for index, seen in self._seen.items():
+            if index > final:
+                sceptic.see(index, True, seen["diverged"])
+            elif seen["passed"] or seen["failed"]:  # an early step with no known outcome has misled nobody
+                sceptic.see(index, False, seen["diverged"])
+        return sceptic
 
     def _why_no_step(self, belief: Any) -> str:
         passed, failed = (sum(seen[outcome] for seen in self._seen.values()) for outcome in ("passed", "failed"))
         if not self._trials:
             longest = self._setup_at(len(self._numbers) - 1).limits.steps
             return f"No rerun fits in --max-calls {self._max_calls}: one can take {longest} calls."
-        if not passed + failed:
+        if not self._played["passed"] + self._played["failed"]:
             return "Nothing was learnt."
         said = f"No step stands out: {passed} of {passed + failed} reruns with a known outcome passed."
         if belief.no_step_stands_out < _SURE and not self._pool.stopped and not self._is_settled(belief):
             return f"{said} A --max-calls above {self._max_calls} may show one."
-        return said + " Look at the prompt, the tools and the check." * (not passed)
+        return said if passed else f"{said} Look at the prompt, the tools and the check."
 
     def _is_settled(self, belief: Any) -> bool:
+        unknown = self._causes.total()
+        if unknown >= 12 and unknown > 0.9 * self._played.total():
+            return True
+        if belief.no_step_stands_out > 0.995:
+            return True
         first, last = belief.narrowest_range(_SURE)
-        hopeless = sum(self._causes.values()) >= 12 and sum(self._causes.values()) > 0.9 * self._trials
-        return (
-            hopeless or (first == last and belief.no_step_stands_out < 1 - _SURE) or belief.no_step_stands_out > 0.995
-        )
+        return first == last and self._with_diverged_against(belief).no_step_stands_out < 1 - _SURE
 
     @property
     def _trials(self) -> int:
@@ -166,25 +194,35 @@ class _Search:
     def _rerun(self, indexes: list[int], belief: Any) -> bool:
         """False once the budget allows nothing more. A trial starts only if its longest course fits."""
 
-        def play(index: int) -> tuple[tuple[int, str, str | None, int], float | None]:
-            if (setup := self._setup_at(index)).is_lost_already:
-                return (index, "failed", None, 0), 0
+        def play(index: int) -> tuple[tuple[int, Replay | None], float | None]:
+            setup = self._setup_at(index)
+            if setup.is_lost_already:
+                return (index, None), 0
             played = Trial(setup).play()
-            outcome = "passed" if played.outcome == "finished" else played.outcome
-            return (index, outcome, played.cause, len(played.run.steps)), played.cost_usd
+            return (index, played), played.cost_usd
 
         jobs, reserved = [], self._calls
         for index in indexes[: self._most_trials - self._trials]:
-            if (reserved := reserved + self._setup_at(index).limits.steps) <= self._max_calls:
+            reserved += self._setup_at(index).limits.steps
+            if reserved <= self._max_calls:
                 jobs.append(Job(partial(play, index), None))
-        for index, outcome, cause, calls in self._pool.run(jobs):
-            self._calls += calls
+        for index, played in self._pool.run(jobs):
+            outcome = "failed" if played is None else self._count(played)
             self._seen[index][outcome] += 1
-            self._causes.update([cause] if cause else [])
             if outcome in ("passed", "failed"):
                 belief.see(index, outcome == "passed")
             self._watcher.on_trial()
         return bool(jobs) and not self._pool.stopped
+
+    def _count(self, played: Replay) -> str:
+        outcome = "passed" if played.outcome == "finished" else played.outcome
+        self._played[outcome] += 1
+        self._calls += len(played.run.steps)
+        if played.cause:
+            self._causes[played.cause] += 1
+        if outcome == "error":
+            self._last_error = played.detail
+        return outcome
 
     def conclude(self, steps: tuple[int, int] | None, reason: str) -> Bisection:
         probes = {
@@ -192,15 +230,11 @@ class _Search:
             for index, seen in self._seen.items()
             if seen
         }
-        reason += f" It stopped early: {self._pool.stopped}." if self._pool.stopped else ""
-        reason += (
-            f" {plural(self._causes.total(), 'rerun')} had no known outcome, and told nothing." if self._causes else ""
-        )
-        return Bisection(
-            steps,
-            self._calls,
-            reason,
-            self._pool.spent_usd,
-            probes,
-            [Unknown(*item) for item in self._causes.most_common()],
-        )
+        if self._pool.stopped:
+            reason += f" It stopped early: {self._pool.stopped}."
+        if self._causes:
+            reason += f" {plural(self._causes.total(), 'rerun')} had no known outcome."
+        unknowns = [Unknown(*item) for item in self._causes.most_common()]
+        only_errors = self._played["error"] == self._played.total()
+        failure = self._last_error if only_errors else None
+        return Bisection(steps, self._calls, reason, self._pool.spent_usd, probes, unknowns, failure)

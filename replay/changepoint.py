@@ -33,9 +33,9 @@ class Belief:
         weights = numpy.exp(self._log_weights - self._log_weights.max())
         return weights / weights.sum()
 
-    def see(self, index: int, passed: bool) -> None:
+    def see(self, index: int, passed: bool, times: int = 1) -> None:
         rates = self._pass_rates(index)
-        self._log_weights += numpy.log(rates if passed else 1 - rates)
+        self._log_weights += times * numpy.log(rates if passed else 1 - rates)
 
     @property
     def no_step_stands_out(self) -> float:

@@ -25,16 +25,24 @@ class Estimate(NamedTuple):
     max_cost: float
     stored: int = 0  # from an earlier call with the same arguments
     at_most: bool = False  # a search ends when it has its answer
+    opaque_code: str | None = None  # what keeps a later call from going on from these trials
 
     def __str__(self) -> str:
-        said = f"{plural(self.trials, 'trial')} to run" + f", after {self.stored:,} that are stored" * bool(self.stored)
-        said = "At most " * self.at_most + said
         if not self.trials:
             return f"All {self.stored:,} trials are stored already. Pass --fresh to run new ones."
+        said = f"{plural(self.trials, 'trial')} to run"
+        if self.at_most:
+            said = f"At most {said}"
+        if self.stored:
+            said += f", after {self.stored:,} that are stored"
         if self.cost_usd is None:
-            return f"{said}. The model has no known price, so there is no estimate and --max-cost cannot stop it."
-        limit = "it will stop early" if self.cost_usd > self.max_cost else "it stops"
-        return f"{said}: about {dollars(self.cost_usd)}, and {limit} at {dollars(self.max_cost)} (--max-cost)."
+            said += ". The model has no known price, so there is no estimate and --max-cost cannot stop it."
+        else:
+            limit = "it will stop early" if self.cost_usd > self.max_cost else "it stops"
+            said += f": about {dollars(self.cost_usd)}, and {limit} at {dollars(self.max_cost)} (--max-cost)."
+        if self.opaque_code:
+            said += f" If stopped, it starts over, since {self.opaque_code} cannot be shown to be unchanged."
+        return said
 
 
 class Watcher(NamedTuple):
@@ -47,11 +55,9 @@ def choose(store: Store, given: Selector | Sequence[Run], options: dict[str, Any
     conditions = {field.name: options.pop(field.name) for field in fields(Selection) if field.name in options}
     listed: Any = [given] if isinstance(given, Run) else given
     is_loaded = isinstance(listed, list | tuple) and listed and isinstance(listed[0], Run)
-    if not (
-        runs := list(
-            {run.run_id: run for run in (listed if is_loaded else store.load_all(listed, **conditions))}.values()
-        )
-    ):
+    found = listed if is_loaded else store.load_all(listed, **conditions)
+    runs = list({run.run_id: run for run in found}.values())
+    if not runs:
         raise RunbackError("No run is selected.")
     return runs
 

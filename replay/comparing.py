@@ -5,17 +5,19 @@ The original is never counted: it was chosen for failing, so counting it would f
 
 import hashlib
 import importlib
-import inspect
+import math
+import sys
 import threading
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 from ..store import Store
 from ..store.store import Selector, StoreLike
 from ..tracer.redact import Redactor
+from ..wire.changes import Changes
 from ..wire.errors import RunbackError
 from ..wire.model import Run
 from ..wire.records import Plan, PlannedRun, new_run_id, now
@@ -24,14 +26,20 @@ from . import batch, experiments, stats
 from .batch import Estimate, Watcher
 from .connections import Connections
 from .edits import Edits
-from .pacing import DEFAULT_CONCURRENCY, Job, Pool, Throttle
+from .fingerprints import Opaque, fingerprint
+from .pacing import DEFAULT_CONCURRENCY, DEFAULT_MAX_COST, Job, Pool, Throttle
 from .setup import Options, Setup
 from .sources import Lenders
 from .stats import Pair, Tally
 from .trial import Trial
-from .verdicts import Comparison, Outcome, tally
+from .verdicts import Comparison, Outcome, check_gate, tally
 
-_ERRORS_BEFORE_STOPPING = 4
+_FIRST_ERRORS_BEFORE_STOPPING = 4
+_LATER_ERRORS_BEFORE_STOPPING = 10
+_TRIALS_AN_ARM = 20
+_TRIALS_A_RUN = 5
+_LENDING_RUNS = """SELECT DISTINCT run_id FROM tool_calls c JOIN runs USING (run_id)
+                   WHERE list_contains(?, c.name) AND origin <> 'replay' AND has_transcript ORDER BY run_id"""
 
 
 @dataclass
@@ -39,7 +47,6 @@ class _Case:
     """One run, with its two arms."""
 
     setups: tuple[Setup, Setup]
-    key: str
     outcomes: tuple[dict[int, Outcome], dict[int, Outcome]] = field(default_factory=lambda: ({}, {}))
 
     @property
@@ -50,7 +57,8 @@ class _Case:
     def conversation(self) -> Hashable:
         """Trials of one benchmark task are no more independent than turns of one conversation."""
         run = self.run
-        return run.conversation_id or ("task" in run.tags and (run.name, run.tags["task"])) or run.run_id
+        task = (run.name, run.tags["task"]) if "task" in run.tags else None
+        return run.conversation_id or task or run.replay_of or run.parent_id or run.run_id
 
     @property
     def edits(self) -> list[str]:
@@ -73,9 +81,11 @@ def compare(
     trials: int | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
     fresh: bool = False,
+    require: str | None = None,
     margin: float | None = None,
     control_model: str | None = None,
     control_base_url: str | None = None,
+    control_key_env: str | None = None,
     store: StoreLike = None,
     client: Any = None,
     base_url: str | None = None,
@@ -86,48 +96,39 @@ def compare(
     """A verdict on an edit. `options` are the selection's conditions and `replay`'s keywords.
 
     Each trial is stored as it ends, and an equal call goes on from those, unless `fresh`. `control_model` runs both
-    arms on another model than the recorded one. With the `margin` of a no-worse gate, unknown trials stop it only
-    once they rule that gate out.
+    arms on another model than the recorded one. With `require`, a gate that these runs cannot meet is refused before
+    any call. With the `margin` of a no-worse gate, unknown trials stop it only once they rule that gate out.
     """
     opened, throttle = Store(store), Throttle(concurrency)
-    runs = batch.choose(opened, selection, options)
-    chosen = Options.of(options | {"model": options.get("model") or control_model})
-    if chosen.checks.expect_same_writes:  # a run that made no write may not know which tools do
-        writes = sorted({*chosen.checks.writes, *(name for run in runs for name in run.writes)})
-        chosen = replace(chosen, checks=replace(chosen.checks, writes=writes))
-    if trials is not None and trials < 1:
-        raise RunbackError("--trials must be at least 1.")
-    count = trials or max(5, -(-20 // len(runs)))
-    connections, lenders = (
-        Connections(client, base_url, throttle, key_env=key_env),
-        Lenders(opened, chosen.sources.borrow),
-    )
-    for_control = Connections(None, control_base_url, throttle) if control_base_url else connections
-
-    def set_up(run: Run) -> _Case:
-        edited = Setup(run, chosen, opened, connections, lenders=lenders, focused=True)
-        unchanged = replace(chosen, edits=_what_the_run_lacks(edited, control_model))
-        control = Setup(run, unchanged, opened, for_control, lenders=lenders, focused=True, control_for=edited)
-        batch.require_a_standard(edited)
-        places = (base_url, control_base_url, str(getattr(client, "base_url", "")))
-        return _Case((control, edited), _key(control, edited, count, places))
-
-    by_id, skipped = batch.prepare({run.run_id: run for run in runs}, set_up)
-    cases = list(by_id.values())
-    batch.check_names([case.setups[1] for case in cases])
-    mask = Redactor(cases[0].setups[1].settings.redact_store).text
-    plan = _plan(cases, count, {run_id: mask(reason) for run_id, reason in skipped.items()})
+    if control_key_env and not control_base_url:
+        raise RunbackError("--control-key-env names the key for --control-base-url, so pass that too.")
+    connections = for_control = Connections(client, base_url, throttle, key_env=key_env)
+    if control_base_url:
+        for_control = Connections(None, control_base_url, throttle, key_env=control_key_env)
+    cases, skipped = _set_up(selection, opened, (for_control, connections), control_model, options)
+    count = _count_trials(trials, cases)
+    if require:
+        check_gate(require, margin)
+        _refuse_a_hopeless_gate(require, cases, skipped)
+    by_id, example = {case.run.run_id: case for case in cases}, cases[0].setups[1]
+    mask = Redactor(example.settings.redact_store).text
+    try:
+        surroundings, opaque_code = _surroundings(cases, opened), None
+    except Opaque as opaque:
+        surroundings, opaque_code = new_run_id(now()), str(opaque)  # equal to no other
+    plan = _plan(cases, count, surroundings, {run_id: mask(reason) for run_id, reason in skipped.items()})
     resumed = None if fresh else experiments.to_resume(opened, plan)
     id, outcomes = (resumed, experiments.stored_trials(opened, resumed)) if resumed else (new_run_id(now()), {})
     for (run_id, arm, number), outcome in outcomes.items():
         if outcome.outcome != "error":
             by_id[run_id].outcomes[arm][number] = outcome
-    pool = Pool(throttle, chosen.bounds.max_cost)
+    pool = Pool(throttle, example.options.bounds.max_cost)
     jobs = list(_jobs(id, plan, cases))
     for setup in (setup for case in cases for setup in case.setups) if jobs else ():
         setup.connect()
     stored = 2 * count * len(cases) - len(jobs)
-    watcher.on_start(Estimate(len(jobs), batch.total(job.estimate_usd for job in jobs), pool.max_cost, stored))
+    cost = batch.total(job.estimate_usd for job in jobs)
+    watcher.on_start(Estimate(len(jobs), cost, pool.max_cost, stored, opaque_code=opaque_code))
 
     # The report's libraries load while the trials wait on the network.
     threading.Thread(target=importlib.import_module, args=("scipy.special",)).start()
@@ -139,8 +140,75 @@ def compare(
         if outcome.cause and not pool.stopped:
             pool.stopped = _keeps_failing(recent[arm]) or _is_ruled_out(cases, count, margin)
     result = experiments.report(id, plan, list(map(mask, cases[0].edits)), outcomes, pool.stopped)
-    later = _adaptations([case.setups[1] for case in cases])  # a request is adapted when a trial first reaches it
+    later = _adaptations(cases)  # a request is adapted when a trial first reaches it
     return replace(result, notes=list(dict.fromkeys([*result.notes, *later])))
+
+
+def estimate(
+    selection: Selector | Sequence[Run] = None,
+    *,
+    trials: int | None = None,
+    control_model: str | None = None,
+    store: StoreLike = None,
+    client: Any = None,
+    base_url: str | None = None,
+    key_env: str | None = None,
+    **options: Any,
+) -> Estimate:
+    """What a fresh `compare` would cost, with each arm at its own model's price. It needs no key and sends nothing."""
+    connections = Connections(client, base_url, key_env=key_env)
+    cases, _ = _set_up(selection, Store(store), (connections, connections), control_model, options)
+    count = _count_trials(trials, cases)
+    costs = [batch.trial_cost(setup) for case in cases for setup in case.setups] * count
+    return Estimate(len(costs), batch.total(costs), cases[0].setups[1].options.bounds.max_cost or DEFAULT_MAX_COST)
+
+
+def _set_up(
+    selection: Selector | Sequence[Run],
+    store: Store,
+    connections: tuple[Connections, Connections],
+    control_model: str | None,
+    options: dict[str, Any],
+) -> tuple[list[_Case], dict[str, str]]:
+    """The selected runs that can be compared, and why each other cannot."""
+    runs = batch.choose(store, selection, options)
+    chosen = Options.of(options | {"model": options.get("model") or control_model})
+    if chosen.checks.expect_same_writes:  # a run that made no write may not know which tools do
+        writes = sorted({*chosen.checks.writes, *(name for run in runs for name in run.writes)})
+        chosen = replace(chosen, checks=replace(chosen.checks, writes=writes))
+    lenders = Lenders(store, chosen.sources.borrow)
+
+    def set_up(run: Run) -> _Case:
+        edited = Setup(run, chosen, store, connections[1], lenders=lenders, focused=True)
+        unchanged = replace(chosen, edits=_what_the_run_lacks(edited, control_model))
+        control = Setup(run, unchanged, store, connections[0], lenders=lenders, focused=True, control_for=edited)
+        batch.require_a_standard(edited)
+        return _Case((control, edited))
+
+    by_id, skipped = batch.prepare({run.run_id: run for run in runs}, set_up)
+    batch.check_names([case.setups[1] for case in by_id.values()])
+    return list(by_id.values()), skipped
+
+
+def _count_trials(given: int | None, cases: list[_Case]) -> int:
+    if given is not None and given < 1:
+        raise RunbackError("--trials must be at least 1.")
+    return given or max(_TRIALS_A_RUN, math.ceil(_TRIALS_AN_ARM / len(cases)))
+
+
+def _refuse_a_hopeless_gate(require: str, cases: list[_Case], skipped: dict[str, str]) -> None:
+    if unchecked := [case.run.run_id for case in cases if not case.setups[1].has_checks]:
+        raise RunbackError(
+            f"--require needs a check, and there is none for {plural(len(unchecked), 'run')}, such as {unchecked[0]}. "
+            "Without one, any trial that ends cleanly passes, whatever it did.\n"
+            "Pass one, such as --expect-same-writes or --expect-call TOOL, or store one with `runback mark`."
+        )
+    if skipped and require == "no-worse":
+        run_id, reason = next(iter(skipped.items()))
+        raise RunbackError(
+            f"--require no-worse speaks for every selected run, and {len(skipped):,} cannot be tried. "
+            f"Narrow the selection, or mend the cause. For {run_id}: {reason}"
+        )
 
 
 def _what_the_run_lacks(edited: Setup, control_model: str | None) -> Edits:
@@ -150,33 +218,44 @@ def _what_the_run_lacks(edited: Setup, control_model: str | None) -> Edits:
     return Edits(model=model, tools=None if script.source.tools(script.first.whole_request()) else given.tools)
 
 
-def _key(control: Setup, edited: Setup, trials: int, places: object) -> str:
+def _surroundings(cases: list[_Case], store: Store) -> str:
+    """What all trials depend on besides their requests and checks. Raises `Opaque`, naming code that has no fingerprint."""
+    control, edited = cases[0].setups
+    sources, answers = edited.options.sources, edited.answers
+    code: list[tuple[str, Any]] = [("a --check function", function) for function in edited.functions]
+    code += [(f"the fixture of {name}", fixture) for name, fixture in sources.fixture.items()]
+    code += [(f"the live tool {name}", answers.tools[name].function) for name in sorted(answers.live)]
+    described = []
+    for name, value in code:
+        try:
+            described.append((name, fingerprint(value)))
+        except Opaque:
+            raise Opaque(name) from None
+    lending = store.portable_query(_LENDING_RUNS, [list(sources.borrow)]) if sources.borrow else []
+    places = [setup.connections.places() for setup in (control, edited)]
+    live = [answers.tools[name].spec for name in sorted(answers.live)]
+    return _digest((version("runback"), sys.version_info[:2], described, live, lending, places))
+
+
+def _key(case: _Case, trials: int, surroundings: str) -> str:
     """Equal for equal experiments. The number of trials is part of it: adding trials until a verdict shows is cheating."""
+    edited, run = case.setups[1], case.run
+    options, checks = edited.options, edited.options.checks
+    # The first request shows what the edits come to. Their text and tools are here too, for the later ones.
+    arms = [
+        (setup.options.edits.summary(), setup.script.request(setup.script.start), setup.script.headers)
+        for setup in case.setups
+    ]
+    tools = [definition.written(edited.script.target, Changes()) for definition, _ in options.edits.loaded_tools]
+    recording = (run.run_id, len(run.steps), run.checks, run.marked_step)
+    extent = (edited.script.from_step, edited.until, edited.limits.steps, options.bounds.user, trials)
+    judging = (edited.expectations, sorted(edited.writes), checks.expect_same_writes, checks.judge)
+    sources = (sorted(options.sources.borrow), sorted(options.sources.live))
+    return _digest((arms, tools, recording, extent, judging, sources, surroundings))
 
-    def described(value: Any) -> str:
-        with suppress(OSError, TypeError):
-            return inspect.getsource(value)
-        return getattr(value, "__qualname__", None) or repr(value)
 
-    options = edited.options
-    code = (
-        *edited.functions,
-        *options.sources.fixture.values(),
-        *(edited.answers.tools[name].function for name in sorted(edited.answers.live)),
-    )
-    parts = (
-        [setup.options.edits.summary() for setup in (control, edited)],
-        [definition.spec for definition, _ in options.edits.loaded_tools],
-        (edited.script.from_step, edited.until, edited.limits.steps, options.bounds.user, trials, places),
-        (edited.expectations, sorted(edited.writes), options.checks.expect_same_writes, options.checks.judge),
-        (
-            list(options.sources.fixture),
-            sorted(options.sources.borrow),
-            sorted(options.sources.live),
-            list(map(described, code)),
-        ),
-    )
-    return hashlib.sha256(repr((edited.run.run_id, parts)).encode()).hexdigest()[:16]
+def _digest(parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def _jobs(id: str, plan: Plan, cases: list[_Case]) -> Iterator[Job[tuple[_Case, int, int, Outcome]]]:
@@ -189,7 +268,7 @@ def _jobs(id: str, plan: Plan, cases: list[_Case]) -> Iterator[Job[tuple[_Case, 
         plan_is_stored.set()
         run = played.run
         took = (run.ended_at - run.started_at) / 1000 if run.ended_at and run.started_at else None
-        outcome = Outcome(run.run_id, played.outcome, played.cause, played.cost_usd, took)
+        outcome = Outcome(run.run_id, played.outcome, played.cause, played.cost_usd, took, run.detail)
         return (case, arm, number, outcome), played.cost_usd
 
     costs = [list(map(batch.trial_cost, case.setups)) for case in cases]
@@ -201,8 +280,9 @@ def _jobs(id: str, plan: Plan, cases: list[_Case]) -> Iterator[Job[tuple[_Case, 
 
 
 def _keeps_failing(this_arm: list[Outcome]) -> str | None:
-    if len(this_arm) >= _ERRORS_BEFORE_STOPPING and all(outcome.outcome == "error" for outcome in this_arm):
-        return f"every trial of one arm ended in an error; see: runback show {this_arm[-1].run_id}"
+    latest = this_arm[-_LATER_ERRORS_BEFORE_STOPPING:]
+    if len(latest) >= _FIRST_ERRORS_BEFORE_STOPPING and all(outcome.outcome == "error" for outcome in latest):
+        return f"{len(latest)} trials of one arm in a row ended in an error; see: runback show {latest[-1].run_id}"
     return None
 
 
@@ -220,24 +300,30 @@ def _is_ruled_out(cases: list[_Case], trials: int, margin: float | None) -> str 
     return "the unknown trials already ruled a verdict out"
 
 
-def _plan(cases: list[_Case], trials: int, skipped: dict[str, str]) -> Plan:
+def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str, str]) -> Plan:
     groups: dict[Hashable, int] = {}
     runs = [
         PlannedRun(
             case.run.run_id,
-            case.key,
+            _key(case, trials, surroundings),
             case.setups[1].script.from_step,
             groups.setdefault(case.conversation, len(groups)),
         )
         for case in cases
     ]
-    notes = list(_caveats([case.setups[1] for case in cases]))
-    if not any(case.edits or case.setups[0].connections is not case.setups[1].connections for case in cases):
-        notes.insert(0, "Both arms are the same, so this shows only how much reruns vary.")
-    return Plan(trials, runs, skipped, notes)
+    return Plan(trials, runs, skipped, [*_how_the_arms_differ(cases), *_caveats(cases)])
 
 
-def _caveats(setups: list[Setup]) -> Iterator[str]:
+def _how_the_arms_differ(cases: list[_Case]) -> Iterator[str]:
+    control, edited = cases[0].setups
+    if control.connections is not edited.connections:
+        yield "The arms go to different servers, so any difference between those counts as the edit's."
+    elif not any(case.edits for case in cases):
+        yield "Both arms are the same, so this shows only how much reruns vary."
+
+
+def _caveats(cases: list[_Case]) -> Iterator[str]:
+    setups = [case.setups[1] for case in cases]
     if passing := [
         setup.run.run_id for setup in setups if setup.run.status == "failed" and batch.original_passes(setup)
     ]:
@@ -248,12 +334,16 @@ def _caveats(setups: list[Setup]) -> Iterator[str]:
         yield f"Trials may rest on guesses, from {' and '.join(guessed)}."
     if options.checks.judge:
         yield "Outcomes are a model's opinion, from --judge."
-    yield from _adaptations(setups)
+    yield from _adaptations(cases)
 
 
-def _adaptations(setups: list[Setup]) -> list[str]:
-    """One of each kind."""
-    kinds: dict[str, str] = {}
-    for change in (change for setup in setups for change in setup.script.changes):
-        kinds.setdefault(change.kind, change.detail)
-    return [f"Changed: {detail}." for detail in kinds.values()]
+def _adaptations(cases: list[_Case]) -> list[str]:
+    """One of each kind. What was changed in the control alone is a difference between the arms too."""
+    control: dict[str, str] = {}
+    edited: dict[str, str] = {}
+    for case in cases:
+        for details, setup in zip((control, edited), case.setups, strict=True):
+            for change in setup.script.changes:
+                details.setdefault(change.kind, change.detail)
+    said = [f"Changed: {detail}." for detail in edited.values()]
+    return said + [f"Changed in the control: {detail}." for kind, detail in control.items() if kind not in edited]

@@ -13,12 +13,14 @@ from ..store import Store, tables
 from ..store.store import StoreLike
 from ..wire.errors import RunbackError
 from ..wire.records import Plan, PlannedRun, ReplayNote
+from . import stats
 from .stats import Pair
-from .verdicts import NOT_RUN, Arm, Comparison, Outcome, RunResult, Unknown, summarise, tally
+from .verdicts import NOT_RUN, Arm, Comparison, Outcome, RunResult, Unknown, tally
 
 ARMS = ("control", "edited")
 Place = tuple[str, int, int]  # a run's id, an arm and a trial's number
 
+_LAST_ERRORS = 2  # of an arm, to take errors for what ended a comparison
 _IS_TRIAL = "regexp_full_match(trial, '[0-9a-z]+/(control|edited)/[0-9]+(/plan)?')"  # a bundle can bring any label
 _LISTED = f"""
     SELECT split_part(trial, '/', 1) AS id, max(started_at) AS "at",
@@ -37,7 +39,7 @@ _TRIALS = f"""
     costs AS (
         SELECT whole AS run_id, CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END AS cost, count(*) AS calls
         FROM parts JOIN step_rows USING (run_id) WHERE answered GROUP BY whole)
-    SELECT replay_of, trial, run_id, outcome, cause, if(calls IS NULL, 0, cost) AS cost_usd, duration_ms
+    SELECT replay_of, trial, run_id, outcome, cause, if(calls IS NULL, 0, cost) AS cost_usd, duration_ms, detail
     FROM trials LEFT JOIN costs USING (run_id) ORDER BY run_id"""
 
 
@@ -135,11 +137,25 @@ def report(
         for run in plan.runs
     ]
     by_arm = [[trial for run in plan.runs for trial in trials_of(run, arm)] for arm in (0, 1)]
-    control, edited = (Arm.of(trials, plan.trials * len(plan.runs)) for trials in by_arm)
+    passing = [
+        [[trial for trial in trials_of(run, arm) if trial.outcome == "passed"] for arm in (0, 1)] for run in plan.runs
+    ]
+    alike = [both for both in passing if all(both)]
+    control, edited = (
+        Arm.of(by_arm[arm], plan.trials * len(plan.runs), [both[arm] for both in alike]) for arm in (0, 1)
+    )
     causes = Counter(trial.cause for trials in by_arm for trial in trials if trial.cause)
     causes += {NOT_RUN: control.not_run + edited.not_run}
-    return summarise(
-        pairs,
+    verdict, p_value = stats.verdict(pairs)
+    failure = _failure(by_arm, is_cut_short=NOT_RUN in causes) if verdict == "inconclusive" else None
+    notes = list(plan.notes)
+    if stopped and NOT_RUN in causes:
+        notes.insert(0, f"It stopped early: {stopped.removesuffix('.')}.")
+    return Comparison(
+        verdict=verdict if failure is None else "none",
+        p_value=p_value,
+        effect=stats.effect(pairs),
+        interval=stats.interval(pairs),
         id=id,
         edits=edits,
         trials=plan.trials,
@@ -151,5 +167,22 @@ def report(
         ],
         unknowns=[Unknown(*counted) for counted in causes.most_common()],
         skipped=plan.skipped,
-        notes=[f"It stopped early: {stopped}."] * bool(stopped and causes[NOT_RUN]) + plan.notes,
+        notes=notes,
+        conversations=stats.count_conversations(pairs),
+        lowest_effect=stats.lowest_effect(pairs),
+        unchecked_runs=len({run_id for (run_id, _, _), trial in outcomes.items() if trial.outcome == "finished"}),
+        runs_passing_in_both=len(alike),
+        failure=failure,
     )
+
+
+def _failure(by_arm: list[list[Outcome]], *, is_cut_short: bool) -> str | None:
+    """The latest error, if errors left an arm with no known outcome or ended the comparison."""
+    for trials in by_arm:
+        in_order = sorted(trials, key=lambda trial: trial.run_id)
+        errors = [trial for trial in in_order if trial.outcome == "error"]
+        knows_nothing = all(trial.outcome in ("error", "diverged") for trial in trials)
+        ends_in_errors = errors[-_LAST_ERRORS:] == in_order[-_LAST_ERRORS:]
+        if errors and (knows_nothing or (is_cut_short and ends_in_errors)):
+            return errors[-1].detail or errors[-1].cause or ""
+    return None

@@ -1,12 +1,12 @@
 """The statistics of a comparison. Nothing here knows what a trial is."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Verdict = Literal["better", "worse", "inconclusive"]
+Verdict = Literal["better", "worse", "inconclusive", "none"]
 
 LEVEL = 0.05
 FEWEST_CONVERSATIONS = 6
@@ -86,31 +86,64 @@ def effect(pairs: Sequence[Pair]) -> float | None:
 
 def interval(pairs: Sequence[Pair]) -> tuple[float, float] | None:
     """95%, across conversations, with the unknowns against each end. It says how far the effect carries to other runs."""
-    conversations = len({pair.conversation for pair in pairs})
+    conversations = count_conversations(pairs)
     if conversations < FEWEST_CONVERSATIONS:
         return None
-    from scipy.special import stdtrit
-
     # Runs that all agree show no spread, but so few trials cannot show that there is none.
     least_error = math.sqrt(2) / (sum(pair.trials for pair in pairs) + 2)
     ends: list[float] = []
     for sign in (-1, 1):
-        gains = [pair.gain(sign > 0) for pair in pairs]
-        mean, deviations = sum(gains) / len(gains), defaultdict[Hashable, float](float)
-        for pair, gain in zip(pairs, gains, strict=True):
-            deviations[pair.conversation] += gain - mean
-        variance = (
-            sum(total**2 for total in deviations.values()) * conversations / (conversations - 1) / len(pairs) ** 2
-        )
-        ends.append(
-            mean + sign * float(stdtrit(conversations - 1, 1 - LEVEL / 2)) * max(math.sqrt(variance), least_error)
-        )
+        mean, variance = _mean_and_its_variance(pairs, favouring_edit=sign > 0)
+        ends.append(mean + sign * _critical_t(conversations) * max(math.sqrt(variance), least_error))
     return max(ends[0], -1.0), min(ends[1], 1.0)
 
 
-def unseen_share(runs: int) -> float:
-    """The largest share of all runs that a sample of this size misses wholly one time in twenty."""
-    return 1 - LEVEL ** (1 / runs)
+def lowest_effect(pairs: Sequence[Pair]) -> float | None:
+    """The lowest effect on other runs that cannot be ruled out, allowing for breaks too rare to have been seen.
+
+    The interval trusts the spread that it sees, and a few runs that all pass show none. This is a score bound: it
+    finds the largest share of wholly broken conversations which, mixed in with those seen, would leave the observed
+    mean within chance. Where each conversation is either unchanged or wholly broken, that is Wilson's bound.
+    """
+    seen = interval(pairs)
+    if seen is None:
+        return None
+    mean, variance = _mean_and_its_variance(pairs, favouring_edit=False)
+    room = 1 + mean  # down to a gain of -1
+    if room <= 0:
+        return -1.0
+    sizes = Counter(pair.conversation for pair in pairs).values()
+    worth = len(pairs) ** 2 / sum(size**2 for size in sizes)  # this many conversations of equal size (Kish)
+    t_squared = _critical_t(len(sizes)) ** 2
+    unseen, spread = t_squared / worth, t_squared * variance / room**2
+    # The positive root of: share² = (1 - share) * (spread + share * unseen)
+    share = (unseen - spread + math.sqrt((unseen - spread) ** 2 + 4 * spread * (1 + unseen))) / (2 * (1 + unseen))
+    return min(mean - share * room, seen[0])
+
+
+def count_conversations(pairs: Sequence[Pair]) -> int:
+    return len({pair.conversation for pair in pairs})
+
+
+def _mean_and_its_variance(pairs: Sequence[Pair], *, favouring_edit: bool) -> tuple[float, float]:
+    gains = [pair.gain(favouring_edit) for pair in pairs]
+    mean = sum(gains) / len(gains)
+    deviations = defaultdict[Hashable, float](float)
+    for pair, gain in zip(pairs, gains, strict=True):
+        deviations[pair.conversation] += gain - mean
+    squares = sum(total**2 for total in deviations.values())
+    return mean, squares * len(deviations) / (len(deviations) - 1) / len(pairs) ** 2
+
+
+def _critical_t(conversations: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(conversations - 1, 1 - LEVEL / 2))
+
+
+def unseen_share(conversations: int) -> float:
+    """The largest share of all conversations that a sample of this size misses wholly one time in twenty."""
+    return 1 - LEVEL ** (1 / conversations)
 
 
 def trials_to_detect(gain: float, rate: float, runs: int) -> int:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ..wire.jsontext import Json
 from ..wire.wording import dollars, duration, plural
 from . import stats
 from .batch import total
-from .stats import Pair, Tally, Verdict
+from .stats import Tally, Verdict
 
 NOT_RUN = "not run"
 _WORTH_DETECTING = 0.2
@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     cause: str | None
     cost_usd: float | None
     duration_ms: float | None
+    detail: str | None = None
 
 
 def tally(outcomes: Sequence[Outcome], trials: int) -> Tally:
@@ -42,18 +43,38 @@ class Arm:
     diverged: int
     error: int
     not_run: int
-    cost_usd: float | None
+    cost_usd: float | None  # all that was spent
+    # A trial ends as soon as it is judged, so these two count only passing trials, on runs where both arms have some.
     cost_per_trial_usd: float | None
     median_ms: float | None
 
     @classmethod
-    def of(cls, outcomes: Sequence[Outcome], trials: int) -> "Arm":
+    def of(cls, outcomes: Sequence[Outcome], trials: int, alike: Sequence[Sequence[Outcome]]) -> "Arm":
+        """`alike` has the passing trials of each run on which both arms have some. Each such run counts once."""
         counts, counted = Counter(trial.outcome for trial in outcomes), tally(outcomes, trials)
-        cost = total(trial.cost_usd for trial in outcomes)
-        times = [trial.duration_ms for trial in outcomes if trial.duration_ms is not None]
-        each = cost / len(outcomes) if cost is not None and outcomes else None
-        unknown = (counts["diverged"], counts["error"], trials - len(outcomes))
-        return cls(counted.passed, counted.failed, *unknown, cost, each, statistics.median(times) if times else None)
+        costs = _mean_by_run([[trial.cost_usd for trial in passing] for passing in alike])
+        times = _mean_by_run([[trial.duration_ms for trial in passing] for passing in alike])
+        return cls(
+            passed=counted.passed,
+            failed=counted.failed,
+            diverged=counts["diverged"],
+            error=counts["error"],
+            not_run=trials - len(outcomes),
+            cost_usd=total(trial.cost_usd for trial in outcomes),
+            cost_per_trial_usd=statistics.fmean(costs) if costs else None,
+            median_ms=statistics.median(times) if times else None,
+        )
+
+
+def _mean_by_run(runs: Sequence[Sequence[float | None]]) -> list[float]:
+    """Empty if any figure is unknown."""
+    means = []
+    for figures in runs:
+        summed = total(figures)
+        if summed is None:
+            return []
+        means.append(summed / len(figures))
+    return means
 
 
 @dataclass(frozen=True)
@@ -94,7 +115,7 @@ class Unknown:
             "judge": "a question that takes a yes or a no",
             "budget": "a higher --max-cost",
             "HTTP 429": "a lower --concurrency",
-            NOT_RUN: "the same command, which goes on from here, once what stopped it is mended",
+            NOT_RUN: "the same command, once what stopped it is mended",
         }.get(self.cause, "the same command, which tries errors again; `runback runs --replays --failed` lists them")
 
 
@@ -113,54 +134,65 @@ class Comparison:
     notes: list[str]
     id: str  # for `comparison`
     edits: list[str]
+    conversations: int
+    lowest_effect: float | None  # what a no-worse gate is held to
+    unchecked_runs: int  # with no check, so that their trials pass by ending cleanly
+    runs_passing_in_both: int
+    failure: str | None  # the provider's message, where the verdict is `none`
 
     def ids(self, change: str) -> list[str]:
         """The runs that were `fixed`, `broken`, `unchanged` or `unknown`."""
         return [run.run_id for run in self.runs if run.change == change]
 
     def meets(self, require: str | None = None, margin: float | None = None) -> bool:
-        """The gate: `better`, or `no-worse` than `margin` points by the interval. With neither, anything but worse."""
-        check_gate(require, margin)
-        if require == "no-worse":
-            if not self.edited.passed:  # a check that nothing can pass shows no drop, whatever the edit broke
-                return False
-            return self.verdict != "worse" and self.interval is not None and 100 * self.interval[0] >= -(margin or 0)
-        return self.verdict == "better" if require else self.verdict != "worse"
+        """The gate: `better`, or `no-worse` than `margin` points. With neither, `better` or `inconclusive`."""
+        return self.why_not(require, margin) is None
 
     def why_not(self, require: str | None = None, margin: float | None = None) -> str | None:
         """What stands between this result and the gate."""
-        if self.meets(require, margin):
-            return None
-        if require != "no-worse" or self.verdict == "worse":
+        check_gate(require, margin)
+        if self.verdict == "none":
+            return "there is no verdict"
+        if require and self.unchecked_runs:
+            return f"a gate needs a check, and there is none for {plural(self.unchecked_runs, 'run')}"
+        if self.verdict == "worse" or (require == "better" and self.verdict != "better"):
             return f"the verdict is {self.verdict}"
-        if not self.edited.passed:
+        return self._why_it_may_be_worse(margin or 0) if require == "no-worse" else None
+
+    def _why_it_may_be_worse(self, margin: float) -> str | None:
+        if self.skipped:
+            return f"the edit was not tried on {plural(len(self.skipped), 'skipped run')}"
+        if not self.edited.passed:  # a check that nothing can pass shows no drop, whatever the edit broke
             return "no edited trial passed"
-        if self.interval is None:
+        if self.lowest_effect is None:
             return f"it takes runs from at least {stats.FEWEST_CONVERSATIONS} conversations"
-        lacking = "without the unknown trials" if self.unknowns else "with more runs"
-        hope = f", which may change {lacking}" * (100 * (self.effect or 0) > -(margin or 0))
-        return f"a drop of {-100 * self.interval[0]:.1f} points is not ruled out{hope}"
+        if 100 * self.lowest_effect >= -margin:
+            return None
+        said = f"a drop of {-100 * self.lowest_effect:.1f} points is not ruled out"
+        said += f" by {plural(self.conversations, 'conversation')}"
+        if 100 * (self.effect or 0) > -margin:
+            said += ", which may change " + ("without the unknown trials" if self.unknowns else "with more runs")
+        return said
+
+    @property
+    def title(self) -> str:
+        return "no verdict" if self.verdict == "none" else self.verdict
 
     def headline(self) -> str:
-        said = (
-            "no trial had a known outcome on both sides" if self.effect is None else f"{100 * self.effect:+.0f} points"
-        )
+        if self.failure is not None:
+            return f"trials kept ending in an error. {self.failure}"
+        size = f"from {plural(len(self.runs), 'run')} × {plural(self.trials, 'trial')} an arm"
+        if self.effect is None:
+            return f"no trial had a known outcome on both sides, {size}"
+        said = f"{100 * self.effect:+.0f} points"
         if self.interval:
             said += f" (95% interval {100 * self.interval[0]:+.0f} to {100 * self.interval[1]:+.0f})"
         chance = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
-        return f"{said}, {chance}, from {plural(len(self.runs), 'run')} × {plural(self.trials, 'trial')} an arm"
+        return f"{said}, {chance}, {size}"
 
     def arm_rows(self) -> list[list[object]]:
         return [
-            [
-                name,
-                arm.passed,
-                arm.failed,
-                arm.diverged + arm.error + arm.not_run,
-                dollars(arm.cost_usd),
-                dollars(arm.cost_per_trial_usd),
-                duration(arm.median_ms),
-            ]
+            [name, arm.passed, arm.failed, arm.diverged + arm.error + arm.not_run, dollars(arm.cost_usd)]
             for name, arm in (("control", self.control), ("edited", self.edited))
         ]
 
@@ -169,21 +201,33 @@ class Comparison:
             f"Unknown: {plural(item.trials, 'trial')} ({item.cause}). Remove with {item.remedy}."
             for item in self.unknowns
         ]
-        before, after = self.control.cost_per_trial_usd, self.edited.cost_per_trial_usd
-        # Under one model, the gap is mostly how soon each trial was judged.
-        moves = any(edit.startswith("model ") for edit in self.edits)
-        if moves and before and after is not None and abs(after / before - 1) >= 0.005:
-            said.append(f"An edited trial costs {abs(after / before - 1):.0%} {'less' if after < before else 'more'}.")
-        if self.interval is None:
-            said.append(
-                f"This speaks for the selected runs only: an interval takes {stats.FEWEST_CONVERSATIONS} conversations."
-            )
-        if self.interval and self.edited.passed and all(run.control == run.edited for run in self.runs):
-            share = stats.unseen_share(len(self.runs))
-            said.append(f"No run differed. A break in up to {share:.0%} of other runs could miss all {len(self.runs)}.")
-        if self.verdict == "inconclusive":
-            said.append(self._what_would_settle_it())
+        if self.verdict != "none":
+            said += self._how_to_read_it()
         return [*said, *self.notes, *self._why_skipped()]
+
+    def _how_to_read_it(self) -> Iterator[str]:
+        if self.unchecked_runs:
+            yield (
+                f'There is no check for {plural(self.unchecked_runs, "run")}, so "passed" only means "ended cleanly". '
+                "A wrong answer or a wrong write passes too."
+            )
+        yield from self._like_against_like()
+        if self.interval is None:
+            yield f"This speaks for the selected runs only: an interval takes {stats.FEWEST_CONVERSATIONS} conversations."
+        elif self.edited.passed and not self.unknowns and all(run.control == run.edited for run in self.runs):
+            share = stats.unseen_share(self.conversations)
+            yield f"No run differed. A break in up to {share:.0%} of other runs could miss all {len(self.runs)}."
+        if self.verdict == "inconclusive":
+            yield self._what_would_settle_it()
+
+    def _like_against_like(self) -> Iterator[str]:
+        where = f"Where both arms pass ({plural(self.runs_passing_in_both, 'run')}), an edited trial"
+        before, after = self.control.cost_per_trial_usd, self.edited.cost_per_trial_usd
+        if before and after is not None and abs(after / before - 1) >= 0.005:
+            change = f"{abs(after / before - 1):.0%} {'less' if after < before else 'more'}"
+            yield f"{where} costs {change}: {dollars(after)} against {dollars(before)}."
+        if self.control.median_ms is not None and self.edited.median_ms is not None:
+            yield f"{where} takes {duration(self.edited.median_ms)} against {duration(self.control.median_ms)}."
 
     def _why_skipped(self) -> list[str]:
         alike: dict[str, list[str]] = {}
@@ -195,7 +239,9 @@ class Comparison:
             reason = self.skipped[first] if first in self.skipped[first] else f"{first}: {self.skipped[first]}"
             said.append(f"Skipped {len(others) + 1:,} runs like this one. {reason}" if others else f"Skipped: {reason}")
         rest = sum(map(len, groups[_REASONS_SHOWN:]))
-        return said + [f"Skipped {plural(rest, 'more run')}, which --json lists."] * bool(rest)
+        if rest:
+            said.append(f"Skipped {plural(rest, 'more run')}, which --json lists.")
+        return said
 
     def _what_would_settle_it(self) -> str:
         if self.unknowns:
@@ -224,19 +270,19 @@ class Comparison:
         }
 
     def __repr__(self) -> str:
-        return "\n".join([f"{self.verdict}: {self.headline()}", *self.remarks()])
+        return "\n".join([f"{self.title}: {self.headline()}", *self.remarks()])
 
     def _repr_html_(self) -> str:
         changes = ", ".join(f"{len(self.ids(change))} {change}" for change in ("fixed", "broken", "unchanged"))
         table = html.table(ARM_HEADERS, self.arm_rows())
         return (
-            html.paragraphs([self.headline()], self.verdict)
+            html.paragraphs([self.headline()], self.title)
             + table
             + html.paragraphs([f"Runs: {changes}.", *self.remarks()])
         )
 
 
-ARM_HEADERS = ("", "passed", "failed", "unknown", "cost", "a trial", "median time")
+ARM_HEADERS = ("", "passed", "failed", "unknown", "spent")
 
 
 def check_gate(require: str | None, margin: float | None) -> None:
@@ -244,7 +290,3 @@ def check_gate(require: str | None, margin: float | None) -> None:
         raise RunbackError(f"--require is better or no-worse, not {require!r}.")
     if (require == "no-worse") != (margin is not None) or not 0 <= (margin or 0) <= 100:
         raise RunbackError("--require no-worse goes with --margin POINTS, the drop in pass rate that you can accept.")
-
-
-def summarise(pairs: Sequence[Pair], **rest: object) -> Comparison:
-    return Comparison(*stats.verdict(pairs), stats.effect(pairs), stats.interval(pairs), **rest)  # type: ignore[arg-type]

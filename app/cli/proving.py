@@ -19,11 +19,11 @@ from ...wire.wording import dollars, plural, shortened
 from . import options
 from .app import JsonOption, RunArgument, command, group
 from .replaying import PANEL
-from .terminal import bar, labelled, note, plain, print_json, progress, say, table
+from .terminal import bar, complain, labelled, note, plain, print_json, progress, say, table
 from .transcripts import status
 
 ConcurrencyOption = Annotated[int, typer.Option(metavar="N", help="Trials at a time.")]
-_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "inconclusive": "bold yellow"}
+_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "inconclusive": "bold yellow", "none": "bold red"}
 _RUNS_SHOWN = 12
 
 
@@ -39,7 +39,8 @@ def watching(after_interrupt: str = "") -> Iterator[Watcher]:
         with progress("Trials") as advance:
             yield Watcher(on_start, lambda: advance(estimates[0].trials))
     except KeyboardInterrupt:
-        note(f"Interrupted. {after_interrupt}")
+        can_go_on = not any(estimate.opaque_code for estimate in estimates)
+        note(f"Interrupted. {after_interrupt}" if can_go_on else "Interrupted.")
         raise typer.Exit(130) from None
 
 
@@ -66,41 +67,41 @@ def compare(
     control_base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="If the control's server is another.")
     ] = None,
+    control_key_env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The variable that holds that server's key.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """A verdict on an edit, against a fresh unchanged control."""
     check_gate(require, margin)
     given = edits | bounds | sources | expectations | judgements
-    given |= {"control_model": control_model, "control_base_url": control_base_url}
-    again = "the same command" + " without --fresh" * fresh
+    given |= {"control_model": control_model, "control_base_url": control_base_url, "control_key_env": control_key_env}
+    given |= {"trials": trials, "concurrency": concurrency, "fresh": fresh, "require": require, "margin": margin}
+    again = "the same command without --fresh" if fresh else "the same command"
     with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
-        result = replay.compare(
-            selection, trials=trials, concurrency=concurrency, fresh=fresh, margin=margin, watcher=watcher, **given
-        )
-    met = result.meets(require, margin)
+        result = replay.compare(selection, watcher=watcher, **given)
+    why_not = result.why_not(require, margin)
     if as_json:
-        print_json(result.to_json() | {"requirement_met": met})
+        print_json(result.to_json() | {"requirement_met": why_not is None})
+        if result.failure:
+            complain(result.failure)
     else:
         show_comparison(result)
         if require:
-            gate = f"--require {require}" + (f" --margin {margin:g}" if margin is not None else "")
-            say(
-                plain(
-                    f"{gate}: {'met' if met else f'not met: {result.why_not(require, margin)}'}",
-                    "bold green" if met else "bold red",
-                )
-            )
-    if not met:
+            gate = f"--require {require}" if margin is None else f"--require {require} --margin {margin:g}"
+            say(plain(f"{gate}: not met: {why_not}", "bold red") if why_not else plain(f"{gate}: met", "bold green"))
+    if why_not:
         raise typer.Exit(1)
 
 
 def _share(tally: Tally) -> str:
-    return f"{tally.passed}/{sum(tally)}" + f" ({tally.unknown} unknown)" * bool(tally.unknown)
+    share = f"{tally.passed}/{sum(tally)}"
+    return f"{share} ({tally.unknown} unknown)" if tally.unknown else share
 
 
 def show_comparison(result: replay.Comparison) -> None:
-    say(plain(result.verdict, _VERDICT_STYLES[result.verdict]), f": {result.headline()}\n")
-    table([">" * bool(header) + header for header in ARM_HEADERS], result.arm_rows())
+    say(plain(result.title, _VERDICT_STYLES[result.verdict]), f": {result.headline()}\n")
+    table([header and f">{header}" for header in ARM_HEADERS], result.arm_rows())
     kinds = ("broken", "fixed", "unknown", "unchanged")
     say("\nRuns: " + ", ".join(f"{len(ids)} {kind}" for kind in kinds if (ids := result.ids(kind))))
     shown = sorted(result.runs, key=lambda run: kinds.index(run.change))[:_RUNS_SHOWN]

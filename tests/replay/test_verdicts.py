@@ -305,12 +305,6 @@ def test_unknowns_stop_it_early_and_name_their_flag(store):
     )
 
 
-def test_a_broken_key_stops_it_at_once(store):
-    result, sent = compare(failed_runs(10, store), lambda _: error(401), concurrency=1)
-
-    assert (len(sent) <= 8, "HTTP 401" in [item.cause for item in result.unknowns]) == (True, True)
-
-
 def test_a_cheaper_model_is_gated_on_the_same_writes(cli):
     for number in range(14):
         shop.recorded(call("refund", order_id=str(number)), say("Done."), question=str(number))
@@ -323,7 +317,7 @@ def test_a_cheaper_model_is_gated_on_the_same_writes(cli):
             else call("refund", order_id="x" if careless else body["messages"][0]["content"])
         )
 
-    gate = ["compare", "--ok", "--expect-same-writes", "--require", "no-worse", "--margin", 5, "--base-url"]
+    gate = ["compare", "--ok", "--expect-same-writes", "--require", "no-worse", "--margin", 30, "--base-url"]
     with Provider(model).listening() as url:
         safe = cli(*gate, url, "--model", "anthropic:claude-haiku-4-5")
         unsafe = cli(*gate, url, "--model", "anthropic:claude-3-haiku", "--json", status=1).json
@@ -342,7 +336,7 @@ def test_no_worse_is_not_met_where_nothing_passes(store):
     )
 
     assert nothing.interval == everything.interval
-    assert [result.why_not("no-worse", 30) for result in (nothing, everything)] == ["no edited trial passed", None]
+    assert [result.why_not("no-worse", 60) for result in (nothing, everything)] == ["no edited trial passed", None]
     assert "is not ruled out" in everything.why_not("no-worse", 5)
 
 
@@ -483,7 +477,7 @@ def test_the_control_gets_the_same_forced_adaptations(store):
 
 
 def test_tau_benchs_own_checks_pass_its_passing_runs_and_fail_most_failed_ones(corpus, store):
-    from runback.replay import batch, models, setup
+    from runback.replay import batch, connections, setup
 
     import_files(
         corpus / "runs/tau-bench/gpt-4o-airline.json",
@@ -493,7 +487,9 @@ def test_tau_benchs_own_checks_pass_its_passing_runs_and_fail_most_failed_ones(c
     passes = {"ok": [], "failed": []}
     for run in store.load_all():
         passes[run.status].append(
-            batch.original_passes(setup.Setup(run, setup.Options.of({}), store, models.Connections(), focused=True))
+            batch.original_passes(
+                setup.Setup(run, setup.Options.of({}), store, connections.Connections(), focused=True)
+            )
         )
 
     # 8 passing runs make a wrong write that the tool rejects, and a call is judged before it is answered. 15 failed

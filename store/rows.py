@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from ..tracer.harmless import log
-from ..wire.assemble import assemble
+from ..tracer.harmless import report_once
 from ..wire.jsontext import Json, dumps
 from ..wire.model import Call, Run, Step, elapsed_ms
-from ..wire.records import Ended, Figures, Marked, Started, now
+from ..wire.records import Figures, now
 from . import growth, tables
 from .contents import Contents
 
@@ -101,9 +100,9 @@ def derive_stored(run_id: str, stored: Contents) -> tuple[Run, Rows]:
     try:
         run = stored.run(run_id)
         return run, derive(run, stored.size)
-    except Exception:  # one run that cannot be read must not stop every later fold; its records are kept
-        log.exception("Runback: the steps of run %s could not be read.", run_id)
-        run = assemble(run_id, (e for e in stored.events.values() if isinstance(e, Started | Ended | Marked)), {})
+    except Exception as error:  # one run that cannot be read must not stop every later fold; its records are kept
+        report_once(("unreadable", run_id), f"the steps of run {run_id} cannot be read, and are left out: {error!r}")
+        run = stored.run_without_steps(run_id)
         return run, derive(run, stored.size)
 
 

@@ -70,6 +70,7 @@ class Sent(_Event, tag="sent", kw_only=True):
     model: str | None = None  # where the URL names it and the body does not
     body: Layout
     fidelity: Fidelity = "exact"
+    is_compaction: bool = False  # it asks for a shorter history, and is no turn of the conversation
 
 
 class Received(_Event, tag="received", kw_only=True):
@@ -137,6 +138,7 @@ class Ended(_Event, tag="end", kw_only=True):
     written: Count = 0  # how many requests and replies had been written by then
     dropped: Count = 0  # and how many could not be
     heard: Count | None = None  # an inferred crash holds only while the run has no more requests, replies and real ends
+    no_calls: bool = False  # neither it nor a sub-run had made a model call by then
 
     def without_text(self) -> "Ended":
         return replace(self, detail=None, replay=self.replay and replace(self.replay, edits=[], changes=[]))

@@ -62,8 +62,10 @@ def _spread(report: Costs, middle: str, low: str, high: str, title: str, format:
 
 def _of_how_many(report: Costs) -> str:
     last = report.curve.iloc[-1]
-    many = f"Median and 10th to 90th percentile of {plural(report.runs + report.sub_runs, 'run')}; {int(last.runs):,} reached step {int(last.step)}."
-    return many if report.has_many_runs else "One run."
+    if not report.has_many_runs:
+        return "One run."
+    runs = plural(report.runs + report.sub_runs, "run")
+    return f"Median and 10th to 90th percentile of {runs}; {int(last.runs):,} reached step {int(last.step)}."
 
 
 def token_curve(report: Costs) -> Any:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..store import Selection, Store
 from ..store.formats.views import view_query
-from ..store.store import Selector, StoreLike, user_query
+from ..store.store import Selector, StoreLike
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,8 +31,9 @@ def messages(selection: Selector = None, *, store: StoreLike = None, **condition
 
 
 def sql(query: str, *parameters: Any, store: StoreLike = None) -> "DataFrame":
-    with Store(store).database.reading() as connection, user_query():
-        return connection.execute(query, parameters).df()
+    """A read-only query, in the SQL of the store's database."""
+    with Store(store).user_query(query, parameters) as result:
+        return result.df()
 
 
 def _view(view: str, store: StoreLike, selection: Selection) -> "DataFrame":

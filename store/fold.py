@@ -14,6 +14,7 @@ from . import contents, journals, tables
 from .contents import Contents
 from .journals import Held
 from .merging import crash_of, merge
+from .rows import WITH_NEGATIVE_DURATIONS
 from .validation import LARGEST_IN_A_ROW, LATEST_IN_A_ROW
 
 _T = TypeVar("_T")
@@ -173,14 +174,15 @@ def in_batches(items: Iterable[_T], size_of: Callable[[_T], int]) -> Iterator[li
 
 
 def _with_impossible_rows(connection: Connection, prefix: str = "") -> list[str]:
-    """Runs whose rows came from records that were never validated. Deriving them again mends them."""
+    """Runs with a time, cost or duration that cannot be, from unchecked records. Deriving them again mends them."""
     is_a_time = f"BETWEEN make_timestamp(0) AND make_timestamp({LATEST_IN_A_ROW})"
     query = f"""
         SELECT run_id FROM {prefix}run_rows
         WHERE started_at NOT {is_a_time} OR updated_at NOT {is_a_time}
            OR abs(cost_usd) > {LARGEST_IN_A_ROW} OR abs(duration_ms) > {LARGEST_IN_A_ROW}
         UNION SELECT run_id FROM {prefix}step_rows WHERE started_at < make_timestamp(0)
-        UNION SELECT run_id FROM {prefix}step_rows WHERE started_at > make_timestamp({LATEST_IN_A_ROW})"""
+        UNION SELECT run_id FROM {prefix}step_rows WHERE started_at > make_timestamp({LATEST_IN_A_ROW})
+        UNION {WITH_NEGATIVE_DURATIONS}"""
     return [run_id for (run_id,) in connection.execute(query).fetchall()]
 
 

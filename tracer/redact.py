@@ -30,8 +30,7 @@ _STRUCTURE = frozenset(
 # Below these, every field is the application's own data, whatever it is called.
 _USER_DATA = frozenset({"data", "outputs", "tool_output", "metadata", "arguments", "documents"})
 
-
-_HEADERS_FIELD = re.compile(rb'"headers"\s*:')
+_HEADERS_FIELD = re.compile(rb'headers"\s*:')
 _REMEMBERED_BYTES = 100_000
 
 
@@ -101,7 +100,8 @@ class Redactor:
         if self._custom is None or not text:
             return text
         try:
-            if not isinstance(redacted := self._custom(text), str):
+            redacted = self._custom(text)
+            if not isinstance(redacted, str):
                 raise TypeError
         except Exception as error:  # only its type is logged: its message could quote the text
             report_once(self._custom, f"a redact function failed with {type(error).__name__}; that text was withheld.")
@@ -157,5 +157,6 @@ class Redactor:
         if (not own and field in _STRUCTURE) or (text.startswith("data:") and ";base64," in text[:100]):
             return text
         if field == "arguments" and (arguments := parse_object(text)) is not None:  # must stay JSON
-            return text if (masked := self.data(arguments)) == arguments else readable(masked)
+            masked = self.data(arguments)
+            return text if masked == arguments else readable(masked)
         return self.text(text)

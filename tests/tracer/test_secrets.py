@@ -8,7 +8,8 @@ import shop
 from providers import Provider, Raw, ask, call, error, say, sse
 
 from runback import replay, tracer
-from runback.tracer.redact import Redactor, mask_secrets, note_credentials
+from runback.tracer import redact
+from runback.tracer.redact import Redactor, mask_secrets
 
 # Put together here, so that no scanner takes this file for a leak.
 KEY = "sk-" + "ant-api03-" + "Ab1" * 12
@@ -275,7 +276,7 @@ def test_only_the_newest_of_many_rotating_tokens_are_remembered():
     tokens = [random.Random(seed).randbytes(16).hex() for seed in range(300)]
 
     for token in tokens:
-        note_credentials([(b"Authorization", f"Bearer {token}".encode())])
+        redact.note_credentials([(b"Authorization", f"Bearer {token}".encode())])
 
     assert mask_secrets(tokens[0]) == tokens[0]
     assert {mask_secrets(token) for token in tokens[-256:]} == {"[masked]"}
@@ -325,6 +326,12 @@ def test_a_models_long_token_is_no_credential():
     logprobs = [{"token": "abcdefghijklmnopqrstuvwxyz", "logprob": -3.6}]
 
     assert Redactor().value(logprobs) == logprobs
+
+
+def test_a_result_is_not_even_decoded_for_a_hint_that_leads_to_no_secret():
+    cannot_be_decoded = b'{"content": "sort_key: name. The bearer of this'
+
+    assert Redactor().piece(cannot_be_decoded) is cannot_be_decoded
 
 
 def test_nearly_all_random_secrets_are_caught_in_common_forms():

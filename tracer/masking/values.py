@@ -19,7 +19,7 @@ _CREDENTIAL_WORDS = frozenset(
     "key apikey token secret password passwd passphrase pass pwd credential credentials".split()
 )
 _EXAMPLE_WORDS = frozenset(
-    "your example placeholder dummy fake changeme replace insert here todo unused needed not required".split()
+    "your example placeholder dummy fake changeme replace insert here todo unused needed not required test incorrect".split()
 )
 _REFERENCE = re.compile(
     r"""\$(?:[A-Z_]+\d?|\d|\w*(?:pass|pw|key|token)[a-z_]*)$ | \$\(  # a shell's variable or command
@@ -85,7 +85,7 @@ def names_a_credential(value: str) -> bool:
 
 def is_example(value: str) -> bool:
     """Whether this is what documentation and tests write for a secret, such as `my-api-key` or `changeme`."""
-    if is_blank(value):
+    if is_blank(value) or (value.isalpha() and len(set(value)) == 1):
         return True
     if not has_digit(value) and not _EXAMPLE_WORDS.isdisjoint(words_of(value)):
         return len(value) < 20 or not looks_random(value)

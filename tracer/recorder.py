@@ -20,7 +20,8 @@ from . import journal, metrics
 from .harmless import harmless, report_once
 from .outgoing import Outgoing
 from .redact import Redactor
-from .settings import Settings
+from .settings import Settings, SpanContent
+from .span_content import Content
 from .spans import RunSpans, find_tracer
 
 _MOST_WAITING = 256  # of calls without a result, and of failed requests that may be tried again
@@ -43,7 +44,14 @@ class _FailedAttempt(NamedTuple):
 class Recorder:
     """One run, being written."""
 
-    def __init__(self, settings: Settings, **identity: Any) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        span_default: SpanContent = "names",
+        outer: "Recorder | None" = None,
+        **identity: Any,
+    ) -> None:
         at = now()
         self.settings, self.run_id, self.pid = settings, new_run_id(at), os.getpid()
         self.redactor = Redactor(settings.redact_store)
@@ -63,8 +71,11 @@ class Recorder:
         self.has_ended = False
         self._waiting: list[WaitingCall] = []
         self._failed: dict[Hashable, _FailedAttempt] = {}
-        tracer = find_tracer()
-        self.spans = tracer and RunSpans(tracer, self.run_id, self.conversation, settings)
+        self.spans: RunSpans | None = None
+        if tracer := find_tracer():
+            people = outer.spans.content.people if outer and outer.spans else None  # a sub-run is about the same people
+            content = Content(settings.span_content or span_default, settings.redact_spans, people)
+            self.spans = RunSpans(tracer, self.run_id, self.conversation, content)
 
     @property
     def conversation(self) -> str | None:
@@ -115,20 +126,9 @@ class Recorder:
         if self.spans:
             for waiting, result in answered:
                 self.spans.add_untimed_tool(waiting.call, result)
-            span = span or self._start_chat(self.spans, step, request)
+            if span is None and (span := self.spans.start_chat(step, request)):
+                self.spans.add_request(span, request, is_first=step == 1)
         return Exchange(self, request, step, attempt, span)
-
-    def _start_chat(self, spans: RunSpans, step: int, request: Outgoing) -> Span | None:
-        span = spans.start_chat(step, request.endpoint, request.fields)
-        if span and spans.wants_messages:
-            body = request.whole() if step == 1 else request.fields
-            new = (
-                list(map(request.dialect.read_message, request.dialect.history(body)))
-                if step == 1
-                else request.since_reply
-            )
-            spans.add_request(span, request.endpoint, body, new, step == 1)
-        return span
 
     def _take_answered(self, request: Outgoing) -> list[tuple[WaitingCall, Any]]:
         """The calls that ran without `@tool`: their results in this request are all that is known of them."""

@@ -148,7 +148,7 @@ class Scope:
         identity, outer = dict(self._identity), _current.get()
         if outer and not identity.get("replay_of"):
             identity |= {"parent": outer.run_id, "conversation": identity.get("conversation") or outer.conversation}
-        recorder = Recorder(self._settings or settings.current(), **identity)
+        recorder = Recorder(self._settings or settings.current(), outer=outer, **identity)
         recorder.start()
         return recorder
 

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from .harmless import report_once
 
 Redact = Callable[[str], str]
+SpanContent = Literal["none", "names", "steps", "full"]
 StorePath = str | os.PathLike[str]
 
 
@@ -20,7 +21,7 @@ StorePath = str | os.PathLike[str]
 class Settings:
     store: Path
     keep: Literal["all", "failed"] = "all"
-    span_content: Literal["none", "steps", "full"] = "steps"
+    span_content: SpanContent | None = None  # unset: `steps` for an Agent, and `names` for all else
     max_bytes: int | None = None
     auto_fold: bool = True
     ship_to: str = ""
@@ -103,7 +104,7 @@ _folder = lru_cache(maxsize=64)(locate)
 _PLAIN: dict[str, Callable[[Any], Any]] = {
     "store": _folder,
     "keep": _one_of("all", "failed"),
-    "span_content": _one_of("none", "steps", "full"),
+    "span_content": _one_of("none", "names", "steps", "full"),
     "max_bytes": parse_size,
     "auto_fold": lambda value: _one_of("1", "true", "0", "false")(value) in ("1", "true"),
     "ship_to": _base_url,
@@ -117,6 +118,13 @@ _PARSERS = _PLAIN | {
     "redact_store": _function,
 }
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_CAPTURED: dict[str, SpanContent] = {
+    "NO_CONTENT": "none",
+    "FALSE": "none",
+    "EVENT_ONLY": "none",
+    "SPAN_ONLY": "full",
+    "SPAN_AND_EVENT": "full",
+}
 _VARIABLES = (*(f"RUNBACK_{name.upper()}" for name in _PLAIN), _CAPTURE)
 _UNCHANGED: Any = object()
 
@@ -127,7 +135,7 @@ def configure(
     *,
     store: StorePath | None = _UNCHANGED,
     keep: Literal["all", "failed"] | None = _UNCHANGED,
-    span_content: Literal["none", "steps", "full"] | None = _UNCHANGED,
+    span_content: SpanContent | None = _UNCHANGED,
     max_bytes: int | str | None = _UNCHANGED,
     auto_fold: bool | None = _UNCHANGED,
     ship_to: str | None = _UNCHANGED,
@@ -156,8 +164,8 @@ def current() -> Settings:
 @lru_cache(maxsize=1)
 def _resolve(environment: tuple[str | None, ...]) -> Settings:
     values: dict[str, Any] = {}
-    if (environment[-1] or "").upper() in ("NO_CONTENT", "FALSE"):
-        values["span_content"] = "none"
+    if captured := _CAPTURED.get((environment[-1] or "").strip().upper()):
+        values["span_content"] = captured
     for (name, parse), variable, text in zip(_PLAIN.items(), _VARIABLES, environment, strict=False):
         try:
             values |= {name: parse(text)} if text else {}

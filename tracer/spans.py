@@ -3,20 +3,18 @@
 import os
 import time
 from functools import cache, lru_cache
-from typing import Any
 
-from msgspec import Raw
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
 
-from ..wire.jsontext import Json, as_text, dumps
-from ..wire.parts import Media, Message, Part, Plan, Text, Thinking, ToolCall, ToolResult
+from ..wire.jsontext import Json, as_text
+from ..wire.parts import ToolCall, ToolResult
 from ..wire.reply import Reply
 from .endpoints import Endpoint
 from .harmless import harmless, report_once
-from .redact import Redactor
-from .settings import Settings
+from .outgoing import Outgoing
+from .span_content import Content
 
 _ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _REQUEST_PARAMETERS = ("max_tokens", "temperature", "top_p", "top_k", "seed")
@@ -71,18 +69,17 @@ def provider_name(endpoint: Endpoint) -> str:
 class RunSpans:
     """One run's spans. Each method is harmless, so that a broken exporter never costs the store a record."""
 
-    def __init__(self, tracer: Tracer, run_id: str, conversation: str | None, settings: Settings) -> None:
-        self._tracer, self._content = tracer, settings.span_content
-        self._redactor = Redactor(settings.redact_spans, personal=True)
+    def __init__(self, tracer: Tracer, run_id: str, conversation: str | None, content: Content) -> None:
+        self._tracer, self.content = tracer, content
         self._identity: Json = {"runback.run_id": run_id}
-        self._conversation = {"gen_ai.conversation.id": self._redactor.text(conversation)} if conversation else {}
+        self._conversation = {"gen_ai.conversation.id": content.text(conversation)} if conversation else {}
         self._parent: Context | None = None
         self.root: Span | None = None
 
     @harmless
     def start_run(self, name: str | None, replay_of: str | None) -> None:
         attributes = {"gen_ai.operation.name": "invoke_agent", **self._identity, **self._conversation}
-        attributes |= {"gen_ai.agent.name": (name := self._redactor.text(name))} if name else {}
+        attributes |= {"gen_ai.agent.name": (name := self.content.text(name))} if name else {}
         attributes |= {"runback.replay_of": replay_of} if replay_of else {}
         self.root = self._tracer.start_span(f"invoke_agent {name or ''}".strip(), attributes=attributes)
         self._parent = trace.set_span_in_context(self.root)
@@ -93,9 +90,10 @@ class RunSpans:
             _end(self.root, failure)
 
     @harmless
-    def start_chat(self, step: int, endpoint: Endpoint, request: Json) -> Span:
+    def start_chat(self, step: int, request: Outgoing) -> Span:
         """Never made current: a stream can end in another task than the one that began it."""
-        model = endpoint.model or as_text(request.get("model"))
+        endpoint = request.endpoint
+        model = endpoint.model or as_text(request.fields.get("model"))
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": provider_name(endpoint),
@@ -108,26 +106,14 @@ class RunSpans:
         }
         for parameter in _REQUEST_PARAMETERS:
             for field in endpoint.dialect.parameters.get(parameter, ()):
-                if isinstance(value := request.get(field), int | float):
+                if isinstance(value := request.fields.get(field), int | float):
                     attributes[f"gen_ai.request.{parameter}"] = value
         return self._tracer.start_span(f"chat {model}".strip(), self._parent, SpanKind.CLIENT, attributes)
 
-    @property
-    def wants_messages(self) -> bool:
-        return self._content == "full"
-
     @harmless
-    def add_request(self, span: Span, endpoint: Endpoint, request: Json, new: list[Message], first: bool) -> None:
-        dialect = endpoint.dialect
-        span.set_attribute("gen_ai.input.messages", self._messages(new))
-        if first and (system := dialect.system(request)):
-            span.set_attribute("gen_ai.system_instructions", _json([self._part(Text(system))]))
-        if first and (tools := dialect.tools(request)):
-            defined = [
-                {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.schema}
-                for tool in tools
-            ]
-            span.set_attribute("gen_ai.tool.definitions", _json(self._redactor.value(defined)))
+    def add_request(self, span: Span, request: Outgoing, *, is_first: bool) -> None:
+        if span.is_recording() and (attributes := self.content.of_request(request, is_first=is_first)):
+            span.set_attributes(attributes)
 
     @harmless
     def end_chat(self, span: Span, reply: Reply | None, error: str | None, end_time: int | None = None) -> None:
@@ -153,58 +139,27 @@ class RunSpans:
             attributes["gen_ai.response.finish_reasons"] = (reply.finish_reason,)
         if reply.stop == "left":
             attributes["runback.incomplete"] = True
-        if calls := reply.message.calls:
-            if self._content == "none":
-                listed = [{"name": call.name} for call in calls]
-            else:
-                listed = [{"name": call.name, "arguments": Raw(self._redactor.json(call.arguments))} for call in calls]
-            attributes["runback.tool_calls"] = _json(listed)
-        if self._content != "none" and (plan := reply.message.plan):
-            attributes["runback.plan"] = self._redactor.text(plan).encode("utf-8", "replace").decode()
-        if self._content == "full":
-            attributes["gen_ai.output.messages"] = self._messages([reply.message])
-        return attributes
+        return attributes | self.content.of_reply(reply.message)
 
     @harmless
     def start_tool(self, step: int, call: ToolCall) -> Span:
-        attributes = _tool_attributes(call) | {"runback.step": step} | self._identity
-        if self._content != "none":
-            attributes["gen_ai.tool.call.arguments"] = self._redactor.json(call.arguments)
+        attributes = _tool_attributes(call) | {"runback.step": step} | self._identity | self.content.of_call(call)
         return self._tracer.start_span(f"execute_tool {call.name}", self._parent, attributes=attributes)
 
     @harmless
     def add_untimed_tool(self, call: ToolCall, result: ToolResult) -> None:
         """A call that is known only by its result. Its span has no length."""
-        now, attributes = time.time_ns(), _tool_attributes(call)
-        if self._content == "full":
-            attributes["gen_ai.tool.call.result"] = self._redactor.text(result.text)
+        now, attributes = time.time_ns(), _tool_attributes(call) | self.content.of_result(call.name, result.text)
         span = self._tracer.start_span(f"execute_tool {call.name}", self._parent, attributes=attributes, start_time=now)
         _end(span, "tool_error" if result.is_error else None, now)
 
     @harmless
-    def end_tool(self, span: Span, result: str | None, error: str | None) -> None:
-        if result is not None and self._content == "full":
-            span.set_attribute("gen_ai.tool.call.result", self._redactor.text(result))
-        _end(span, error)
-
-    def _messages(self, messages: list[Message]) -> str:
-        return _json([{"role": message.role, "parts": list(map(self._part, message.parts))} for message in messages])
-
-    def _part(self, part: Part) -> Json:
-        match part:
-            case Text() | Plan() | Thinking():
-                return {
-                    "type": "text" if isinstance(part, Text) else "reasoning",
-                    "content": self._redactor.text(part.text),
-                }
-            case ToolCall():
-                arguments = self._redactor.data(part.arguments)
-                return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": arguments}
-            case ToolResult():
-                return {"type": "tool_call_response", "id": part.call_id, "response": self._redactor.text(part.text)}
-            case Media(url=str(url)):
-                return {"type": "uri", "modality": part.kind, "uri": self._redactor.text(url)}
-        return {"type": part.kind}
+    def end_tool(self, span: Span, call: ToolCall, result: str | None, error: str | None) -> None:
+        try:
+            if result is not None:
+                span.set_attributes(self.content.of_result(call.name, result))
+        finally:
+            _end(span, error)
 
 
 def _tool_attributes(call: ToolCall) -> Json:
@@ -216,7 +171,3 @@ def _end(span: Span, error: str | None, end_time: int | None = None) -> None:
         span.set_attribute("error.type", error)
         span.set_status(StatusCode.ERROR)
     span.end(end_time)
-
-
-def _json(value: Any) -> str:
-    return dumps(value).decode()

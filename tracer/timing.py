@@ -59,4 +59,4 @@ class ToolTiming:
         )
         recorder.write(ran)
         if self.span and recorder.spans:
-            recorder.spans.end_tool(self.span, result, error)
+            recorder.spans.end_tool(self.span, waiting.call, result, error)

@@ -11,7 +11,7 @@ from typing import Any
 from ..store import Store
 from ..store.formats.bundle import read_runs
 from ..store.store import StoreLike
-from ..tracer import clients, settings
+from ..tracer import background, clients, current, settings
 from ..tracer.endpoints import Endpoint, endpoint_at
 from ..tracer.redact import Redactor
 from ..wire.jsontext import Json, dumps, loads, readable
@@ -33,6 +33,7 @@ class Playback:
         for run in runs:
             run.require_transcript()
             self.unplayed += [step for step in run.steps if step.attempts[-1].status]
+        self.played: dict[str, Attempt] = {}  # by the reply's id, for a program that fetches a background response
         self.misses: list[PlaybackMiss] = []
         self._total = len(self.unplayed)
         self._mask = Redactor(settings.current().redact_store)
@@ -44,6 +45,8 @@ class Playback:
         with self._mutex:
             if step := next((step for step in self.unplayed if step.request in forms), None):
                 self.unplayed.remove(step)
+                if step.reply and step.reply.id:
+                    self.played[step.reply.id] = step.attempts[-1]
                 return step.attempts[-1]
             self.misses.append(miss := _miss_for(endpoint)(self._explain(forms[1])))
         raise miss
@@ -71,6 +74,8 @@ class _Transport:
 
     def _respond(self, request: Any) -> Any:
         url = request.url
+        if fetched := self._playback.played.get(background.response_id_in(url.raw_path) or ""):
+            return self._response(fetched)
         if request.method != "POST" or not (endpoint := endpoint_at(url.scheme, url.netloc, url.raw_path)):
             if any(name.startswith(("x-stainless-", "x-fern-")) for name in request.headers):  # an SDK's, not a tool's
                 self._playback.misses.append(
@@ -79,9 +84,12 @@ class _Transport:
                 raise miss
             return None
         attempt = self._playback.answer(endpoint, request.content)
-        streamed = isinstance(response := attempt.response, str)
-        if attempt.request.get("stream") and attempt.status == 200 and not streamed:
+        if attempt.request.get("stream") and attempt.status == 200 and not isinstance(attempt.response, str):
             raise _miss_for(endpoint)("This stream was left early or held a secret, so its events were not kept.")
+        return self._response(attempt)
+
+    def _response(self, attempt: Attempt) -> Any:
+        streamed = isinstance(response := attempt.response, str)
         # Only a step's last attempt is served, so there is nothing for the SDK to wait for and retry.
         headers = {"content-type": "text/event-stream" if streamed else "application/json", "x-should-retry": "false"}
         content = response.encode("utf-8", "replace") if streamed else dumps(response)
@@ -104,6 +112,7 @@ def playback(
         recording = read_runs(recording)
     served = Playback([Store(store).load(recording)] if isinstance(recording, str | Run) else recording)
     with ExitStack() as stack:
+        stack.enter_context(current.paused())  # no model is called, so there is no run and no cost
         stack.enter_context(clients.placeholder_keys())
         for library in (httpx, httpx2):
             stack.callback(clients.wrap_transports(library, lambda inner, lib=library: _Transport(served, lib, inner)))

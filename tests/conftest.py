@@ -43,7 +43,7 @@ def store(tmp_path, monkeypatch, caplog, request):
     for name in [
         name
         for name in os.environ
-        if name.startswith(("ANTHROPIC_", "CO_", "COHERE_", "OPENAI_", "OTEL_", "RUNBACK_SHIP_"))
+        if name.startswith(("ANTHROPIC_", "AZURE_OPENAI_", "CO_", "COHERE_", "OPENAI_", "OTEL_", "RUNBACK_SHIP_"))
     ]:
         monkeypatch.delenv(name)
     for name in ("ANTHROPIC_BASE_URL", "CO_API_URL", "OPENAI_BASE_URL"):

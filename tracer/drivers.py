@@ -6,7 +6,7 @@ from typing import Any
 from ..wire.jsontext import Json
 from ..wire.parts import ToolCall, ToolResult
 from ..wire.reply import Reply
-from . import scope
+from . import current
 from .clients import Sender
 from .loop import AskUser, Ending, Halt, Loop, RunTools, Send
 from .timing import ToolTiming
@@ -63,6 +63,6 @@ def _next(loop: Loop, outcome: Any) -> Send | RunTools | AskUser | Ending:
 
 
 def timed(calls: list[ToolCall]) -> list[tuple[ToolCall, ToolTiming]]:
-    recorder = scope.current()
+    recorder = current.recorder()
     waiting = {call.position: call for call in recorder.claim_all()} if recorder else {}
     return [(call, ToolTiming(recorder, waiting.get(position))) for position, call in enumerate(calls, 1)]

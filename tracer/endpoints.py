@@ -24,11 +24,14 @@ class Endpoint(NamedTuple):
     port: int
     model: str | None = None  # Bedrock and Vertex name the model in the path
     api_version: str | None = None  # Azure names it in the query
+    is_compaction: bool = False
 
 
 @lru_cache(maxsize=256)
 def endpoint_at(scheme: str, netloc: bytes, raw_path: bytes) -> Endpoint | None:
     path, _, query = raw_path.decode("ascii", "replace").partition("?")
+    if is_compaction := path.endswith("/responses/compact"):
+        path = path.removesuffix("/compact")
     if cloud := _CLOUD_CLAUDE.search(path):
         dialect, prefix, model = DIALECTS["anthropic"], path[: cloud.start()], cloud["bedrock"] or cloud["vertex"]
     elif dialect := next((dialect for dialect in DIALECTS.values() if path.endswith(dialect.path)), None):
@@ -41,5 +44,11 @@ def endpoint_at(scheme: str, netloc: bytes, raw_path: bytes) -> Endpoint | None:
     usual_port = 443 if scheme == "https" else 80
     api_version = dict(parse_qsl(query)).get("api-version")
     return Endpoint(
-        dialect, base_url, host, int(port[1]) if port else usual_port, model and unquote(model), api_version
+        dialect,
+        base_url,
+        host,
+        int(port[1]) if port else usual_port,
+        model and unquote(model),
+        api_version,
+        is_compaction,
     )

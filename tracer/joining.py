@@ -6,6 +6,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -14,11 +15,13 @@ from ..wire.reply import Reply
 from ..wire.turns import turn_key, turns_from_end
 from . import settings
 from .endpoints import Endpoint
+from .exchange import Exchange
 from .harmless import harmless
 from .outgoing import Outgoing
-from .recorder import Exchange, Recorder, WaitingCall
+from .recorder import Recorder, WaitingCall
 
 _REMEMBERED_KEYS = 8192
+_AWAITING_RUNS = 1024
 _TELLING_LENGTH = 60  # a shorter answer could be any conversation's
 
 
@@ -27,6 +30,8 @@ class _Joiner:
         self.mutex = threading.RLock()
         self.runs: OrderedDict[Hashable, deque[Recorder]] = OrderedDict()
         self.recent: deque[Recorder] = deque(maxlen=64)
+        # Scoped runs whose calls await results, each with the step that made them. `None`: several runs are equal.
+        self.awaiting: OrderedDict[Hashable, tuple[Recorder, int] | None] = OrderedDict()
         self.last_request: Outgoing | None = None
         self.this_thread = threading.local()
 
@@ -57,14 +62,49 @@ def begin(endpoint: Endpoint, headers: dict[str, str], body: bytes, parent: str 
         return None
     _joiner.last_request = request
     configured = settings.current()
-    recorder = _joiner.find((configured.store, key) for key in _keys_carried(request))
+    recorder = _scoped_run_answered(request, configured.store)
+    recorder = recorder or _joiner.find((configured.store, key) for key in _keys_carried(request))
     if recorder is None:
         recorder = Recorder(configured, name=_program_name(), scoped=False, parent=parent)
         recorder.on_finish = _remember
         recorder.start()
         _watch_for_uncaught_exception()
-    _joiner.this_thread.recorder = recorder
+    if recorder.on_finish is _remember:  # a scoped run has an end of its own
+        _joiner.this_thread.recorder = recorder
     return recorder.begin(request)
+
+
+@harmless
+def await_results(exchange: Exchange, reply: Reply | None) -> None:
+    """Lets a call outside a scoped run join it, by answering that run's calls after exactly its history."""
+    if reply is None or not (calls := reply.message.calls):
+        return
+    request, recorder = exchange.request, exchange.recorder
+    keys: list[Hashable] = [(tuple(call.id for call in calls), *request.split.digests[-1:])]
+    if reply.id and request.dialect.spreads_turns:
+        keys.append(reply.id)
+    with _joiner.mutex:
+        for key in ((recorder.settings.store, key) for key in keys):
+            twin = _joiner.awaiting.get(key)
+            is_ambiguous = twin is not None and twin[0] is not recorder and twin[0].steps == twin[1]
+            is_ambiguous = is_ambiguous or _joiner.awaiting.get(key, False) is None
+            _joiner.awaiting[key] = None if is_ambiguous else (recorder, exchange.step)
+        while len(_joiner.awaiting) > _AWAITING_RUNS:
+            _joiner.awaiting.popitem(last=False)
+
+
+def _scoped_run_answered(request: Outgoing, store: Path) -> Recorder | None:
+    if not _joiner.awaiting:
+        return None
+    keys: list[Hashable] = [request.dialect.continues(request.fields)]
+    recent, digests = request.recent, request.split.digests
+    for turn in next(turns_from_end(request.dialect.read_message, recent), ()):
+        before = max(len(digests) - len(recent) + turn.start, 0)
+        keys.append((tuple(call.id for call in turn.message.calls), *digests[:before][-1:]))
+    for key in keys:
+        if (found := _joiner.awaiting.get((store, key))) and found[0].steps == found[1]:
+            return found[0]
+    return None
 
 
 def claim(name: str, arguments: Mapping[str, Any]) -> tuple[Recorder, WaitingCall] | None:

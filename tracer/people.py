@@ -31,7 +31,7 @@ _INTRODUCED: dict[Kind, re.Pattern[str]] = {
     "id": re.compile(rf"\b(?i:(?:user|customer|member|account|payment)[ _]?(?:id|number)){_THEN}([\w-]*\d[\w-]*)"),
 }
 _NOT_NAMES = frozenset(
-    "service services support information details name names id account profile request agent experience".split()
+    "service services support information details name names id account profile request agent experience total".split()
 )
 # Names that are everyday words too. In lower case they are taken for the word.
 _EVERYDAY = frozenset("will may mark bill can an do he so to in on van de day long young brown white green".split())

@@ -3,7 +3,6 @@
 import os
 import threading
 import time
-import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,19 +10,21 @@ from msgspec.structs import replace
 from opentelemetry.trace import Span, get_current_span
 
 from ..wire.dialects import whole_body
-from ..wire.jsontext import loads
 from ..wire.parts import ToolCall
 from ..wire.pieces import PieceWriter, split_value
 from ..wire.records import Ended, Event, Layout, Received, Record, Sent, Started, new_run_id, now
 from ..wire.reply import FAILURE_OF_STOP, Failure, Reply
-from . import journal, metrics
-from .harmless import harmless, report_once
+from . import background, journal, metrics
+from .error_text import error_text
+from .exchange import Exchange, read_response
+from .harmless import report_once
 from .outgoing import Outgoing
 from .redact import Redactor
 from .settings import Settings, SpanContent
 from .span_content import Content
 from .spans import RunSpans, find_tracer
 
+_REDIRECTS = range(300, 400)
 _MOST_WAITING = 256  # of calls without a result, and of failed requests that may be tried again
 
 
@@ -68,7 +69,8 @@ class Recorder:
         self._pieces = PieceWriter(self.redactor.piece)
         self._steps = self._written = self._dropped = 0
         self._is_known = False  # to the journal
-        self.has_ended = False
+        self.has_ended = self.has_sub_runs = False
+        self._verdict: dict[str, Any] = {}  # of the last ending
         self._waiting: list[WaitingCall] = []
         self._failed: dict[Hashable, _FailedAttempt] = {}
         self.spans: RunSpans | None = None
@@ -80,6 +82,10 @@ class Recorder:
     @property
     def conversation(self) -> str | None:
         return self._started.conversation
+
+    @property
+    def steps(self) -> int:
+        return self._steps
 
     def start(self) -> None:
         started, mask = self._started, self.redactor
@@ -96,14 +102,20 @@ class Recorder:
         )
         self._recover()
 
-    def begin(self, request: Outgoing) -> "Exchange":
-        """Writes the request before it is sent, so that a crash or a refusal cannot lose it."""
+    def begin(self, request: Outgoing, *, after: Exchange | None = None) -> Exchange:
+        """Writes the request before it is sent, so that a crash or a refusal cannot lose it.
+
+        It is another attempt at a step if an equal request has failed, or if `after` is an earlier attempt.
+        """
         endpoint = request.endpoint
         with self._mutex:
             self._recover()
             earlier = self._failed.pop(request.identity, None) if self._failed else None
-            self._steps += earlier is None
-            step, attempt = (earlier.step, earlier.attempt + 1) if earlier else (self._steps, 1)
+            if previous := earlier or after:
+                step, attempt = previous.step, previous.attempt + 1
+            else:
+                self._steps += 1
+                step, attempt = self._steps, 1
             layout, masked = self._pieces.layout(request.split)
             sent = Sent(
                 run=self.run_id,
@@ -117,6 +129,7 @@ class Recorder:
                 model=endpoint.model,
                 body=layout,
                 fidelity="masked" if masked else "exact",
+                is_compaction=endpoint.is_compaction,
             )
             self.write(sent)
             if not self._started.scoped:  # thousands of joined runs are remembered, so none may hold on to its text
@@ -127,7 +140,7 @@ class Recorder:
             for waiting, result in answered:
                 self.spans.add_untimed_tool(waiting.call, result)
             if span is None and (span := self.spans.start_chat(step, request)):
-                self.spans.add_request(span, request, is_first=step == 1)
+                self.spans.add_request(span, request, is_first=(step, attempt) == (1, 1))
         return Exchange(self, request, step, attempt, span)
 
     def _take_answered(self, request: Outgoing) -> list[tuple[WaitingCall, Any]]:
@@ -137,7 +150,7 @@ class Recorder:
         self._waiting = [waiting for waiting in self._waiting if waiting.call.id not in results]
         return answered
 
-    def finish(self, exchange: "Exchange", status: int | None, body: bytes | str | None, error: str | None) -> None:
+    def finish(self, exchange: Exchange, status: int | None, body: bytes | str | None, error: str | None) -> None:
         dialect, seconds = exchange.request.dialect, time.perf_counter() - exchange.started
         response, succeeded = read_response(body), status is not None and 200 <= status < 300
         whole = whole_body(dialect, response) if succeeded else None
@@ -164,6 +177,7 @@ class Recorder:
             )
             self.last_failure = "provider_error" if kind else FAILURE_OF_STOP.get(reply.stop) if reply else None
             if reply:
+                background.note(exchange, reply)
                 calls = (WaitingCall(exchange.step, *numbered) for numbered in enumerate(reply.message.calls, 1))
                 self._waiting = [*self._waiting[-_MOST_WAITING:], *calls]
             if kind:
@@ -174,12 +188,13 @@ class Recorder:
                 span = None if held else span
         if span and self.spans:
             self.spans.end_chat(span, reply, kind)
-        metrics.measure(exchange.request, seconds, reply, kind)
+        if status not in _REDIRECTS:
+            metrics.measure(exchange.request, seconds, reply, kind)
         if self.on_finish:
             self.on_finish(exchange, None if kind else reply)
 
     def _store_response(
-        self, exchange: "Exchange", body: bytes | str | None, response: Any, whole: Any
+        self, exchange: Exchange, body: bytes | str | None, response: Any, whole: Any
     ) -> tuple[Layout | int | None, bool]:
         if not body:
             return None, False
@@ -193,7 +208,7 @@ class Recorder:
         masked = self.redactor.piece(body)
         return self._pieces.reply(masked), masked is not body
 
-    def _remember_failure(self, exchange: "Exchange", failed: _FailedAttempt) -> None:
+    def _remember_failure(self, exchange: Exchange, failed: _FailedAttempt) -> None:
         self._give_up(self._failed.pop(exchange.request.identity, None))
         self._failed[exchange.request.identity] = failed
         if len(self._failed) > _MOST_WAITING:
@@ -220,9 +235,10 @@ class Recorder:
         return [waiting for waiting in claimed if waiting.step == claimed[-1].step]
 
     def end(self, **ending: Any) -> None:
-        ended = Ended(run=self.run_id, at=now(), **ending)
+        ended = Ended(run=self.run_id, at=now(), no_calls=not self._steps and not self.has_sub_runs, **ending)
         with self._mutex:
-            again, self.has_ended = self.has_ended, True
+            again, self.has_ended, self._verdict = self.has_ended, True, ending
+            self._pieces.release()
             self._recover()
             self.write(replace(ended, detail=ended.detail and self.redactor.text(ended.detail)))
             failed, self._failed = self._failed, {}
@@ -237,7 +253,16 @@ class Recorder:
             failure = "cancelled"
         else:
             failure = "provider_error" if self.last_failure == "provider_error" else "exception"
-        self.end(status="failed", failure=failure, detail=_named(error))
+        self.end(status="failed", failure=failure, detail=error_text(error))
+
+    def end_again(self, error: BaseException | None) -> None:
+        """When work that outlived the run's block is over. A verdict that the block gave stands."""
+        if not self.has_ended:
+            return
+        if error is None or self._verdict:
+            self.end(**self._verdict)
+        else:
+            self.end_with(error)
 
     def write(self, event: Event) -> None:
         with self._mutex:
@@ -259,53 +284,7 @@ class Recorder:
             self.write(self._started)
 
 
-class Exchange:
-    """One HTTP attempt in flight. It collects the response as the caller reads it, and finishes once."""
-
-    def __init__(self, recorder: Recorder, request: Outgoing, step: int, attempt: int, span: Span | None) -> None:
-        self.recorder, self.request, self.step, self.attempt, self.span = recorder, request, step, attempt, span
-        self.started = time.perf_counter()
-        self.status: int | None = None
-        self.chunks: list[bytes] = []
-        self.decode: Callable[[bytes], bytes | str] = bytes
-        self._unfinished = {"it": True}
-
-    def finish_by_exit(self) -> None:
-        """A stream that the program neither finishes nor closes still counts, as far as it was read."""
-        _streams.add(self)
-
-    def finish(self, error: BaseException | None = None) -> None:
-        if self._unfinished.pop("it", False):  # atomic, unlike testing and setting a flag
-            journal.outside_writes(self._finish, error)
-
-    @harmless
-    def _finish(self, error: BaseException | None) -> None:
-        if self.recorder.pid == os.getpid():
-            body, self.chunks = self.decode(b"".join(self.chunks)) if self.chunks else None, []
-            self.recorder.finish(self, self.status, body, error and _named(error))
-
-
-def _named(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
-
-
-def read_response(body: bytes | str | None) -> Any:
-    """JSON as its value; a stream, or an error page, as text."""
-    if not isinstance(body, bytes):
-        return body
-    try:
-        value = loads(body)
-    except (ValueError, RecursionError):
-        value = None
-    is_document = isinstance(value, dict | list) and "event_type" not in value  # one JSON line of a stream is not
-    return value if is_document else body.decode("utf-8", "replace")
-
-
 def _given(wanted: Any, arguments: Mapping[str, Any]) -> bool:
     return isinstance(wanted, dict) and all(
         key in arguments and arguments[key] == value for key, value in wanted.items()
     )
-
-
-_streams: weakref.WeakSet[Exchange] = weakref.WeakSet()
-journal.before_exit.append(lambda: [exchange.finish() for exchange in list(_streams)])

@@ -1,36 +1,25 @@
 """`tracer.run`: the scope that makes the calls inside it one run."""
 
-import contextvars
 import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
-from opentelemetry import context, trace
-
 from ..wire.records import new_run_id, now
 from ..wire.reply import Failure
-from . import settings
+from . import current, joining, propagation, settings
 from .harmless import harmless
 from .recorder import Recorder
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-_current: contextvars.ContextVar[Recorder | None] = contextvars.ContextVar("runback_run", default=None)
-
-
-def current() -> Recorder | None:
-    """The run in progress. A forked child inherits its parent's, and may not write to it."""
-    recorder = _current.get()
-    return recorder if recorder and recorder.pid == os.getpid() else None
-
 
 def enclosing_id() -> str | None:
-    return recorder.run_id if (recorder := _current.get()) else None
+    return outer.run_id if (outer := current.enclosing()) else None
 
 
 class Scope:
@@ -55,16 +44,16 @@ class Scope:
             harmless(self.recorder.end)(**ending)
 
     def bind(self, function: Callable[_P, _T]) -> Callable[_P, _T]:
-        """Carries the run into another thread, which Python starts with an empty context."""
+        """Carries the run into a thread of your own, which Python starts with an empty context."""
 
         @functools.wraps(function)
         def bound(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-            with self._active():
+            with current.active(self.recorder):
                 return function(*args, **kwargs)
 
         @functools.wraps(function)
         async def bound_coroutine(*args: _P.args, **kwargs: _P.kwargs) -> Any:
-            with self._active():
+            with current.active(self.recorder):
                 return await cast(Any, function)(*args, **kwargs)
 
         return cast(Any, bound_coroutine) if inspect.iscoroutinefunction(function) else bound
@@ -73,11 +62,11 @@ class Scope:
         if self._tokens:
             raise RuntimeError("This run is already open. Call tracer.run() again for another.")
         self._open()
-        self._tokens = self._activate()
+        self._tokens = current.activate(self.recorder)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._deactivate(self._tokens)
+        current.deactivate(self._tokens)
         self._tokens = []
         self._close(error)
 
@@ -107,7 +96,7 @@ class Scope:
                 resume, given = inner.send, None
                 while True:
                     try:
-                        with scope._active():
+                        with current.active(scope.recorder):
                             item = resume(given)
                     except StopIteration as stop:
                         return stop.value
@@ -122,7 +111,7 @@ class Scope:
                 resume, given = inner.asend, None
                 while True:
                     try:
-                        with scope._active():
+                        with current.active(scope.recorder):
                             item = await resume(given)
                     except StopAsyncIteration:
                         return
@@ -144,11 +133,18 @@ class Scope:
         self.id = self.recorder.run_id if self.recorder else new_run_id(now())
 
     @harmless
-    def _start(self) -> Recorder:
-        identity, outer = dict(self._identity), _current.get()
-        if outer and not identity.get("replay_of"):
+    def _start(self) -> Recorder | None:
+        identity, outer = dict(self._identity), current.enclosing()
+        is_replay = bool(identity.get("replay_of"))
+        if current.is_paused() and not is_replay:
+            return None
+        propagation.install()
+        if outer and not is_replay:
+            outer.has_sub_runs = True
             identity |= {"parent": outer.run_id, "conversation": identity.get("conversation") or outer.conversation}
         recorder = Recorder(self._settings or settings.current(), outer=outer, **identity)
+        if not is_replay:
+            recorder.on_finish = joining.await_results
         recorder.start()
         return recorder
 
@@ -169,26 +165,6 @@ class Scope:
             self._close(error)
             raise
         self._close(None)
-
-    @contextmanager
-    def _active(self) -> Iterator[None]:
-        tokens = self._activate()
-        try:
-            yield
-        finally:
-            self._deactivate(tokens)
-
-    def _activate(self) -> list[Any]:
-        root = self.recorder and self.recorder.spans and self.recorder.spans.root
-        return [_current.set(self.recorder), root and context.attach(trace.set_span_in_context(root))]
-
-    @staticmethod
-    def _deactivate(tokens: list[Any]) -> None:
-        # A generator that holds a scope open can be resumed in another context, where there is nothing to undo.
-        with suppress(ValueError):
-            _current.reset(tokens[0])
-            if tokens[1]:
-                context.detach(tokens[1])
 
 
 def run(name: str | None = None, *, conversation: object = None, tags: Mapping[str, object] | None = None) -> Scope:

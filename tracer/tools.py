@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, overload
 
 from ..wire.jsontext import Json, without
 from ..wire.parts import ToolSpec
-from . import joining, scope
+from . import current, joining
 from .harmless import harmless
 from .timing import ToolTiming
 
@@ -107,7 +107,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     @harmless
     def start(args: tuple[Any, ...], kwargs: Json) -> ToolTiming | None:
         arguments = dict(zip(signature.parameters, args, strict=False)) | kwargs
-        if recorder := scope.current():
+        if recorder := current.recorder():
             waiting = recorder.claim(name, arguments)
             return waiting and ToolTiming(recorder, waiting, writes=writes)
         return ToolTiming(*claimed, writes=writes) if (claimed := joining.claim(name, arguments)) else None

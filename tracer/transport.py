@@ -2,7 +2,7 @@
 
 import base64
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
@@ -10,15 +10,19 @@ from types import ModuleType
 from typing import Any
 
 from ..wire.jsontext import loads
-from . import joining, scope
+from . import background, current, joining, scope
 from .endpoints import KEPT_HEADERS, endpoint_at
+from .exchange import Exchange
 from .harmless import harmless
 from .outgoing import Outgoing
-from .recorder import Exchange
+from .recorder import Recorder
+from .redact import note_credentials
 
 # True while Runback's own loop sends, which is recorded even through a client that was never passed to `record`.
 own_call: ContextVar[bool] = ContextVar("runback_own_call", default=False)
 
+at_first_call: list[Callable[[], object]] = []
+_REDIRECTED = "runback.redirected"
 _KEPT_HEADERS = frozenset(name.encode() for name in KEPT_HEADERS)
 _SHORT_ERROR_BYTES = 65536
 
@@ -40,7 +44,7 @@ class RecordingTransport:
         except BaseException as error:
             exchange.finish(error)
             raise
-        _follow(exchange, response)
+        _follow(exchange, request, response)
         return response
 
     async def handle_async_request(self, request: Any) -> Any:
@@ -51,7 +55,7 @@ class RecordingTransport:
         except BaseException as error:
             exchange.finish(error)
             raise
-        _follow(exchange, response)
+        _follow(exchange, request, response)
         return response
 
 
@@ -61,27 +65,40 @@ def recording(transport: Any) -> RecordingTransport:
 
 @harmless
 def _begin(request: Any) -> Exchange | None:
+    if current.is_paused():
+        return None
+    if redirected := request.extensions.get(_REDIRECTED):  # wherever it leads, it is the same step
+        return redirected.recorder.begin(redirected.request, after=redirected)
     url = request.url
     if request.method != "POST" or not (endpoint := endpoint_at(url.scheme, url.netloc, url.raw_path)):
-        return None
+        return background.begin_fetch(url.raw_path)
     body = getattr(request, "_content", b"")  # an upload that is still a stream is no model call
     if not body.startswith(b"{"):
         return None
-    headers = {
-        key.decode(): value.decode() for name, value in request.headers.raw if (key := name.lower()) in _KEPT_HEADERS
-    }
-    if (recorder := scope.current()) is None:
-        return joining.begin(endpoint, headers, body, scope.enclosing_id())
-    outgoing = Outgoing(endpoint, headers, body, recorder.last_request)
-    if not outgoing.is_model_call:
+    raw_headers = request.headers.raw
+    note_credentials(raw_headers)
+    headers = {key.decode(): value.decode() for name, value in raw_headers if (key := name.lower()) in _KEPT_HEADERS}
+    if recorder := current.recorder():
+        exchange = _begin_in_run(recorder, Outgoing(endpoint, headers, body, recorder.last_request))
+    else:
+        exchange = joining.begin(endpoint, headers, body, scope.enclosing_id())
+    while exchange and at_first_call:
+        at_first_call.pop()()
+    return exchange
+
+
+def _begin_in_run(recorder: Recorder, request: Outgoing) -> Exchange | None:
+    if not request.is_model_call:
         return None
-    recorder.last_request = outgoing
-    return recorder.begin(outgoing)
+    recorder.last_request = request
+    return recorder.begin(request)
 
 
 @harmless
-def _follow(exchange: Exchange, response: Any) -> None:
+def _follow(exchange: Exchange, request: Any, response: Any) -> None:
     exchange.status = response.status_code
+    if response.has_redirect_location:
+        request.extensions = {**request.extensions, _REDIRECTED: exchange}  # which the library copies to the next hop
     library = sys.modules[type(response).__module__.partition(".")[0]]
     if hasattr(response, "_content"):  # already read and decoded, as an in-process transport's can be
         exchange.chunks.append(response.content)

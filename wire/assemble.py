@@ -6,6 +6,7 @@ from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from .dialects import DIALECTS
+from .endings import unanswered_calls
 from .model import Attempt, Run, Step
 from .parts import pair
 from .pieces import Pieces
@@ -16,6 +17,10 @@ from .turns import results_from, turn_key, turns_from_end
 # Examples or a prefilled answer may stand after the reply that a request carries, but not many.
 _TURNS_SEARCHED = 3
 _EQUAL_REPLIES_SEARCHED = 64
+_NO_CALLS = (
+    "no model call was recorded in it. Most likely its client was not passed to tracer.record, "
+    "or the call was made in a thread that run.bind did not wrap"
+)
 
 
 def from_records(records: Iterable[Record]) -> Run:
@@ -100,7 +105,9 @@ def _link(run: Run) -> None:
             step.follows, results_start = _carried_reply(step, history, by_key)
         if step.follows and step.follows.reply and (calls := step.follows.reply.message.calls):
             carried[step] = step.follows.results = pair(calls, results_from(step.read, history, results_start))
-        if step.reply:
+        if step.sent and step.sent.is_compaction:  # it can carry results, but it is no turn
+            step.follows = step.continues = None
+        elif step.reply:
             by_key[turn_key(step.reply.message)].append(_Replied(step, history[-1] if history else None))
             if step.reply.id:
                 by_id[step.reply.id] = step
@@ -134,7 +141,10 @@ def _settle(run: Run, ends: list[Ended], started: Started | None, heard: int) ->
     run.missing_records = awaited + (end.dropped if end else 0)
     run.is_open = not crashed and run.origin != "imported" and (waiting or awaited > 0 or (scoped and not end))
     finishes = (step.started_at + int(ms * 1000) for step in run.steps if step.started_at and (ms := step.duration_ms))
-    run.ended_at = end.at if end and end.at else None if run.is_open else max(finishes, default=None)
+    if end and end.at:
+        run.ended_at = end.at
+    elif not run.is_open:
+        run.ended_at = max(finishes, default=None)
     run.replay, run.stated_cost = (end.replay, end.cost) if end else (None, None)
     if end and end.status:
         run.status, run.failure, run.detail = end.status, end.failure, end.detail
@@ -144,6 +154,11 @@ def _settle(run: Run, ends: list[Ended], started: Started | None, heard: int) ->
         run.status = "running"
     elif run.steps and (unclean := _unclean_ending(run.branch()[-1])):
         run.status, (run.failure, run.detail) = "failed", unclean
+    elif end and end.no_calls and not run.steps:
+        run.status, run.detail = "unknown", _NO_CALLS
+    elif end and run.steps and run.origin == "recorded" and (left := unanswered_calls(run.branch()[-1])):
+        run.status, run.failure = "failed", "unfinished"
+        run.detail = f"it ended before the call to {left[0].name} was answered, as at a framework's turn limit"
     else:
         run.status = "ok" if end else "unknown"
     if run.missing_records:

@@ -79,7 +79,13 @@ class ToolCall(Struct, frozen=True):
 
 Content = Text | Media | Opaque
 
-_ERROR_TEXT = re.compile(r"\s*(\w*(error|exception)\s*:|error\b(?! (rate|count|log))|traceback \(most)", re.IGNORECASE)
+# How tools and frameworks begin, or end, the result of a call that failed.
+_ERROR_TEXT = re.compile(
+    r"\s*(\w*(error|exception)\s*:|error\b(?! (rate|count|log))|traceback \(most"
+    r"|an error (has )?occurred|(i )?encountered (an )?error)",
+    re.IGNORECASE,
+)
+_RETRY_PROMPT = "Fix the errors and try again."
 
 
 class ToolResult(Struct, frozen=True):
@@ -104,9 +110,12 @@ class ToolResult(Struct, frozen=True):
     def reads_as_error(self) -> bool:
         """Most APIs have no error flag, so tools say it in the text: `Error: …` or `{"error": …}`."""
         text = self.text
-        if _ERROR_TEXT.match(text):
+        if _ERROR_TEXT.match(text) or text.endswith(_RETRY_PROMPT):
             return True
-        return '"error"' in text and bool((parse_object(text) or {}).get("error"))
+        if '"error"' not in text and '"isError"' not in text:
+            return False
+        fields = parse_object(text) or {}
+        return bool(fields.get("error")) or fields.get("isError") is True  # the second is MCP's
 
 
 Part = Text | Plan | Thinking | Media | Opaque | ToolCall | ToolResult

@@ -1,32 +1,36 @@
 """`demo`, `exec` and `serve`."""
 
-import os
+import signal
 import sys
-from pathlib import Path
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from ...store import Store
-from ...tracer import settings, startup
+from ...tracer.launching import run_recorded
 from ...wire.errors import RunbackError
 from .app import command
-from .terminal import say
+from .terminal import complain, say
 
 PANEL = "Start"
+KeyEnvOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The environment variable that holds the key for --base-url.")
+]
 
 
 @command("demo", PANEL)
 def demo(
     model: Annotated[str | None, typer.Option(metavar="API:NAME", help="Run live on this model.")] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="With --model: send to this server.")] = None,
+    key_env: KeyEnvOption = None,
 ) -> None:
     """See the whole job in one go. Needs no key."""
     from ..demo import run_demo
 
     if base_url and not model:
         raise RunbackError("--base-url goes with --model. Without a model, the demo plays recordings.")
-    if not run_demo(model, base_url):
+    if not run_demo(model, base_url, key_env):
         raise typer.Exit(1)
 
 
@@ -35,14 +39,15 @@ def execute(
     program: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Such as: python app.py")],
 ) -> None:
     """Record a Python program's model calls without changing it."""
-    path = [str(Path(startup.__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = {"ANTHROPIC_OPEN_TELEMETRY": "false"} | os.environ.copy()  # or each call's tokens are on two spans
-    environment |= {"PYTHONPATH": os.pathsep.join(path)} | settings.for_child(settings.current().store)
     sys.stdout.flush()
-    try:
-        os.execvpe(program[0], program, environment)  # in this process, so that signals and the exit status are its own
-    except OSError as error:
-        raise RunbackError(f"Cannot run {program[0]}: {error.strerror}.") from None
+    finished = run_recorded(program)
+    if finished.why_nothing:
+        complain(f"No model call was recorded: {finished.why_nothing}.")
+    if finished.status < 0:  # a shell tells an interrupted program from one that exits with 130
+        with suppress(OSError):
+            signal.signal(-finished.status, signal.SIG_DFL)
+        signal.raise_signal(-finished.status)
+    raise typer.Exit(finished.status)
 
 
 @command("serve", PANEL)
@@ -56,6 +61,7 @@ def serve(
         str | None, typer.Option(envvar="RUNBACK_SEND_TOKEN", metavar="TEXT", help="Lets agents send, and not read.")
     ] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="Send the page's replays to this server.")] = None,
+    key_env: KeyEnvOption = None,
 ) -> None:
     """The viewer in a browser, and an OTLP/HTTP endpoint."""
     from ..server import Access, serve
@@ -64,4 +70,4 @@ def serve(
         say(f"Runback is at {url} with the store {Store()}.\nOTLP goes to the same address. Ctrl-C stops it.")
         sys.stdout.flush()
 
-    serve(Store(), host, port, Access(token, send_token), base_url=base_url, on_ready=announce)
+    serve(Store(), host, port, Access(token, send_token), base_url=base_url, key_env=key_env, on_ready=announce)

@@ -3,6 +3,7 @@
 This runs in whichever Python the program uses, so it imports nothing of Runback until then.
 """
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -12,11 +13,21 @@ from typing import Any
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
+def _tell(stage: str) -> None:
+    """Lets `runback exec` know how far recording got, so that it can say why nothing was recorded."""
+    if folder := os.environ.get("RUNBACK_EXEC_STAGES"):
+        with contextlib.suppress(OSError), open(os.path.join(folder, stage), "w"):
+            pass
+
+
 def _record(library: Any) -> None:
     try:
         clients, transport = (importlib.import_module(f"runback.tracer.{name}") for name in ("clients", "transport"))
         clients.wrap_transports(library, transport.recording)
+        transport.at_first_call.append(lambda: _tell("called"))
+        _tell("hooked")
     except Exception as error:
+        _tell("refused")
         print(f"runback: nothing is recorded, since {sys.executable} cannot use Runback: {error}", file=sys.stderr)
 
 
@@ -45,5 +56,6 @@ def _run_the_one_this_hides() -> None:
 
 
 if __name__ == "sitecustomize":
+    _tell("started")
     sys.meta_path.insert(0, _Watcher())
     _run_the_one_this_hides()

@@ -8,6 +8,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import RedirectResponse, Response
 
 from ... import analysis, replay
+from ...replay.comparing import estimate
 from ...replay.connections import Connections
 from ...store import Store
 from ...store.rows import derive
@@ -89,6 +90,14 @@ class Replaying:
             "options": options,
             "planned": planned,
             "trials": trials,
+            **self._verdict_cost(run, trials, options),
             "command": command_line("replay", run.run_id, options),
             "compare_command": command_line("compare", run.run_id, options | {"trials": trials, "fresh": True}),
         }
+
+    def _verdict_cost(self, run: Run, trials: int, options: Json) -> Json:
+        """A verdict needs more than a replay does, such as a check, so its problem does not stop a replay."""
+        try:
+            return {"verdict": estimate([run], trials=trials, store=self._store, **options), "verdict_problem": None}
+        except RunbackError as error:
+            return {"verdict": None, "verdict_problem": error}

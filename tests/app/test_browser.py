@@ -139,3 +139,22 @@ def test_markup_in_every_field_shows_as_text(page, served, store, cli, tmp_path)
     page.get_by_label("Until").select_option("step")
     expect(page.locator("#preview")).to_contain_text("--until step")
     assert not {"--describe", "--system", "--model"} & set(page.locator("#preview").text_content().split())
+
+
+def test_the_prompt_box_follows_the_step_and_untouched_is_no_edit(page, served):
+    client, messages = tracer.record(Provider(say("Billing."), say("Paid.")).client("openai")), []
+    with tracer.run() as run:
+        for prompt in ("\nYou triage.\r\nBe brief.", "You bill."):
+            messages.append({"role": "user", "content": "Is it paid?"})
+            sent = [{"role": "system", "content": prompt}, *messages]
+            reply = client.chat.completions.create(model="gpt-4o", messages=sent)
+            messages.append({"role": "assistant", "content": reply.choices[0].message.content})
+
+    page.goto(f"{served().url}/runs/{run.id}/replay")
+    expect(page.get_by_label("What the model is told")).to_have_value("You bill.")
+    page.get_by_label("Live from").select_option("1")
+    expect(page.get_by_label("What the model is told")).to_have_value("\nYou triage.\nBe brief.")
+    page.get_by_label("Its answer must contain").fill("Paid")
+
+    expect(page.locator("#preview")).to_contain_text("--expect-text Paid")
+    expect(page.locator("#preview")).not_to_contain_text("--system")

@@ -12,7 +12,7 @@ from .parts import Media, Message, Opaque, Plan, Text, Thinking, ToolResult, des
 from .records import ReplayNote
 from .setting_changes import Setting, changed_results, changed_settings
 from .turns import turns_from_end
-from .wording import facts, tokens
+from .wording import facts, plural, tokens
 
 Kind = Literal["system", "user", "thinking", "plan", "call", "result", "answer", "server", "error"]
 _LEAD_IN = 80  # characters shown before the place where two texts part
@@ -77,7 +77,8 @@ def run_html(run: Run) -> str:
             )
         )
     title = facts(f"Run {run.run_id}", run.name, f"{run.status}: {run.failure}" if run.failure else run.status)
-    return html.paragraphs(filter(None, [run.detail, run.note]), title) + html.table(("step", "", "", "tokens"), rows)
+    said = filter(None, [run.detail, run.note, _other_branches(run)])
+    return html.paragraphs(said, title) + html.table(("step", "", "", "tokens"), rows)
 
 
 def _history(messages: list[Message], renamed: dict[str, str]) -> list[Entry]:
@@ -136,6 +137,7 @@ class Difference(NamedTuple):
     right: list[Entry]
     step: int | None  # the left run's step at which they part
     offsets: tuple[int, int]  # a replay counts its steps from 1; adding these numbers both sides as the original
+    caveat: str | None  # what was not compared
 
     def _repr_html_(self) -> str:
         rows = [
@@ -144,10 +146,11 @@ class Difference(NamedTuple):
         ]
         for both in zip_longest(self.left, self.right):
             rows.append([f"{entry.kind}: {entry.text}" if entry else "" for entry in both])
+        said = [] if self.left or self.right else ["The transcripts are the same."]
+        if self.caveat:
+            said.append(self.caveat)
         table = html.table(("before", "after"), rows) if rows else ""
-        if self.left or self.right:
-            return table
-        return table + html.paragraphs(["The transcripts are the same."])
+        return table + html.paragraphs(said)
 
 
 class _Side(NamedTuple):
@@ -194,8 +197,22 @@ def diff(left: Run, right: Run) -> Difference:
     if left_rest or right_rest:
         steps += [entry.step for entry in reversed(shared) if entry.step]
     return Difference(
-        settings, shared, left_rest, right_rest, steps[0] if steps else None, (first.offset, second.offset)
+        settings,
+        shared,
+        left_rest,
+        right_rest,
+        step=steps[0] if steps else None,
+        offsets=(first.offset, second.offset),
+        caveat=None if note else _other_branches(left, right),
     )
+
+
+def _other_branches(*runs: Run) -> str | None:
+    """An outline follows one conversation, and a run can hold others, such as a helper agent's."""
+    left_out = sum(len(run.steps) - len(run.branch()) for run in runs)
+    if not left_out:
+        return None
+    return f"This follows the longest conversation, and leaves out {plural(left_out, 'step')} on other branches."
 
 
 def _sides(left: Run, right: Run) -> tuple[_Side, _Side]:

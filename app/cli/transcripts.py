@@ -162,6 +162,8 @@ def show_difference(
     else:
         where = f" is at step {difference.step + offsets[0]}" if difference.step else ""
         say(plain(f"The first difference{where}", "bold"), f", after {plural(len(difference.shared), 'equal line')}.")
+    if difference.caveat:
+        say(plain(difference.caveat, "yellow"))
     if shown.row_count:
         out.print(shown)
     if len(pairs) > _SIDE_BY_SIDE_ROWS and not full:

@@ -138,3 +138,18 @@ def test_a_whole_runs_cost_does_not_stand_beside_a_replay_of_its_last_step(web):
 
     assert "1 live step · 100 in / 10 out" in page
     assert "300 in / 30 out" not in page
+
+
+def test_steps_on_other_branches_are_not_left_out_in_silence(cli, web, store):
+    run_ids = []
+    for aside in ("Safe.", "Unsafe."):
+        client = tracer.record(Provider(say(aside), say("Hello.")).client("anthropic"))
+        with tracer.run() as run:
+            ask(client, "Is this safe?")
+            ask(client, "Hi.")
+        run_ids.append(run.id)
+
+    assert "leaves out 2 steps" in cli("diff", *run_ids).stdout
+    assert "leaves out 2 steps" in web().get(f"/runs/{run_ids[0]}/diff/{run_ids[1]}").text
+    assert "leaves out 2 steps" in analysis.diff(*run_ids)._repr_html_()
+    assert "leaves out 1 step" in store.load(run_ids[0])._repr_html_()

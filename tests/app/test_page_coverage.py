@@ -116,3 +116,13 @@ def test_a_run_says_when_it_lists_only_some_of_its_sub_runs(web):
                 pass
 
     assert "Only the newest 100 of its sub-runs" in web().get(f"/runs/{parent.id}").text
+
+
+def test_sub_runs_do_not_make_unfiltered_costs_look_filtered(web):
+    with tracer.run("parent"):
+        failed_runs(2)
+
+    page = web().get("/costs").text
+
+    assert "<dt>Cost</dt>" in page
+    assert "Clear the filters" not in page

@@ -58,7 +58,7 @@ def multiply(client, last, copies):
 with tempfile.TemporaryDirectory() as scratch:
     store, client = Store(f"chdb://{scratch}/db"), client_for(f"chdb://{scratch}/db")
     client.command(OTEL_LOGS)
-    store.database.fold()
+    store.migrate()
     ship(client, f"{scratch}/pod")
     started = time.process_time()
     store.database.fold()

@@ -98,4 +98,4 @@ def test_a_mistyped_variable_is_reported_and_exports_no_content(spans, caplog, m
     shop.recorded()
 
     assert "runback.plan" not in spans("chat")[0].attributes
-    assert logged(caplog) == ["Runback: RUNBACK_SPAN_CONTENT is ignored: 'non' is not one of none, steps, full."]
+    assert logged(caplog) == ["Runback: RUNBACK_SPAN_CONTENT is ignored: 'non' is not one of none, names, steps, full."]

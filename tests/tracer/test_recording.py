@@ -288,4 +288,4 @@ def test_a_decorated_generator_still_handles_what_is_thrown_into_it(store):
     generator = forgiving()
 
     assert (next(generator), generator.throw(ValueError()), list(generator)) == (1, 2, [])
-    assert store.load("last").status == "ok"
+    assert store.load("last").failure is None

@@ -53,7 +53,7 @@ def requests_of(listed):
 
 
 def listening(answer):
-    """`answer(handler, body)` gives a status and a body."""
+    """`answer(handler, body)` gives a status, a body, and any headers as pairs."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -63,12 +63,14 @@ def listening(answer):
                 self.rfile.readline()
             else:
                 body = self.rfile.read(int(self.headers["content-length"] or 0))
-            status, content = answer(
+            status, content, *headers = answer(
                 self, gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
             )
             self.send_response(status)
             self.send_header("content-length", len(content))
             self.send_header("location", "/elsewhere")
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(content)
 

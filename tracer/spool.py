@@ -82,6 +82,18 @@ class Spool(Journal):
             os.close(self._folder)
             self._folder = None
 
+    @property
+    def is_nearly_full(self) -> bool:
+        return self._held > 0.8 * self._most_bytes
+
+    def drop(self, segment: Path) -> None:
+        with suppress(FileNotFoundError):  # another process has shipped it
+            records = segment.read_bytes().count(b"\n")
+            segment.unlink()
+            with self._mutex:
+                self.dropped += records
+        self.measure()
+
     def retire(self) -> None:
         """Removes the lock, by which later processes find what is left, if nothing is."""
         with self._mutex:

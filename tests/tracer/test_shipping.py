@@ -1,7 +1,10 @@
 import socket
+import time
+from email.utils import formatdate
 
 import pytest
 from collector import listening, parcels_of, requests_of
+from google.rpc.status_pb2 import Status
 from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
@@ -61,6 +64,79 @@ def test_a_later_process_sends_what_was_not_taken(answer, pod, python, relay, st
     assert (done.stdout, done.stderr) == ("True\n", "")
     assert [(run.name, run.status) for run in store.load_all()] == [("first", "ok")]
     assert spooled(tmp_path / "pod") == 0
+
+
+@pytest.fixture
+def light_pod(python):
+    """As `pod`, for code that calls no model, and so starts quickly."""
+    prelude = """
+from runback import tracer
+def record_run(name, **tags):
+    with tracer.run(name, tags=tags):
+        pass
+"""
+    return lambda code, url, **options: python(prelude + code, RUNBACK_STORE="pod", RUNBACK_SHIP_TO=url, **options)
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 500])
+def test_a_refused_request_is_sent_once_reported_once_and_kept(status, light_pod, tmp_path):
+    bodies = []
+
+    def refuse(_, body):
+        bodies.append(body)
+        return status, Status(message="not today").SerializeToString()
+
+    with listening(refuse) as url:
+        done = light_pod("record_run('refused')\nprint(tracer.flush(2), tracer.flush(2))", url)
+
+    assert sum(b'"name":"refused"' in body for body in bodies) == 1
+    assert done.stdout == "False False\n"
+    assert done.stderr.count(f"refused a request (HTTP {status}, 'not today'") == 1
+    assert spooled(tmp_path / "pod") > 0
+
+
+def test_refused_records_hold_up_no_others_and_give_way_in_a_full_spool(light_pod, relay, store):
+    code = """
+for number in range(16):
+    record_run("unwelcome", filler="x" * 1500)
+    tracer.flush(1)
+    record_run(f"welcome {number}")
+    tracer.flush(1)
+"""
+
+    def choosy(handler, body):
+        return (400, b"") if b"unwelcome" in body else relay(handler, body)
+
+    with listening(choosy) as url:
+        done = light_pod(code, url, RUNBACK_SPOOL_BYTES="25KB")
+
+    assert {row["name"] for row in store.list_runs()} >= {f"welcome {number}" for number in range(16)}
+    assert "were dropped" in done.stderr
+
+
+@pytest.mark.parametrize(("status", "form"), [(429, "seconds"), (503, "date")])
+def test_a_retry_waits_as_long_as_the_receiver_asks(status, form, light_pod, relay, store):
+    times = []
+
+    def busy_at_first(handler, body):
+        times.append(time.time())
+        if len(times) > 1:
+            return relay(handler, body)
+        return status, b"", ("Retry-After", "1" if form == "seconds" else formatdate(times[0] + 2, usegmt=True))
+
+    with listening(busy_at_first) as url:
+        light_pod("record_run('patient')\nassert tracer.flush(30)", url)
+
+    assert times[1] - times[0] >= 1
+    assert store.load("last").name == "patient"
+
+
+def test_a_store_that_is_renamed_mid_run_still_ships_the_whole_run(light_pod, relay, store):
+    code = "import os\nwith tracer.run('moved'):\n    os.rename('pod', 'aside')\nassert tracer.flush(10)"
+    with listening(relay) as url:
+        light_pod(code, url)
+
+    assert store.sql("SELECT name, status FROM runs") == [{"name": "moved", "status": "ok"}]
 
 
 def test_a_killed_process_shows_as_crashed_once_another_has_sent_its_spool(pod, relay, store):

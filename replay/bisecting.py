@@ -196,7 +196,7 @@ class _Search:
 
         def play(index: int) -> tuple[tuple[int, Replay | None], float | None]:
             setup = self._setup_at(index)
-            if setup.is_lost_already:
+            if setup.standard.is_lost_already:
                 return (index, None), 0
             played = Trial(setup).play()
             return (index, played), played.cost_usd

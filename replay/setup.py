@@ -1,6 +1,6 @@
 """Everything about a replay that is settled before its first call, and shared by its trials."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -16,15 +16,15 @@ from ..wire.model import Run, Step
 from ..wire.prices import is_priced
 from ..wire.records import CallPattern, Expectations
 from . import guesses
-from .checks import Checks, run_functions
+from .checks import Checks
 from .connections import Connections
-from .due import Cover, calls_ahead, calls_of, first_forbidden, hands_back, still_due, why_not_due
 from .edits import Edits
-from .matching import matches, may_match
+from .matching import may_match
 from .models import Helper, parse_judge
-from .referee import MarkedTurn, Referee, answer_in
+from .referee import Referee
 from .script import Script
 from .sources import Answers, Lenders, Sources, check_sources
+from .standard import Standard
 from .starts import first_step
 
 _SPARE_STEPS = 8
@@ -100,7 +100,6 @@ class Setup:
 
         With `judges_prefix`, the checks also see the recorded steps before the live ones.
         """
-        self.judges_prefix = judges_prefix
         require_replayable(run)
         self.run, self.options, self.connections, self._control_for = run, options, connections, control_for
         checks, bounds, sources = options.checks, options.bounds, options.sources
@@ -120,64 +119,24 @@ class Setup:
         unbind = bool(control_for and control_for.script.unbinds)
         self.script = script = Script(run, start, options.edits, sources.live, unbind=unbind)
         self.answers = Answers(script, sources, declared, lenders or Lenders(store, sources.borrow))
-        self.expectations, self._acceptable = wanted, wanted.expect_calls or None
-        self.not_applied: str | None = None  # which stored checks lie outside the replay
-        if not checks:
-            self._fit_stored_checks()
-        self.has_checks = bool(checks or self.expectations)
+        self.standard = Standard(
+            script, checks, self.writes, self.until, guesses_user=bool(bounds.user), judges_prefix=judges_prefix
+        )
+        self.expectations, self.has_checks = self.standard.expectations, self.standard.has_checks
         if focused or judges_prefix:
-            self._require_something_to_judge()
+            self.standard.require_something_to_judge()
         if checks.expect_same_writes and not self.writes:
             raise RunbackError(
                 f"--expect-same-writes: no tool of run {run.run_id} is known to write. "
                 "Name them with --writes TOOL, or declare them with read_only=False."
             )
-        self._note_history()
+        for guess in guesses.in_history(run, self.standard.cover.before):
+            script.changes.add(guess.kind, guess.detail)
         left = len(script.steps) - script.start
         priced = is_priced(script.model or "", script.target.provider, base_url=self.base_url)
         max_cost = bounds.max_cost if priced else None
         self.limits = Limits(bounds.max_steps or left + _SPARE_STEPS, cost_usd=max_cost, base_url=self.base_url)
         self.functions = checks.functions  # loaded now, so that a bad one is reported before any call is paid for
-
-    def _fit_stored_checks(self) -> None:
-        cover = self._cover
-        if self.judges_prefix:
-            cover = Cover([], [*cover.before, *cover.covered], cover.after)
-        self.expectations = still_due(self.run, cover, to_the_end=self.until == "end")
-        # A later turn's call, made early, is no fault; and a turn with no call of its own to make can make a wrong one.
-        applies = self.run.checks.expect_calls and (self.expectations or not self.run.marked_step)
-        self._acceptable = calls_ahead(self.run, cover) if applies else None
-        self.not_applied = why_not_due(self.run, self.expectations)
-        if self.not_applied:
-            self.script.changes.add("check_not_applied", self.not_applied)
-
-    def _require_something_to_judge(self) -> None:
-        """Many-trial commands count a clean ending as a pass, which must not stand in for a check that fell away."""
-        run = self.run
-        if self.has_checks:
-            return
-        advice = "Choose other steps with --from-step and --until, or pass a check."
-        if self.not_applied:
-            raise RunbackError(f"Nothing is left to judge run {run.run_id} by, since {self.not_applied}. {advice}")
-        ended_badly = run.failure not in (None, "check", "marked")
-        if ended_badly and (self._cover.after or (self.until == "step" and run.failure in ("step_cap", "unfinished"))):
-            raise RunbackError(f"Run {run.run_id} has no check, and a trial would stop before its ending. {advice}")
-
-    def _note_history(self) -> None:
-        """Says what the recorded steps hold that a reader could take for part of the replay."""
-        script, wanted = self.script, self.expectations
-        for guess in guesses.in_history(self.run, self._cover.before):
-            script.changes.add(guess.kind, guess.detail)
-        if self.judges_prefix:
-            return
-        expected = self.options.checks.expectations.expect_calls
-        for call in (recorded.call for recorded in script.calls if recorded.step < script.from_step):
-            if any(matches(pattern, call) for pattern in wanted.forbid_calls):
-                detail = f"the forbidden {call.name} was called before the live steps, and is not judged"
-                script.changes.add("before_start", detail)
-            if any(matches(pattern, call) for pattern in expected):
-                detail = f"the expected {call.name} was called before the live steps, which does not count"
-                script.changes.add("before_start", detail)
 
     def check_names(self, tool_names: set[str]) -> None:
         """Catches a mistyped tool, which would otherwise pass or fail every trial in silence."""
@@ -249,108 +208,13 @@ class Setup:
         return Helper(role, model, edited.script, edited.connections, self.settings)
 
     def referee(self) -> Referee:
-        """A new one, which has seen the recorded steps if they are judged too."""
-        referee = self._new_referee()
-        self._show(referee, self._judged_prefix)
-        return referee
-
-    @cached_property
-    def is_lost_already(self) -> bool:
-        """Whether a step before the live ones has failed a check."""
-        return self._show(self._new_referee(), self._judged_prefix) is not None
-
-    @cached_property
-    def original_passes(self) -> bool:
-        """Whether the recording is known to meet the checks, which then do not capture what went wrong."""
-        if not self.has_checks or self.options.checks.judge or self.run.failure not in (None, "check", "marked"):
-            return False
-        referee = self.referee()
-        if self._show(referee, self.recorded_steps) or referee.see_end() or referee.doubt:
-            return False
-        return not run_functions(self.functions, self.run)
-
-    @cached_property
-    def went_wrong_after_expected_calls(self) -> bool:
-        """Whether the original made the expected calls and then a forbidden one, so that those alone prove nothing."""
-        referee = self.referee()
-        for step in self.recorded_steps:
-            was_satisfied = referee.is_satisfied
-            if self._show(referee, [step]):
-                return was_satisfied
-        return False
-
-    @cached_property
-    def forbidden_out_of_reach(self) -> Step | None:
-        """Where the original made its forbidden call, if that is all to check and lies outside the replay."""
-        wanted, checks, cover = self.expectations, self.options.checks, self._cover
-        has_others = wanted.expect_calls or wanted.expect_texts or checks.expect_same_writes
-        if has_others or checks.check or checks.judge or self._marked_turn or first_forbidden(wanted, cover.covered):
-            return None
-        # A check that is given with a start may well ask whether the model repeats an earlier call.
-        return first_forbidden(wanted, cover.after if checks else [*cover.before, *cover.after])
-
-    @cached_property
-    def closing_tools(self) -> set[str]:
-        """Tools whose call is itself the answer. A replay also ends on a call where it is judged or diverges."""
-        note = self.run.replay
-        if note and not any(change.kind == "closing_call" for change in note.changes):
-            return set()
-        return self.script.closing_tools
-
-    def _new_referee(self) -> Referee:
-        checks = self.options.checks
-        recorded = calls_of([*self._judged_prefix, *self.recorded_steps])
-        return Referee(
-            self.expectations,
-            self.writes,
-            [call for call in recorded if call.name in self.writes] if checks.expect_same_writes else None,
-            acceptable=self._acceptable,
-            reads_whole_run=bool(checks.check or checks.judge),
-            marked_turn=self._marked_turn,
-        )
-
-    def _show(self, referee: Referee, steps: Iterable[Step]) -> str | None:
-        """Has recorded steps judged, and returns the first fault."""
-        for step in steps:
-            calls = calls_of([step])
-            if fault := referee.see_calls(calls, calls):
-                return fault
-            if step.reply and not calls:
-                referee.see_answer(step.reply.message.text, hands_back=hands_back(step))
-            elif calls and all(call.name in self.closing_tools for call in calls):
-                referee.see_answer(answer_in(calls))
-        return None
-
-    @cached_property
-    def _marked_turn(self) -> MarkedTurn | None:
-        if self.options.checks or not self.run.marked_step:
-            return None
-        turns: list[list[Step]] = [[]]
-        for step in (*self._judged_prefix, *self.recorded_steps):
-            turns[-1].append(step)
-            if hands_back(step):
-                turns.append([])
-        for number, turn in enumerate(turns):
-            if any(step.number == self.run.marked_step for step in turn):
-                elsewhere = calls_of(step for other in turns if other is not turn for step in other)
-                return MarkedTurn(number, {call.key for call in elsewhere}, bool(self.options.bounds.user))
-        return None
+        return self.standard.referee()
 
     @property
-    def _judged_prefix(self) -> Sequence[Step]:
-        return self._cover.before if self.judges_prefix else []
-
-    @cached_property
-    def _cover(self) -> Cover:
-        steps, start = self.script.steps, self.script.start
-        end = len(steps)
-        if self.until == "step":
-            end = start + 1
-        elif self.until == "turn" and self.script.user_turns:
-            end = self.script.user_turns[0].leads_to
-        return Cover(steps[:start], steps[start:end], steps[end:])
+    def original_passes(self) -> bool:
+        return self.standard.original_passes
 
     @property
     def recorded_steps(self) -> list[Step]:
         """The recorded steps that a trial stands in for."""
-        return list(self._cover.covered)
+        return list(self.standard.cover.covered)

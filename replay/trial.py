@@ -102,7 +102,8 @@ class Trial(Course, Driver):
             replay_of=original.run_id,
             tags=original.tags,
         )
-        self._referee = setup.referee()
+        self._standard = setup.standard
+        self._referee = setup.standard.referee()
         self._changes = Changes()
         self._replies: list[Reply] = []
         self._following = True  # every reply so far has made the recorded calls
@@ -128,7 +129,7 @@ class Trial(Course, Driver):
             mask = self._answers.mask.text
             detail = mask(halt.detail) if halt.detail else None
             if outcome == "finished":
-                detail = self._setup.not_applied
+                detail = self._standard.not_applied
             edits = [mask(edit) for edit in script.edits.summary()]
             cause = halt.cause if isinstance(halt, _Unknown) else halt.failure if outcome == "error" else None
             note = ReplayNote(
@@ -308,7 +309,7 @@ class Trial(Course, Driver):
             if fault := self._referee.see_unanswerable(made, may_be_recorded=miss.masked):
                 return Halt("check", fault)
         calls = [made.call for made, _ in misses]
-        if not calls or any(call.name not in self._setup.closing_tools for call in calls):
+        if not calls or any(call.name not in self._standard.closing_tools for call in calls):
             return None
         self._see_answer(answer_in(calls))
         for call in calls:
@@ -338,7 +339,7 @@ class Trial(Course, Driver):
     @property
     def _only_watches(self) -> bool:
         """Whether it has done what was expected, and goes on only as far as it can to watch for a forbidden call."""
-        return self._referee.is_satisfied and not self._setup.went_wrong_after_expected_calls
+        return self._referee.is_satisfied and not self._standard.went_wrong_after_expected_calls
 
     def _stop_watching(self) -> Halt:
         self._changes.add("stopped_watching", "forbidden calls were watched for only as far as the recording answers")
@@ -359,7 +360,7 @@ class Trial(Course, Driver):
         if doubt := self._referee.doubt:
             detail = f"a masked value hides {doubt}.\nPass a check that leaves that value out."
             return _Unknown(None, detail, "diverged", MASKED_VALUE)
-        if (step := setup.forbidden_out_of_reach) and not self._ended_conversation_before(step):
+        if (step := self._standard.forbidden_out_of_reach) and not self._ended_conversation_before(step):
             detail = (
                 f"the replay does not cover step {step.number}, where the original made the forbidden call.\n"
                 "Choose other steps with --from-step and --until."
@@ -400,7 +401,7 @@ class Trial(Course, Driver):
         for step, reply in zip(run.steps, self._replies, strict=False):
             step.reply = reply
         before = self._script.steps[: self._script.start]
-        if before and self._setup.judges_prefix:
+        if before and self._standard.judges_prefix:
             run.steps[0].follows = before[-1]
             for step in run.steps:
                 step.number += self._script.from_step - 1

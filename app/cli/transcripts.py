@@ -116,7 +116,7 @@ def _step_heading(row: Json, marked: int | None) -> None:
     say(
         plain(f"Step {row['step']}  ", "bold"),
         plain(said, "dim"),
-        plain("  ◀ marked" * (row["step"] == marked), "yellow"),
+        plain("  ◀ marked" if row["step"] == marked else "", "yellow"),
     )
 
 
@@ -136,9 +136,7 @@ def _ending(run: Run, related: Iterable[Json]) -> None:
         labelled(label, _folded(text, False))
 
 
-def show_difference(
-    difference: Difference, titles: tuple[str, str], *, offsets: tuple[int, int] | None = None, full: bool = False
-) -> None:
+def show_difference(difference: Difference, titles: tuple[str, str], *, full: bool = False) -> None:
     out, offsets = console(), difference.offsets
     columns = [Column(plain(title), ratio=1, overflow="fold") for title in titles]
     shown = Table(*columns, box=box.MINIMAL, show_edge=False, pad_edge=False, width=min(out.width, _SIDE_BY_SIDE_WIDTH))
@@ -170,11 +168,6 @@ def show_difference(
         say(plain(f"… {plural(len(pairs) - _SIDE_BY_SIDE_ROWS, 'more line')}; --full shows them.", "dim"))
 
 
-def step_offset(run: Run) -> int:
-    """A replay numbers its own steps from 1. Beside its original, it is shown with the original's numbers."""
-    return run.replay.from_step - 1 if run.replay else 0
-
-
 def show_changes(changes: Iterable[Change], *, errors: bool = False) -> None:
     for change in changes:
         say(plain("changed  ", "yellow"), change.detail, errors=errors)
@@ -193,7 +186,8 @@ def show_replay(replay: Replay, *, full: bool = False) -> None:
     )
     outcome = status(replay.outcome)
     outcome.stylize("bold")
-    say(outcome, f": {replay.detail}" if replay.detail else " (no check to judge by)" * (replay.outcome == "finished"))
+    unjudged = " (no check to judge by)" if replay.outcome == "finished" else ""
+    say(outcome, f": {replay.detail}" if replay.detail else unjudged)
     say(plain(f"Replay {replay.run_id} · {spent}", "dim"))
 
 

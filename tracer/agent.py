@@ -118,7 +118,7 @@ class Agent:
         """Answers `prompt` (text, or messages in the API's form), after `messages` if the conversation has begun."""
         if self._driver.sender.is_async:
             raise TypeError("This agent has an async client: use `await agent.arun(…)`.")
-        with scope.named(self._name, conversation, tags, writes=self._writes) as run:
+        with scope.named(self._name, conversation, tags, writes=self._writes, span_default="steps") as run:
             ending = self._driver.drive(self._loop(prompt, messages))
             with _Judging(ending, check or self._check) as judging:
                 judging.verdict = judging.ask()
@@ -136,7 +136,7 @@ class Agent:
         """`run` on an async client. Tools and the check may be sync or async."""
         if not self._driver.sender.is_async:
             raise TypeError("This agent has a sync client: use `agent.run(…)`, or give it an async client.")
-        with scope.named(self._name, conversation, tags, writes=self._writes) as run:
+        with scope.named(self._name, conversation, tags, writes=self._writes, span_default="steps") as run:
             ending = await self._driver.adrive(self._loop(prompt, messages))
             with _Judging(ending, check or self._check) as judging:
                 judging.verdict = await verdict if inspect.isawaitable(verdict := judging.ask()) else verdict

@@ -98,6 +98,11 @@ class Step:
         return next((attempt.sent for attempt in reversed(self.attempts) if attempt.sent), None)
 
     @property
+    def is_compaction(self) -> bool:
+        """A call that shortens the history. It is billed, but is no turn of the conversation."""
+        return bool(self.sent and self.sent.is_compaction)
+
+    @property
     def request(self) -> Json:
         return next((attempt.request for attempt in reversed(self.attempts) if attempt.sent), {})
 
@@ -237,6 +242,7 @@ class Run:
     marked_step: int | None = None
     note: str | None = None
     checks: Expectations = field(default_factory=Expectations)
+    checks_are_imported: bool = False  # and so about the whole run, even if a step is marked
     replay: ReplayNote | None = None
     figures: Figures | None = None  # all that is left of the steps once the transcript has been dropped
     missing_records: int = 0  # requests and replies that were dropped, or have not arrived
@@ -266,7 +272,8 @@ class Run:
             depth[step] = depth[step.follows] + 1
             if wanted in (None, step) or step.follows in eligible:
                 eligible.add(step)
-        tip = max(eligible, key=lambda step: (depth[step], step.number), default=None)
+        turns = {step for step in eligible if not step.is_compaction}
+        tip = max(turns or eligible, key=lambda step: (depth[step], step.number), default=None)
         chain: list[Step] = []
         while tip:
             chain.append(tip)

@@ -11,7 +11,6 @@ from ..wire.model import Run
 from ..wire.prices import cost_usd
 from ..wire.reply import Usage
 from ..wire.wording import dollars, plural
-from .checks import run_functions
 from .setup import Setup
 
 _T = TypeVar("_T")
@@ -108,25 +107,11 @@ def trial_cost(setup: Setup) -> float | None:
     costs: list[float | None] = []
     for step in steps:
         read = step.usage.input or (round(sum(grown[step].size) / growth.CHARACTERS_PER_TOKEN) if step in grown else 0)
-        costs.append(
-            cost_usd(Usage(read, step.usage.output or _USUAL_OUTPUT_TOKENS), script.model, script.target.provider)
-        )
+        usage = Usage(read, step.usage.output or _USUAL_OUTPUT_TOKENS)
+        costs.append(cost_usd(usage, script.model, script.target.provider, base_url=setup.base_url))
     return total(costs)
 
 
 def total(costs: Iterable[float | None]) -> float | None:
     listed = list(costs)
     return None if None in listed else sum(filter(None, listed))
-
-
-def original_passes(setup: Setup) -> bool:
-    """Whether the recording itself meets the checks, which then do not capture what went wrong."""
-    if not setup.has_checks or setup.options.checks.judge or setup.run.failure not in (None, "check", "marked"):
-        return False
-    referee = setup.referee()
-    for reply in filter(None, (step.reply for step in setup.recorded_steps)):
-        if referee.see_calls(reply.message.calls, reply.message.calls):
-            return False
-        if not reply.message.calls:
-            referee.see_answer(reply.message.text)
-    return not (referee.see_end() or run_functions(setup.functions, setup.run))

@@ -3,43 +3,37 @@
 The original is never counted: it was chosen for failing, so counting it would flatter any edit.
 """
 
-import hashlib
 import importlib
 import math
-import sys
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 from ..store import Store
 from ..store.store import Selector, StoreLike
 from ..tracer.redact import Redactor
-from ..wire.changes import Changes
 from ..wire.errors import RunbackError
 from ..wire.model import Run
 from ..wire.records import Plan, PlannedRun, new_run_id, now
 from ..wire.wording import plural
-from . import batch, experiments, stats
+from . import batch, experiments, resuming, stats
 from .batch import Estimate, Watcher
 from .connections import Connections
 from .edits import Edits
-from .fingerprints import Opaque, fingerprint
+from .fingerprints import Opaque
 from .pacing import DEFAULT_CONCURRENCY, DEFAULT_MAX_COST, Job, Pool, Throttle
 from .setup import Options, Setup
 from .sources import Lenders
 from .stats import Pair, Tally
 from .trial import Trial
-from .verdicts import Comparison, Outcome, check_gate, tally
+from .verdicts import LEFT_OUT, Comparison, Outcome, check_gate, tally, untried
 
 _FIRST_ERRORS_BEFORE_STOPPING = 4
 _LATER_ERRORS_BEFORE_STOPPING = 10
 _TRIALS_AN_ARM = 20
 _TRIALS_A_RUN = 5
-_LENDING_RUNS = """SELECT DISTINCT run_id FROM tool_calls c JOIN runs USING (run_id)
-                   WHERE list_contains(?, c.name) AND origin <> 'replay' AND has_transcript ORDER BY run_id"""
 
 
 @dataclass
@@ -113,7 +107,7 @@ def compare(
     by_id, example = {case.run.run_id: case for case in cases}, cases[0].setups[1]
     mask = Redactor(example.settings.redact_store).text
     try:
-        surroundings, opaque_code = _surroundings(cases, opened), None
+        surroundings, opaque_code = resuming.surroundings(*cases[0].setups, opened), None
     except Opaque as opaque:
         surroundings, opaque_code = new_run_id(now()), str(opaque)  # equal to no other
     plan = _plan(cases, count, surroundings, {run_id: mask(reason) for run_id, reason in skipped.items()})
@@ -187,7 +181,17 @@ def _set_up(
 
     by_id, skipped = batch.prepare({run.run_id: run for run in runs}, set_up)
     batch.check_names([case.setups[1] for case in by_id.values()])
+    for run in runs:
+        if run.run_id in skipped and _is_left_out(run, chosen.bounds.from_step):
+            skipped[run.run_id] += f" {LEFT_OUT}"
     return list(by_id.values()), skipped
+
+
+def _is_left_out(run: Run, from_step: int | str | None) -> bool:
+    """Whether `--from-step first:TOOL` asks about other runs than this one."""
+    if not isinstance(from_step, str) or not from_step.startswith("first:") or not run.steps:
+        return False
+    return all(made.call.name != from_step.removeprefix("first:") for step in run.branch() for made in step.calls)
 
 
 def _count_trials(given: int | None, cases: list[_Case]) -> int:
@@ -203,10 +207,10 @@ def _refuse_a_hopeless_gate(require: str, cases: list[_Case], skipped: dict[str,
             "Without one, any trial that ends cleanly passes, whatever it did.\n"
             "Pass one, such as --expect-same-writes or --expect-call TOOL, or store one with `runback mark`."
         )
-    if skipped and require == "no-worse":
-        run_id, reason = next(iter(skipped.items()))
+    if require == "no-worse" and (missing := untried(skipped)):
+        run_id, reason = next(iter(missing.items()))
         raise RunbackError(
-            f"--require no-worse speaks for every selected run, and {len(skipped):,} cannot be tried. "
+            f"--require no-worse speaks for every selected run, and {len(missing):,} cannot be tried. "
             f"Narrow the selection, or mend the cause. For {run_id}: {reason}"
         )
 
@@ -216,46 +220,6 @@ def _what_the_run_lacks(edited: Setup, control_model: str | None) -> Edits:
     given, script = edited.options.edits, edited.script
     model = control_model or (None if script.first.requested_model else given.model)
     return Edits(model=model, tools=None if script.source.tools(script.first.whole_request()) else given.tools)
-
-
-def _surroundings(cases: list[_Case], store: Store) -> str:
-    """What all trials depend on besides their requests and checks. Raises `Opaque`, naming code that has no fingerprint."""
-    control, edited = cases[0].setups
-    sources, answers = edited.options.sources, edited.answers
-    code: list[tuple[str, Any]] = [("a --check function", function) for function in edited.functions]
-    code += [(f"the fixture of {name}", fixture) for name, fixture in sources.fixture.items()]
-    code += [(f"the live tool {name}", answers.tools[name].function) for name in sorted(answers.live)]
-    described = []
-    for name, value in code:
-        try:
-            described.append((name, fingerprint(value)))
-        except Opaque:
-            raise Opaque(name) from None
-    lending = store.portable_query(_LENDING_RUNS, [list(sources.borrow)]) if sources.borrow else []
-    places = [setup.connections.places() for setup in (control, edited)]
-    live = [answers.tools[name].spec for name in sorted(answers.live)]
-    return _digest((version("runback"), sys.version_info[:2], described, live, lending, places))
-
-
-def _key(case: _Case, trials: int, surroundings: str) -> str:
-    """Equal for equal experiments. The number of trials is part of it: adding trials until a verdict shows is cheating."""
-    edited, run = case.setups[1], case.run
-    options, checks = edited.options, edited.options.checks
-    # The first request shows what the edits come to. Their text and tools are here too, for the later ones.
-    arms = [
-        (setup.options.edits.summary(), setup.script.request(setup.script.start), setup.script.headers)
-        for setup in case.setups
-    ]
-    tools = [definition.written(edited.script.target, Changes()) for definition, _ in options.edits.loaded_tools]
-    recording = (run.run_id, len(run.steps), run.checks, run.marked_step)
-    extent = (edited.script.from_step, edited.until, edited.limits.steps, options.bounds.user, trials)
-    judging = (edited.expectations, sorted(edited.writes), checks.expect_same_writes, checks.judge)
-    sources = (sorted(options.sources.borrow), sorted(options.sources.live))
-    return _digest((arms, tools, recording, extent, judging, sources, surroundings))
-
-
-def _digest(parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def _jobs(id: str, plan: Plan, cases: list[_Case]) -> Iterator[Job[tuple[_Case, int, int, Outcome]]]:
@@ -305,7 +269,7 @@ def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str,
     runs = [
         PlannedRun(
             case.run.run_id,
-            _key(case, trials, surroundings),
+            resuming.key(*case.setups, trials, surroundings),
             case.setups[1].script.from_step,
             groups.setdefault(case.conversation, len(groups)),
         )
@@ -324,9 +288,7 @@ def _how_the_arms_differ(cases: list[_Case]) -> Iterator[str]:
 
 def _caveats(cases: list[_Case]) -> Iterator[str]:
     setups = [case.setups[1] for case in cases]
-    if passing := [
-        setup.run.run_id for setup in setups if setup.run.status == "failed" and batch.original_passes(setup)
-    ]:
+    if passing := [setup.run.run_id for setup in setups if setup.run.status == "failed" and setup.original_passes]:
         yield f"The original already passes its check in {plural(len(passing), 'failed run')}, such as {passing[0]}."
     options = setups[0].options
     guesses = {"--fixture": options.sources.fixture, "--borrow": options.sources.borrow, "--user": options.bounds.user}
@@ -338,12 +300,13 @@ def _caveats(cases: list[_Case]) -> Iterator[str]:
 
 
 def _adaptations(cases: list[_Case]) -> list[str]:
-    """One of each kind. What was changed in the control alone is a difference between the arms too."""
+    """Each changed parameter or header, and one change of each other kind. The control's count too."""
     control: dict[str, str] = {}
     edited: dict[str, str] = {}
     for case in cases:
         for details, setup in zip((control, edited), case.setups, strict=True):
             for change in setup.script.changes:
-                details.setdefault(change.kind, change.detail)
+                is_a_setting = change.kind.endswith(("_parameter", "_header"))
+                details.setdefault(change.detail if is_a_setting else change.kind, change.detail)
     said = [f"Changed: {detail}." for detail in edited.values()]
-    return said + [f"Changed in the control: {detail}." for kind, detail in control.items() if kind not in edited]
+    return said + [f"Changed in the control: {detail}." for key, detail in control.items() if key not in edited]

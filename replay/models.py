@@ -70,11 +70,6 @@ def judge_prompt(entries: Iterable[Entry], question: str) -> str:
     return _JUDGE.format(transcript=_transcript(entries), question=question)
 
 
-def read_opinion(answer: str) -> bool | None:
-    said = re.match(r"\W*(yes|no)\b", answer, re.IGNORECASE)
-    return said[1].lower() == "yes" if said else None
-
-
 def user_prompt(earlier: Iterable[Entry], entries: Iterable[Entry]) -> str:
     said = "\n\n".join(entry.text for entry in earlier if entry.kind == "user")
     visible = (entry for entry in entries if entry.kind in ("user", "answer"))

@@ -15,6 +15,7 @@ from .batch import total
 from .stats import Tally, Verdict
 
 NOT_RUN = "not run"
+LEFT_OUT = "The verdict is not about such runs."  # ends the reason for a skip that the command asked for
 _WORTH_DETECTING = 0.2
 _REASONS_SHOWN = 3
 
@@ -111,7 +112,11 @@ class Unknown:
                 f"where calls are checked, --writes {tool} fails them"
             )
         return {
-            "user turn": "--until turn, --user recorded or --user simulate:API:NAME",
+            "user turn": "--user recorded or --user simulate:API:NAME; outside bisect, --until turn",
+            "simulated user": "another model for --user",
+            "masked value": "a check that leaves the masked value out, or --fixture for the call that holds it",
+            "stopped short": "a --from-step and --until that cover the original's forbidden call",
+            "check": "a --check function that returns True or False",
             "judge": "a question that takes a yes or a no",
             "budget": "a higher --max-cost",
             "HTTP 429": "a lower --concurrency",
@@ -160,8 +165,8 @@ class Comparison:
         return self._why_it_may_be_worse(margin or 0) if require == "no-worse" else None
 
     def _why_it_may_be_worse(self, margin: float) -> str | None:
-        if self.skipped:
-            return f"the edit was not tried on {plural(len(self.skipped), 'skipped run')}"
+        if missing := untried(self.skipped):
+            return f"the edit was not tried on {plural(len(missing), 'skipped run')}"
         if not self.edited.passed:  # a check that nothing can pass shows no drop, whatever the edit broke
             return "no edited trial passed"
         if self.lowest_effect is None:
@@ -283,6 +288,11 @@ class Comparison:
 
 
 ARM_HEADERS = ("", "passed", "failed", "unknown", "spent")
+
+
+def untried(skipped: dict[str, str]) -> dict[str, str]:
+    """The skipped runs that the edit might have broken unseen."""
+    return {run_id: reason for run_id, reason in skipped.items() if not reason.endswith(LEFT_OUT)}
 
 
 def check_gate(require: str | None, margin: float | None) -> None:

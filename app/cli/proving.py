@@ -141,14 +141,12 @@ def test(
     else:
         for case in suite.cases:
             say(status(case.outcome), f"  {case.file}  {case.run_id}  {shortened(case.note or '', 80)}".rstrip())
-            if case.outcome != "passed":
-                labelled(
-                    "",
-                    plain(
-                        "\n".join(filter(None, [case.detail, case.replay_id and f"See: runback show {case.replay_id}"]))
-                    ),
-                    width=0,
-                )
+            if case.outcome == "passed":
+                for remark in case.notes:
+                    labelled("", plain(remark, "dim"), width=0)
+            else:
+                lines = [case.detail, case.replay_id and f"See: runback show {case.replay_id}"]
+                labelled("", plain("\n".join(filter(None, lines))), width=0)
         passed = sum(case.outcome == "passed" for case in suite.cases)
         say(
             f"\n{passed} of {plural(len(suite.cases), 'case')} passed"
@@ -177,7 +175,15 @@ def bisect(
     with watching() as watcher:
         found = replay.bisect(run, max_calls=max_calls, concurrency=concurrency, watcher=watcher, **given)
     if as_json:
-        return print_json(found.to_json())
+        print_json(found.to_json())
+    else:
+        _show_bisection(found)
+    if found.failure:
+        complain(found.failure)
+        raise typer.Exit(1)
+
+
+def _show_bisection(found: replay.Bisection) -> None:
     say(plain(found.reason, "bold"))
     if found.probes:
         table(

@@ -35,7 +35,7 @@ def replay_run(
         return show_changes(() if as_json else planned.changes, errors=True)
     result = replay.replay(run, **given)
     if as_json:
-        shown = ("run_id", "outcome", "detail", "changes", "cost_usd")
+        shown = ("run_id", "outcome", "detail", "cause", "changes", "cost_usd")
         print_json({name: getattr(result, name) for name in shown} | {"first_difference": result.difference.step})
         if result.outcome == "error":
             complain(result.detail or "")

@@ -121,8 +121,8 @@ def test_each_arm_gets_only_its_own_key(home, other, cli, monkeypatch):
     cli(*command)
     shown = cli(*command, "--control-key-env", "CONTROL_KEY").stdout
 
-    assert [headers["x-api-key"] for headers in other.headers] == ["none", "for-the-control"]
-    assert [headers["x-api-key"] for headers in home.headers] == ["for-the-edit"] * 2
+    assert [headers["authorization"] for headers in other.headers] == ["Bearer none", "Bearer for-the-control"]
+    assert [headers["authorization"] for headers in home.headers] == ["Bearer for-the-edit"] * 2
     assert "different servers" in shown
 
 

@@ -203,6 +203,26 @@ def test_no_worse_does_not_speak_for_runs_that_were_skipped():
         compare(run_ids, require="no-worse", margin=90, **options)
 
 
+def test_no_worse_can_be_asked_of_the_runs_that_call_one_tool():
+    run_ids = [*runs(6, *shop.usual_turns()), *runs(1)]
+
+    result, _ = compare(run_ids, expect_text="right", from_step="first:get_customer", require="no-worse", margin=90)
+
+    assert len(result.skipped) == 1
+    assert replay.comparison(result.id).meets("no-worse", 90)
+
+
+def test_what_was_changed_in_the_control_alone_is_listed():
+    run_ids = runs(1, api="openai", temperature=0.5, top_p=0.9)
+    client = Provider(lambda _: say("right")).client("openai")
+
+    result = replay.compare(run_ids, client=client, control_model="o3", model="gpt-4o", expect_text="right", trials=1)
+
+    listed = " ".join(note for note in result.notes if note.startswith("Changed in the control"))
+    assert "temperature" in listed
+    assert "top_p" in listed
+
+
 def test_a_few_runs_that_all_pass_do_not_rule_out_a_small_drop():
     result, _ = compare(runs(8), lambda _: say("right"), expect_text="right")
 
@@ -279,6 +299,14 @@ def test_a_broken_key_stops_regression_cases_too(cli):
 
     assert len(provider.requests) == 4
     assert all("This key was revoked" in case.detail for case in suite.cases)
+
+
+def test_a_broken_key_fails_bisect(cli):
+    with (provider := Provider(lambda _: error(401, "This key was revoked"))).listening() as url:
+        done = cli("bisect", shop.recorded()[0], "--expect-text", "right", "--base-url", url, status=1)
+
+    assert "This key was revoked" in done.stderr
+    assert len(provider.requests) <= 8
 
 
 @pytest.fixture

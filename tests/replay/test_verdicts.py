@@ -477,7 +477,7 @@ def test_the_control_gets_the_same_forced_adaptations(store):
 
 
 def test_tau_benchs_own_checks_pass_its_passing_runs_and_fail_most_failed_ones(corpus, store):
-    from runback.replay import batch, connections, setup
+    from runback.replay import connections, setup
 
     import_files(
         corpus / "runs/tau-bench/gpt-4o-airline.json",
@@ -487,16 +487,14 @@ def test_tau_benchs_own_checks_pass_its_passing_runs_and_fail_most_failed_ones(c
     passes = {"ok": [], "failed": []}
     for run in store.load_all():
         passes[run.status].append(
-            batch.original_passes(
-                setup.Setup(run, setup.Options.of({}), store, connections.Connections(), focused=True)
-            )
+            setup.Setup(run, setup.Options.of({}), store, connections.Connections(), focused=True).original_passes
         )
 
-    # 8 passing runs make a wrong write that the tool rejects, and a call is judged before it is answered. 15 failed
+    # 8 passing runs make a wrong write that the tool rejects, and a call is judged before it is answered. 12 failed
     # ones go wrong outside the judged turn or in the answer, or make one write too many to an expected tool.
     assert {status: (sum(passed), len(passed)) for status, passed in passes.items()} == {
         "ok": (76, 84),
-        "failed": (15, 116),
+        "failed": (12, 116),
     }
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ..tracer.drivers import Driver, timed
+from ..tracer.error_text import error_text
 from ..tracer.loop import Course, Halt, converse
 from ..tracer.scope import Scope
 from ..tracer.toolbox import Toolbox
@@ -143,7 +144,7 @@ class Trial(Course, Driver):
 
     def _provider_error(self, error: Exception) -> Halt:
         steps = self._run().steps
-        said = (steps[-1].error if steps else None) or f"{type(error).__name__}: {error}"
+        said = (steps[-1].error if steps else None) or error_text(error)
         status = getattr(error, "status_code", None)
         cause = f"HTTP {status}" if status else type(error).__name__
         lines = [said, *getattr(error, "__notes__", ())]

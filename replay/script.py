@@ -231,6 +231,11 @@ class Script:
     def _prepare(self, index: int) -> Json:
         source, target, changes = self.source, self.target, self.changes
         step = self.steps[min(index, len(self.steps) - 1)]
+        if index < len(self.steps) and step.sent and step.sent.is_compaction:
+            raise RunbackError(
+                f"Step {step.number} of run {self.run.run_id} compacts the history, and cannot be replayed.\n"
+                "Choose a step before or after it with --from-step."
+            )
         recorded = self._recorded(index)
         if not source.history(recorded) and not recorded.get("prompt"):
             raise RunbackError(

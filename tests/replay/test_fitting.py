@@ -8,7 +8,7 @@ import pytest
 import shop
 from hypothesis import given
 from hypothesis import strategies as st
-from providers import APIS, Provider, Raw, call, say, spell
+from providers import APIS, Provider, Raw, call, error, say, spell
 
 from runback import replay, tracer
 from runback.store import import_files
@@ -138,6 +138,36 @@ def test_a_fault_that_a_lenient_server_took_is_not_sent_to_a_strict_one():
     with pytest.raises(RunbackError, match=r"step 1, tool 'parcels\.track': its name does not match"):
         replay.dry_run(run, model="gpt-4o")
     assert "may refuse tool 'parcels.track'" in listed(replay.dry_run(run, model="other-local-model"))
+
+
+def test_a_providers_refusal_is_shown_with_the_flag_that_removes_the_field():
+    run = record("openai", {"top_p": 0.9})
+    provider = Provider(error(400, "Unsupported parameter: 'top_p'"))
+
+    result = replay.replay(run, model="new-model", client=provider.client("openai"))
+
+    assert "Unsupported parameter: 'top_p'" in result.detail
+    assert "--set top_p=null" in result.detail
+
+
+def test_a_compaction_is_not_sent_as_a_turn():
+    compacted = {"object": "response.compaction", "output": [USER, {"type": "compaction", "encrypted_content": "x"}]}
+    client = tracer.record(Provider(Raw(compacted)).client("openai-responses"))
+    with tracer.run("parcels"):
+        client.responses.compact(model="gpt-5.2", input=[USER])
+
+    with pytest.raises(RunbackError, match="compacts the history"):
+        replay.dry_run("last", from_step=1)
+
+
+def test_a_comparison_lists_every_setting_that_only_one_arm_lost():
+    run = record("openai", {"model": "gpt-4o", "temperature": 0, "top_p": 0.9})
+    client = Provider(lambda request: say("In Leeds.")).client("openai")
+
+    verdict = replay.compare(run, model="gpt-5", client=client, expect_text="Leeds", trials=2)
+
+    assert "`temperature` was left out" in "\n".join(verdict.notes)
+    assert "`top_p` was left out" in "\n".join(verdict.notes)
 
 
 # Anthropic's headers

@@ -184,6 +184,8 @@ def _apply(mark: Marked, run: Run, first_by_hand: bool) -> None:
     run.marked_step = mark.step or run.marked_step
     run.note = run.note if mark.note is None else mark.note
     if (new := mark.checks) is not None:
+        if new:
+            run.checks_are_imported = not mark.at  # an import's mark has no time
         old = Expectations() if first_by_hand else run.checks  # a person's checks take the place of an import's
         run.checks = Expectations(
             new.expect_calls or old.expect_calls,

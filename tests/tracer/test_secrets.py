@@ -311,6 +311,7 @@ def test_data_is_masked_by_its_fields_names_and_values():
         "headers": {"Authorization": f"Token {HEX}", "Cookie": f"theme=dark; sid={RANDOM}"},
         "errors": {"password": ["This field is required."]},
         "authorization": "granted",
+        "proxy": {"authorization": "Bearer letmein"},
         "token": "USDC",
     }
 
@@ -319,6 +320,7 @@ def test_data_is_masked_by_its_fields_names_and_values():
     assert masked == data | {
         "env": [{"name": "DB_PASSWORD", "value": "[masked]"}, {"name": "DB_USER", "value": "app"}],
         "headers": {"Authorization": "Token [masked]", "Cookie": "theme=dark; sid=[masked]"},
+        "proxy": {"authorization": "Bearer [masked]"},
     }
 
 

@@ -100,7 +100,7 @@ def find_in_field(name: str, value: str) -> list[Span]:
         case Kind.POSSIBLE:
             is_secret = _is_random_token(value)
         case Kind.AUTHORIZATION:
-            return _after_scheme(value, 0)[0]
+            return _in_authorization_field(value)
         case Kind.COOKIE:
             return _in_cookies(value, 0)[0]
         case None:
@@ -218,6 +218,16 @@ def _is_random_token(value: str) -> bool:
     if not _TOKEN.fullmatch(value) or _ADDRESS_OR_FILE.match(value):
         return False
     return looks_random(value) and not is_blank(value)
+
+
+def _in_authorization_field(value: str) -> list[Span]:
+    """A field of this name can also hold a plain word, such as `granted`."""
+    scheme, _, credential = value.rpartition(" ")
+    has_scheme = scheme.lower() in ("basic", "bearer", "token")
+    is_one_code = not scheme and (has_digit(credential) or len(credential) >= 16)
+    if (has_scheme or is_one_code) and not is_blank(credential):
+        return [(len(value) - len(credential), len(value))]
+    return _after_scheme(value, 0)[0]
 
 
 def _after_scheme(text: str, start: int) -> Found:

@@ -29,6 +29,7 @@ from ..wire.reply import Failure
 from . import tables
 
 _MOST_MESSAGES = 1_000_000
+_SUMMARY_FIELDS = "status failure api provider model duration_ms input_tokens output_tokens cost_usd".split()
 _EVENTS = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _COLUMN_TYPES = {"VARCHAR": (str,), "BOOLEAN": (bool,), "DOUBLE": (int, float), "MAP(VARCHAR, VARCHAR)": (dict,)}
 # No row that is derived from valid records goes past these. A run ends at most one longest duration after `LATEST`.
@@ -94,8 +95,10 @@ def _checked(event: Event) -> Event:
 def _check_figures(figures: Figures) -> None:
     """They go into the tables as they are."""
     _check_row(figures.summary, figures.run, "run_rows", ("steps", "tool_calls", "updated_at"))
-    if not _is_a(Status, figures.summary.get("status")) or not _is_a(Failure | None, figures.summary.get("failure", 0)):
-        raise BadRecord("its figures lack a valid status or failure")
+    if missing := [name for name in _SUMMARY_FIELDS if name not in figures.summary]:
+        raise BadRecord(f"its figures lack {missing[0]}")
+    if not _is_a(Status, figures.summary["status"]) or not _is_a(Failure | None, figures.summary["failure"]):
+        raise BadRecord("its figures have an unknown status or failure")
     for row in figures.steps:
         _check_row(row, figures.run, "step_rows", ("step", "answered"))
     for row in figures.calls:

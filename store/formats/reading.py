@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...tracer.harmless import log
 from ...wire.errors import RunbackError
 from ...wire.jsontext import loads
 
@@ -29,6 +30,8 @@ class Document(NamedTuple):
 
 def read_text(path: Path) -> str:
     """`-` is standard input."""
+    if str(path) == "-" and sys.stdin.isatty():
+        log.warning("Runback: reading standard input. End it with Ctrl-D.")
     too_large = RunbackError(f"{path} is larger than {MAX_BYTES // 2**20} MiB unpacked. Split it into smaller files.")
     try:
         if str(path) != "-" and path.stat().st_size > MAX_BYTES:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 from ..tracer import settings
+from ..tracer.error_text import error_text
 from ..tracer.redact import Redactor
 from ..wire.wording import shortened
 
@@ -47,10 +48,7 @@ def seconds_to_wait(error: Exception) -> float:
 
 def explain(error: Exception) -> str:
     """The provider's message, masked, with any advice that was attached to it."""
-    status = _status(error)
-    # Cohere's exceptions print the response's headers first.
-    said = f"HTTP {status}: {getattr(error, 'body', None) or error}" if status else f"{type(error).__name__}: {error}"
-    masked = Redactor(settings.current().redact_store).text(said)
+    masked = Redactor(settings.current().redact_store).text(error_text(error))
     return "\n".join([shortened(masked, _LONGEST_MESSAGE), *getattr(error, "__notes__", ())])
 
 

@@ -14,7 +14,7 @@ from ..wire.jsontext import Json
 from ..wire.reply import Reply
 from . import origins, settings
 from .origins import AZURE, SERVICES
-from .recorder import read_response
+from .exchange import read_response
 from .transport import own_call, readable_body, recording
 
 _Client = TypeVar("_Client")
@@ -192,8 +192,8 @@ def connect(
     if provider == "anthropic":
         import anthropic
 
-        option = "auth_token" if variable == "ANTHROPIC_AUTH_TOKEN" else "api_key"
-        client = anthropic.Anthropic(base_url=url, **options | {option: key})
+        options["auth_token" if variable == "ANTHROPIC_AUTH_TOKEN" else "api_key"] = key
+        client = anthropic.Anthropic(base_url=url, **options)
     elif provider == "cohere":
         import cohere
 
@@ -225,8 +225,8 @@ def _openai_client(url: str, variable: str | None, key: str, api_version: str | 
     except ImportError:
         raise RunbackError("OpenAI's APIs need its SDK. Install it with: pip install openai") from None
     if api_version and not url.rstrip("/").endswith("/v1"):
-        option = "azure_ad_token" if variable == "AZURE_OPENAI_AD_TOKEN" else "api_key"
-        return openai.AzureOpenAI(base_url=url, api_version=api_version, **options | {option: key})
+        options["azure_ad_token" if variable == "AZURE_OPENAI_AD_TOKEN" else "api_key"] = key
+        return openai.AzureOpenAI(base_url=url, api_version=api_version, **options)
     query = {"api-version": api_version} if api_version else None
     return openai.OpenAI(base_url=url, api_key=key, default_query=query, **options)
 

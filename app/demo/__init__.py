@@ -4,7 +4,7 @@ import atexit
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ...replay.served import Playback
 from ...store import Store
 from ...store.formats.bundle import read_records, read_runs
 from ...tracer import clients
+from ...tracer.endpoints import endpoint_at
 from ...wire.assemble import from_records
 from ...wire.dialects import parse_model
 from ...wire.errors import RunbackError
@@ -53,27 +54,39 @@ def notebook_store() -> tuple[Store, bool]:
 @contextmanager
 def recorded_model() -> Iterator[Any]:
     """A client whose replies are the recordings of the demo's comparison, to be asked for one at a time."""
-    with replay.playback([run for run in read_runs(RECORDINGS) if run.origin == "replay"], whole=False):
-        yield clients.connect("anthropic", RECORDED_SERVER)
+    yield _client_for(Playback(run for run in read_runs(RECORDINGS) if run.origin == "replay"))
+
+
+def _client_for(playing: Playback) -> Any:
+    """Its calls are stored as a live model's are. Under `playback` they would not be, and the demo needs its runs."""
+    import httpx2
+
+    def answer(request: httpx2.Request) -> httpx2.Response:
+        endpoint = endpoint_at(request.url.scheme, request.url.netloc, request.url.raw_path)
+        assert endpoint
+        attempt = playing.answer(endpoint, request.content)
+        return httpx2.Response(attempt.status or 200, json=attempt.response)
+
+    http = httpx2.Client(transport=httpx2.MockTransport(answer))
+    return clients.connect("anthropic", RECORDED_SERVER, http_client=http)
 
 
 def run_demo(model: str | None, base_url: str | None, key_env: str | None = None) -> bool:
-    with ExitStack() as stack:
-        playing = None
-        if model is None:
-            say(f"No model is called: the replies are real recordings of {RECORDED_MODEL}, played back through")
-            say("Anthropic's SDK. To run live, pass --model API:NAME.")
-            playing = stack.enter_context(replay.playback(RECORDINGS))
-            api, name, client = "anthropic", RECORDED_MODEL, clients.connect("anthropic", RECORDED_SERVER)
-        else:
-            dialect, name = parse_model(model)
-            if dialect is None:
-                raise RunbackError(f"Write the model as API:NAME, such as anthropic:{model}.")
-            api, client = dialect.api, clients.connect(dialect.api, base_url, key_env=key_env)
-        try:
-            return _tell(client, api, name, playing)
-        except replay.PlaybackMiss as miss:
-            raise RunbackError(f"The demo no longer matches its recordings. {miss}") from None
+    playing = None
+    if model is None:
+        say(f"No model is called: the replies are real recordings of {RECORDED_MODEL}, played back through")
+        say("Anthropic's SDK. To run live, pass --model API:NAME.")
+        playing = Playback(read_runs(RECORDINGS))
+        api, name, client = "anthropic", RECORDED_MODEL, _client_for(playing)
+    else:
+        dialect, name = parse_model(model)
+        if dialect is None:
+            raise RunbackError(f"Write the model as API:NAME, such as anthropic:{model}.")
+        api, client = dialect.api, clients.connect(dialect.api, base_url, key_env=key_env)
+    try:
+        return _tell(client, api, name, playing)
+    except replay.PlaybackMiss as miss:
+        raise RunbackError(f"The demo no longer matches its recordings. {miss}") from None
 
 
 def _tell(client: Any, api: str, model: str, playing: Playback | None) -> bool:
@@ -100,6 +113,8 @@ def _tell(client: Any, api: str, model: str, playing: Playback | None) -> bool:
         result = replay.compare([original], client=client, concurrency=1, fresh=True, watcher=watcher, **FIX)
     if playing and playing.misses:
         raise playing.misses[0]
+    if playing and playing.unplayed:
+        raise replay.PlaybackMiss(f"Step {playing.unplayed[0].number} of a recording was never asked for.")
     if example := result.runs[0].example:
         fixed = Store().load(example)
         show_difference(diff(original, fixed), (f"original {run_id}", f"an edited trial {example}"))

@@ -42,14 +42,19 @@ def first_forbidden(checks: Expectations, steps: Iterable[Step]) -> Step | None:
     return None
 
 
+def step_of_checks(run: Run) -> int | None:
+    """The step that the stored checks are about. An import's are about the whole run, whatever is marked later."""
+    return None if run.checks_are_imported else run.marked_step
+
+
 def still_due(run: Run, cover: Cover, *, to_the_end: bool) -> Expectations:
     """Checks that came with a marked step are about that step's turn.
 
     Others are about the whole run: a call may have been made before the replay starts, or belong to a later turn.
     """
     checks = run.checks
-    if run.marked_step:
-        return checks if cover.has_step(run.marked_step) else Expectations()
+    if step := step_of_checks(run):
+        return checks if cover.has_step(step) else Expectations()
     calls = calls_ahead(run, cover)
     if not to_the_end and cover.covered:
         calls = _calls_of_this_turn(calls, checks, cover)
@@ -59,8 +64,8 @@ def still_due(run: Run, cover: Cover, *, to_the_end: bool) -> Expectations:
 
 def calls_ahead(run: Run, cover: Cover) -> list[CallPattern]:
     """The stored expected calls that the steps before the live ones have not made."""
-    if run.marked_step:
-        return run.checks.expect_calls if cover.has_step(run.marked_step) else []
+    if step := step_of_checks(run):
+        return run.checks.expect_calls if cover.has_step(step) else []
     return unmet(run.checks.expect_calls, calls_of(cover.before), may_match)
 
 
@@ -68,8 +73,8 @@ def why_not_due(run: Run, due: Expectations) -> str | None:
     """Names the stored checks that do not apply."""
     if due == run.checks:
         return None
-    if run.marked_step:
-        return f"the checks marked at step {run.marked_step} do not apply: the replay does not cover that step"
+    if step := step_of_checks(run):
+        return f"the checks marked at step {step} do not apply: the replay does not cover that step"
     calls = unmet(run.checks.expect_calls, due.expect_calls, lambda one, other: one == other)
     texts = [f"the text {text!r}" for text in run.checks.expect_texts if text not in due.expect_texts]
     if not calls and not texts:

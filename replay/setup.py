@@ -21,7 +21,6 @@ from .connections import Connections
 from .edits import Edits
 from .matching import may_match
 from .models import Helper, parse_judge
-from .referee import Referee
 from .script import Script
 from .sources import Answers, Lenders, Sources, check_sources
 from .standard import Standard
@@ -206,9 +205,6 @@ class Setup:
     def _helper(self, role: str, model: str) -> Helper:
         edited = self._control_for or self
         return Helper(role, model, edited.script, edited.connections, self.settings)
-
-    def referee(self) -> Referee:
-        return self.standard.referee()
 
     @property
     def original_passes(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 from ..wire.errors import RunbackError
 from ..wire.model import Step
 from .checks import Checks, run_functions
-from .due import Cover, calls_ahead, calls_of, first_forbidden, hands_back, still_due, why_not_due
+from .due import Cover, calls_ahead, calls_of, first_forbidden, hands_back, step_of_checks, still_due, why_not_due
 from .matching import matches
 from .referee import MarkedTurn, Referee, answer_in
 from .script import Script
@@ -34,7 +34,7 @@ class Standard:
             cover = Cover([], [*cover.before, *cover.covered], cover.after)
         self.expectations = still_due(self._run, cover, to_the_end=self._until == "end")
         # A later turn's call, made early, is no fault; and a turn with no call of its own to make can make a wrong one.
-        applies = self._run.checks.expect_calls and (self.expectations or not self._run.marked_step)
+        applies = self._run.checks.expect_calls and (self.expectations or not step_of_checks(self._run))
         self._acceptable = calls_ahead(self._run, cover) if applies else None
         self.not_applied = why_not_due(self._run, self.expectations)
         if self.not_applied:
@@ -141,7 +141,8 @@ class Standard:
 
     @cached_property
     def _marked_turn(self) -> MarkedTurn | None:
-        if self._checks or not self._run.marked_step:
+        marked_step = step_of_checks(self._run)
+        if self._checks or not marked_step:
             return None
         turns: list[list[Step]] = [[]]
         for step in (*self._judged_prefix, *self.cover.covered):
@@ -149,7 +150,7 @@ class Standard:
             if hands_back(step):
                 turns.append([])
         for number, turn in enumerate(turns):
-            if any(step.number == self._run.marked_step for step in turn):
+            if any(step.number == marked_step for step in turn):
                 elsewhere = calls_of(step for other in turns if other is not turn for step in other)
                 return MarkedTurn(number, {call.key for call in elsewhere}, self._guesses_user)
         return None

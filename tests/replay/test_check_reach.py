@@ -1,5 +1,7 @@
 """A check speaks only for the steps that a replay covers."""
 
+import json
+
 import pytest
 import shop
 from providers import Provider, Turn, call, say
@@ -54,6 +56,27 @@ def test_a_marked_check_is_not_met_by_an_earlier_turn(cli, check):
     cli("mark", run_id, "--failed", "--step", 5, *check)
 
     assert rerun(run_id, *TWO_PAYMENTS[:6]).outcome == "failed"
+
+
+def test_imported_checks_stay_about_the_whole_run_when_a_step_is_marked(cli, store, tmp_path):
+    def booking(seat):
+        function = {"name": "book_seat", "arguments": json.dumps({"seat": seat})}
+        return [
+            {"role": "user", "content": "Book a seat."},
+            {"role": "assistant", "tool_calls": [{"id": seat, "type": "function", "function": function}]},
+            {"role": "tool", "tool_call_id": seat, "content": "ok"},
+            {"role": "assistant", "content": f"Booked {seat}."},
+        ]
+
+    task = {"actions": [{"name": "book_seat", "kwargs": {"seat": seat}} for seat in ("1A", "2B")]}
+    result = {"task_id": 1, "reward": 0, "info": {"task": task}, "traj": [*booking("1A"), *booking("9Z")]}
+    (tmp_path / "results.json").write_text(json.dumps([result]))
+    (tmp_path / "tools.json").write_text(json.dumps([{"name": "book_seat", "input_schema": {"type": "object"}}]))
+    cli("import", "results.json", "--tools", "tools.json", "--model", "openai:gpt-4o")
+    run = store.mark("last", step=3)
+    client = Provider(call("book_seat", seat="2B")).client("openai")
+
+    assert replay.replay(run, client=client, from_step="marked").outcome == "passed"
 
 
 def test_a_stored_text_of_a_later_turn_does_not_fail_an_earlier_one(cli):

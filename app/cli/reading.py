@@ -14,7 +14,7 @@ from ...wire.wording import UNKNOWN, count, dollars, local_time, plural
 from . import options
 from .app import JsonOption, RunArgument, command, group
 from .terminal import console, note, print_json, table
-from .transcripts import show_difference, show_run, status
+from .transcripts import RELATED_SHOWN, show_difference, show_run, status
 
 PANEL = "Read"
 FullOption = Annotated[bool, typer.Option("--full", help="Do not shorten long text.")]
@@ -74,7 +74,7 @@ def show(
         return print_json(
             rows.run | store.list_runs(found.run_id)[0] | {"step_rows": rows.steps, "messages": found.messages}
         )
-    show_run(found, full=full, related=store.related(found))
+    show_run(found, full=full, related=store.related(found, RELATED_SHOWN + 1))
 
 
 @command("diff", PANEL)

@@ -23,6 +23,7 @@ from ...wire.records import FORMAT_VERSION, Record
 from .. import contents, journals, retention, tables
 from ..contents import Contents
 from ..fold import read_traces, sort_by_run, unfolded
+from ..locking import wait_for
 from ..merging import Merged, crash_of, merge
 from ..shipped import record_of
 from . import erasing
@@ -63,8 +64,12 @@ class Fold:
 
     def run(self) -> None:
         if (self._store / JOURNALS).is_dir():
-            with FileLock(self._store / "fold.lock"):
+            lock = FileLock(self._store / "fold.lock")
+            wait_for(lock.acquire, self._store)
+            try:
                 self._fold_journals()
+            finally:
+                lock.release()
         silent = _ORPHANS.format(SILENCE_SECONDS)
         [(started, waiting, newest, orphans, erasures)] = self._db.rows(f"""
             SELECT now64(6, 'UTC'), count(), max(toUInt64OrZero(format)), (SELECT count() FROM ({silent})),

@@ -198,7 +198,8 @@ def test_a_run_that_cannot_be_read_stops_no_fold(fleet, monkeypatch, caplog):
 
     fleet.ship(records)
 
-    assert (fleet.store.select(), "could not be read" in caplog.text) == ([run_id], True)
+    assert fleet.store.select() == [run_id]
+    assert "cannot be read" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -518,3 +519,20 @@ def test_an_empty_list_selects_no_run(fleet):
     assert store.prune([], ok=True) == []
     assert analysis.costs([], store=store).runs == 0
     assert store.load(run_id).text == "The delay is 3 days."
+
+
+def test_sub_runs_join_their_parent_in_either_database(fleet, tmp_path):
+    tracer.configure(store=tmp_path / "pod")
+    with tracer.run("support"):
+        shop.recorded()
+        with tracer.run("research"):
+            shop.recorded(model="our-own-model")
+    shop.recorded()
+    tracer.configure(store=None)
+    pod = Store(tmp_path / "pod")
+    [segment], _ = journals.scan(pod.folder)
+    fleet.ship([record for chunk in journals.read(segment, 0) for record in chunk.records])
+
+    assert analysis.costs(store=fleet.store, name="support").sub_runs == 3
+    for question in (analysis.costs, analysis.run_costs, lambda store: analysis.bill_change(store=store, since="1d")):
+        assert comparable(question(store=fleet.store)) == comparable(question(store=pod))

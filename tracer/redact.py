@@ -1,4 +1,4 @@
-"""Masks credentials before they reach a disk, and personal details too before they reach a span."""
+"""Masks the strings of a request or reply, and leaves alone what a replay needs to send it again."""
 
 import re
 from functools import lru_cache
@@ -14,10 +14,6 @@ from .masking.names import Kind, kind_of
 from .settings import Redact
 
 __all__ = ["Redactor", "mask_secrets", "note_credentials"]
-
-_EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
-_FOUR_DIGITS = re.compile(r"[2-6][0-9]{3}").search
-_CARD = re.compile(r"(?<![\w.-])[2-6]\d{3}(?:[ -]?\d){9,15}(?![\w-])")
 
 # Signed or encoded: these hold things that look like keys, and one changed byte spoils them.
 _SEALED_FIELDS = frozenset({"signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "file_data"})
@@ -57,15 +53,9 @@ def _label(holder: dict[str, Any], key: str) -> str:
     return name if isinstance(name, str) and kind_of(name) else key
 
 
-def _mask_card(match: re.Match[str]) -> str:
-    digits = [int(digit) for digit in reversed(match[0]) if digit.isdigit()]
-    luhn = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
-    return match[0] if luhn % 10 else "[card]"
-
-
 class Redactor:
-    def __init__(self, custom: Redact | None = None, *, personal: bool = False) -> None:
-        self._custom, self._personal = custom, personal
+    def __init__(self, custom: Redact | None = None) -> None:
+        self._custom = custom
         known.note_environment()
 
     def piece(self, text: bytes, field: str | None = None) -> bytes:
@@ -94,9 +84,6 @@ class Redactor:
 
     def text(self, text: str) -> str:
         text = mask_secrets(text)
-        if self._personal:
-            text = _EMAIL.sub("[email]", text) if "@" in text else text
-            text = _CARD.sub(_mask_card, text) if _FOUR_DIGITS(text) else text
         if self._custom is None or not text:
             return text
         try:
@@ -111,9 +98,9 @@ class Redactor:
     def json(self, value: Any) -> str:
         """The application's own JSON as text, masked."""
         text = dumps(value)
-        plain = text.decode()
-        is_personal = self._personal and ("@" in plain or _FOUR_DIGITS(plain))
-        return dumps(self.data(value)).decode() if self._custom or is_personal or _is_suspect(text) else plain
+        if self._custom or _is_suspect(text):
+            text = dumps(self.data(value))
+        return text.decode()
 
     def data(self, value: Any) -> Any:
         """The application's own JSON, such as a call's arguments."""

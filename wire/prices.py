@@ -107,12 +107,13 @@ def _price_by_kind(
     from genai_prices import Usage as Billed
 
     rates = listed.get_prices(when, usage.tier)
-    # Audio and images cost many times what text does. Only Gemini listens at the rate of text where none is listed.
-    if usage.input_audio and rates.input_audio_mtok is None and "gemini" not in listed.id:
-        return None
-    if usage.output_audio and rates.output_audio_mtok is None:
-        return None
-    if usage.output_image and rates.output_image_mtok is None:
+    # The list takes a kind without a rate for text. For a model that is sold for that kind, this is many times too low.
+    kinds = (
+        ("audio", usage.input_audio, rates.input_audio_mtok),
+        ("audio", usage.output_audio, rates.output_audio_mtok),
+        ("image", usage.output_image, rates.output_image_mtok),
+    )
+    if any(tokens and rate is None and kind in listed.id for kind, tokens, rate in kinds):
         return None
     units = dict(zip(_UNITS, counts, strict=True)) | {
         "input_audio_tokens": usage.input_audio,

@@ -85,7 +85,7 @@ def test_more_audio_than_tokens_has_no_price(step):
 
 
 def test_audio_without_a_rate_is_not_priced_as_text(step):
-    assert step(OPENAI, "gpt-4o", AUDIO)["cost_usd"] is None
+    assert step(OPENAI, "gpt-4o-audio-preview", AUDIO)["cost_usd"] is None
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def agent_at(base_url, model, usage, **limits):
     [
         (XAI, "grok-4", GROK, r"\$0.0333 was spent"),
         (LOCAL, "gpt-4o", PLAIN | {"cost": 0.0228}, r"\$0.0228 was spent"),
-        (LOCAL, "gpt-4o", AUDIO, "could not be priced"),
+        (LOCAL, "gpt-4o-audio-preview", AUDIO, "could not be priced"),
     ],
 )
 def test_a_budget_is_kept_at_the_price_that_is_stored(base_url, model, usage, said):

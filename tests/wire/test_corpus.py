@@ -32,6 +32,8 @@ def providers_counts(api, response):
         return read, sum(part["output_tokens"] for part in billed)
     if api == "openai":
         return usage.get("prompt_tokens"), usage.get("completion_tokens")
+    if api == "openai-responses" and usage.get("total_tokens") == 0:  # OpenAI has sent zeros beside a real reply
+        return None, None
     usage = usage.get("billed_units", {}) if "cohere" in api else usage
     return usage.get("input_tokens"), usage.get("output_tokens")
 

@@ -13,8 +13,8 @@ from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
 from ..wire.reply import Reply
 from . import origins, settings
-from .origins import AZURE, SERVICES
 from .exchange import read_response
+from .origins import AZURE, SERVICES
 from .transport import own_call, readable_body, recording
 
 _Client = TypeVar("_Client")

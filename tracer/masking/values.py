@@ -13,7 +13,7 @@ _JUDGED_LENGTH = 128
 _NO_VALUE = frozenset(
     """string str text bytes int integer number bool boolean object any varchar secretstr yes no true false none null
     nil undefined required optional pending approved denied granted enabled disabled unset missing invalid expired
-    hidden redacted masked filtered empty""".split()
+    redacted masked filtered empty""".split()
 )
 _CREDENTIAL_WORDS = frozenset(
     "key apikey token secret password passwd passphrase pass pwd credential credentials".split()

@@ -15,7 +15,7 @@ from runback.store import Store
 from runback.tracer.parcels import Parcel
 
 OTHER_ID = "a" * 18
-ODD_VALUES = [None, True, 0, -1, 1.5, 2**31, 2**63 - 1, 10**30, 1e308, "", "+x", "\ud800", "9999-12-31", [], [1], {}]
+ODD_VALUES = [None, True, 0, -1, 1.5, 2**31, 2**62, 2**63 - 1, 10**30, 1e308, "", "+x", "\ud800", "9999-12-31", [], [1], {}]
 
 
 @pytest.fixture
@@ -180,8 +180,9 @@ def mutated(document, chance):
     holder, key = chance.choice(list(places(document, chance.choice([2, 3, 3, 4, 9]))))
     if chance.random() < 0.1:
         del holder[key]
-    else:
-        holder[key] = chance.choice(ODD_VALUES)
+    else:  # a value of the field's own type gets further in
+        alike = [value for value in ODD_VALUES if type(value) is type(holder[key])]
+        holder[key] = chance.choice(chance.choice([alike, ODD_VALUES]))
     return document
 
 
@@ -195,13 +196,14 @@ def test_no_mutated_record_breaks_a_later_command(kind, exported, cli, web, stor
     if kind == "figures":
         store.prune(exported.run_id)
     document = exported(kind if kind in ("atif", "wire") else "bundle")
-    copies = [renamed(document, number) for number in range(40)]
+    copies = [renamed(document, number) for number in range(40 if kind == "shipped" else 120)]
 
     if kind == "shipped":
         client = web()
         for bundle in copies:
             events = mutated(bundle["events"], chance)
             pieces = {number: json.dumps(value) for number, value in mutated(bundle["pieces"], chance).items()}
+            pieces[chance.choice(list(pieces))] = chance.choice(["{}", "null", "not JSON", "+x", "+1,5,"])
             ship(client, bundle["run_id"], [line_of(event, pieces) for event in events])
     else:
         documents = [mutated(each, chance) for each in copies]

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
 
+import msgspec
+
 from ...wire.changes import Changes
 from ...wire.definitions import read_definitions
 from ...wire.dialects import DIALECTS
@@ -22,6 +24,9 @@ def read_atif(trajectory: Json, supplied: Supplied) -> Draft:
     if not as_text(trajectory["schema_version"]).startswith("ATIF-v1."):
         raise BadRecord(f"it is {trajectory['schema_version']}, and Runback reads ATIF-v1")
     agent, steps = as_object(trajectory.get("agent")), trajectory["steps"]
+    for number, step in enumerate(steps, 1):
+        if step["source"] not in ("system", "user", "agent"):
+            raise BadRecord(f"step {number} has the source {step['source']!r}, which is none of system, user, agent")
     model = bare_model(agent.get("model_name") or next((s["model_name"] for s in steps if s.get("model_name")), None))
     started = next(filter(None, (microseconds(step.get("timestamp")) for step in steps)), None)
     draft = Draft(trajectory, supplied, at=started, name=agent.get("name"), conversation=trajectory.get("session_id"))
@@ -48,7 +53,7 @@ def read_atif(trajectory: Json, supplied: Supplied) -> Draft:
                 metrics = as_object(step.get("metrics"))
                 facts = {
                     "at": microseconds(step.get("timestamp")),
-                    "cost": as_number(metrics.get("cost_usd")),
+                    "cost": as_number(_figure(metrics, "cost_usd")),
                 }
                 transcript.reply(turn, _usage(metrics), model=bare_model(step.get("model_name")), **facts)
         results, others = _observed(step, calls)
@@ -99,14 +104,22 @@ def _observed(step: Json, calls: list[ToolCall]) -> tuple[list[ToolResult | None
     return results, [text for text in others if text]
 
 
+def _figure(metrics: Json, name: str) -> float | None:
+    """A number in quotes is read as that number."""
+    try:
+        return msgspec.convert(metrics.get(name), float | None, strict=False)
+    except msgspec.ValidationError:
+        raise BadRecord(f"its {name} is {metrics[name]!r:.40}, which is not a number") from None
+
+
 def _usage(metrics: Json) -> Usage:
-    read = as_count(metrics.get("prompt_tokens"))
+    read = as_count(_figure(metrics, "prompt_tokens"))
     return Usage(
         input=read,
         context=read,
-        output=as_count(metrics.get("completion_tokens")),
-        cache_read=as_count(metrics.get("cached_tokens")),
-        cache_write=as_count(as_object(metrics.get("extra")).get("cache_creation_input_tokens")),
+        output=as_count(_figure(metrics, "completion_tokens")),
+        cache_read=as_count(_figure(metrics, "cached_tokens")),
+        cache_write=as_count(_figure(as_object(metrics.get("extra")), "cache_creation_input_tokens")),
     )
 
 

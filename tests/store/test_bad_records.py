@@ -15,7 +15,25 @@ from runback.store import Store
 from runback.tracer.parcels import Parcel
 
 OTHER_ID = "a" * 18
-ODD_VALUES = [None, True, 0, -1, 1.5, 2**31, 2**62, 2**63 - 1, 10**30, 1e308, "", "+x", "\ud800", "9999-12-31", [], [1], {}]
+ODD_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    1.5,
+    2**31,
+    2**62,
+    2**63 - 1,
+    10**30,
+    1e308,
+    "",
+    "+x",
+    "\ud800",
+    "9999-12-31",
+    [],
+    [1],
+    {},
+]
 
 
 @pytest.fixture
@@ -80,6 +98,24 @@ def test_a_trajectory_whose_session_is_the_number_zero_keeps_it(exported, cli, s
     [run_id] = cli("import", write(tmp_path / "t.json", exported("atif") | {"session_id": 0}), "--json").json["added"]
 
     assert store.load(run_id).conversation_id == "0"
+
+
+def test_a_trajectorys_counts_in_quotes_are_read(exported, cli, store, tmp_path):
+    trajectory = exported("atif")
+    trajectory["steps"][-1]["metrics"] = {"prompt_tokens": "123", "cost_usd": "0.5"}
+
+    [run_id] = cli("import", write(tmp_path / "t.json", trajectory), "--json").json["added"]
+
+    last = store.load(run_id).steps[-1]
+    assert last.usage.input == 123
+    assert last.cost_usd == 0.5
+
+
+def test_a_trajectory_step_of_an_unknown_source_is_not_taken_for_the_users(exported, cli, tmp_path):
+    trajectory = exported("atif")
+    trajectory["steps"][-1]["source"] = "assistant"
+
+    assert "has the source 'assistant'" in cli("import", write(tmp_path / "t.json", trajectory), status=2).stderr
 
 
 def test_a_wire_file_whose_status_is_no_number_is_refused(exported, cli, store, tmp_path):
@@ -177,7 +213,9 @@ def places(value, depth):
 
 def mutated(document, chance):
     document = copy.deepcopy(document)
-    holder, key = chance.choice(list(places(document, chance.choice([2, 3, 3, 4, 9]))))
+    found = list(places(document, chance.choice([1, 3, 3, 4, 9])))
+    numbers = [(holder, key) for holder, key in found if type(holder[key]) in (int, float)]
+    holder, key = chance.choice(chance.choice([numbers or found, found]))
     if chance.random() < 0.1:
         del holder[key]
     else:  # a value of the field's own type gets further in

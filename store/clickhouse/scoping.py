@@ -39,13 +39,20 @@ def spelled_out(tree: Any, relations: Mapping[str, Sequence[str]]) -> Any:
 def _make_nullable(join: Any) -> None:
     """A row without a match gets each column's default, which is NULL only where the column can hold one."""
     source = join.this
-    name = source.alias
-    used = sorted({column.name for column in join.parent.find_all(exp.Column) if column.table == name})
-    columns = [exp.alias_(_nullable(exp.column(column, name)), column) for column in used]
-    join.set("this", exp.select(*columns).from_(source.copy()).subquery(f"{name}_or_null"))
-    for column in join.parent.find_all(exp.Column):
-        if column.table == name and column.parent_select is join.parent:
-            column.set("table", exp.to_identifier(f"{name}_or_null"))
+    name, joined = source.alias, f"{source.alias}_joined"
+    in_condition = {id(column) for column in join.args["on"].find_all(exp.Column)}
+    selected = {}
+    for column in list(join.parent.find_all(exp.Column)):
+        if column.table != name:
+            continue
+        value = exp.column(column.name, name)
+        # The join's own keys stay as they are, or a filter on them could not use the table's primary key.
+        if id(column) not in in_condition:
+            value = _nullable(value)
+            column.set("this", exp.to_identifier(f"{column.name}_or_null"))
+        column.set("table", exp.to_identifier(joined))
+        selected[column.name] = exp.alias_(value, column.name)
+    join.set("this", exp.select(*selected.values()).from_(source.copy()).subquery(joined))
 
 
 def _nullable(value: Any) -> exp.Anonymous:

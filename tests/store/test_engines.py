@@ -536,3 +536,14 @@ def test_sub_runs_join_their_parent_in_either_database(fleet, tmp_path):
     assert analysis.costs(store=fleet.store, name="support").sub_runs == 3
     for question in (analysis.costs, analysis.run_costs, lambda store: analysis.bill_change(store=store, since="1d")):
         assert comparable(question(store=fleet.store)) == comparable(question(store=pod))
+
+
+def test_one_runs_messages_are_found_by_key_and_not_by_a_scan(clickhouse, monkeypatch):
+    run_id, records, recorded = on_a_pod()
+    clickhouse.ship(records)
+    clickhouse.store.select()
+    reader = f"{clickhouse.address}?fold=0"
+    Store(reader).select()
+    monkeypatch.setitem(connection._ROOM, "force_primary_key", 1)
+
+    assert plain(analysis.messages(run_id, store=reader)) == plain(analysis.messages(run_id, store=recorded))

@@ -55,7 +55,7 @@ class Store:
     @contextmanager
     def user_query(self, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
         """The result of a query that someone else wrote. It can read the store, and nothing else."""
-        with self.database.reading() as connection, user_query():
+        with self.database.reading() as connection, _query_errors():
             if isinstance(connection, Connection):
                 guard.check(query, parameters)
                 yield _run(connection, query, parameters)
@@ -250,7 +250,7 @@ class Store:
 
 
 def fetch(connection: Connection, query: str, parameters: Sequence[Any] = ()) -> list[Json]:
-    with user_query():
+    with _query_errors():
         return _as_objects(_run(connection, query, parameters))
 
 
@@ -259,7 +259,7 @@ def _run(connection: Connection, query: str, parameters: Sequence[Any]) -> Any:
 
 
 @contextmanager
-def user_query() -> Iterator[None]:
+def _query_errors() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:

@@ -4,10 +4,12 @@ import csv
 from pathlib import Path
 from typing import Any, TextIO
 
+import duckdb
+
 from ...wire.errors import RunbackError
 from ...wire.jsontext import readable
 from ..selection import Selection
-from ..store import Store, user_query
+from ..store import Store
 
 VIEWS = {
     "runs": "coalesce(started_at, updated_at), run_id",
@@ -25,11 +27,14 @@ def view_query(view: str, selected: str) -> str:
 
 
 def write_parquet(store: Store, selection: Selection, view: str, path: Path) -> None:
-    with store.database.reading() as connection, user_query():
+    with store.database.reading() as connection:
         selected, parameters = selection.query(connection)
         found = connection.sql(view_query(view, selected), params=parameters)
-        # In place: DuckDB's own temporary file would not be private.
-        found.write_parquet(str(path.absolute()), compression="zstd", use_tmp_file=False)
+        try:
+            # In place: DuckDB's own temporary file would not be private.
+            found.write_parquet(str(path.absolute()), compression="zstd", use_tmp_file=False)
+        except duckdb.IOException as error:
+            raise OSError(str(error)) from None
 
 
 def write_csv(store: Store, selection: Selection, view: str, file: TextIO) -> None:

@@ -78,8 +78,9 @@ def test_an_export_that_fails_leaves_the_old_file_whole(command, cli, old, store
     store.select()
 
     with no_room():
-        cli(*command, old, status=2)
+        failed = cli(*command, old, status=2)
 
+    assert "was not written" in failed.stderr
     assert old.read_text() == "As it was."
     assert list(old.parent.iterdir()) == [old]
 

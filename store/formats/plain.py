@@ -178,5 +178,5 @@ def read_exchanges(exchanges: list[Any], supplied: Supplied, name: str) -> Draft
             status = msgspec.convert(status, int, strict=False)
         known = {} if status is None else {"status": status}
         draft.exchange(dialect, request, exchange.get("response"), exact=True, attempt=attempt, **known)
-        failed = request if known and status >= 400 else None
+        failed = request if status is not None and status >= 400 else None
     return draft

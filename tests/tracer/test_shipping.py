@@ -62,7 +62,7 @@ def test_a_later_process_sends_what_was_not_taken(answer, pod, python, relay, st
         done = python("from runback import tracer; print(tracer.flush(60))", RUNBACK_STORE="pod", RUNBACK_SHIP_TO=url)
 
     assert (done.stdout, done.stderr) == ("True\n", "")
-    assert [(run.name, run.status) for run in store.load_all()] == [("first", "ok")]
+    assert [(run.name, run.failure, run.is_open) for run in store.load_all()] == [("first", None, False)]
     assert spooled(tmp_path / "pod") == 0
 
 
@@ -136,7 +136,7 @@ def test_a_store_that_is_renamed_mid_run_still_ships_the_whole_run(light_pod, re
     with listening(relay) as url:
         light_pod(code, url)
 
-    assert store.sql("SELECT name, status FROM runs") == [{"name": "moved", "status": "ok"}]
+    assert [(run.name, run.failure, run.is_open) for run in store.load_all()] == [("moved", None, False)]
 
 
 def test_a_killed_process_shows_as_crashed_once_another_has_sent_its_spool(pod, relay, store):

@@ -147,6 +147,8 @@ class OpenAIResponses(Dialect):
 
     def _read_reply(self, body: Json) -> Reply:
         items = body["output"]
+        if not isinstance(items, list):
+            raise TypeError("its output is not a list")
         made = items
         if body.get("object") == "response.compaction":  # its output also repeats the messages that were kept
             made = [item for item in items if item.get("type") == "compaction"]

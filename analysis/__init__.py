@@ -1,11 +1,11 @@
 """Stored runs as DataFrames: what they cost, and what went wrong. Charts are in `runback.analysis.charts`."""
 
-from .by_model import models
-from .change import bill_change
-from .diagnosis import Why, diff, failures, findings, why
-from .frames import messages, runs, sql, steps, tool_calls
-from .signals import Finding
-from .spending import Costs, costs, run_costs
+from .costs.by_model import models
+from .costs.change import bill_change
+from .costs.spending import Costs, costs, run_costs
+from .dataframes import messages, runs, sql, steps, tool_calls
+from .findings.diagnosis import Why, diff, failures, findings, why
+from .findings.signals import Finding
 
 __all__ = [
     "Costs",

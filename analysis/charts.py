@@ -5,9 +5,9 @@ from typing import Any
 import altair as alt
 from pandas import DataFrame
 
-from ..wire.wording import dollars, plural
-from .change import CAUSES
-from .spending import Costs
+from ..runs.display.wording import dollars, plural
+from .costs.change import CAUSES
+from .costs.spending import Costs
 
 _BLUE, _LIGHT_BLUE, _ORANGE, _GREY, _RED = "#2f6fba", "#a9c8ec", "#e08a2c", "#8a919b", "#c8453b"
 _WIDTH, _HEIGHT = 560, 240

@@ -13,9 +13,9 @@ from scale import alternately
 from workload import Workload
 
 from runback import analysis, tracer
+from runback.runs.records import new_run_id
 from runback.store import Store
-from runback.store.clickhouse.database import client_for
-from runback.wire.records import new_run_id
+from runback.store.backends.clickhouse.database import client_for
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from collector import OTEL_LOGS, insert_logs, listening

@@ -14,7 +14,7 @@ import time
 import uuid
 from pathlib import Path
 
-from runback.tracer.redact import Redactor
+from runback.tracer.masking.redactor import Redactor
 
 SECRETS_PER_FORM = 500
 LETTERS_AND_DIGITS = string.ascii_letters + string.digits

@@ -15,9 +15,9 @@ import duckdb
 from workload import Workload
 
 from runback import analysis, tracer
+from runback.runs.records import new_run_id, now
 from runback.store import Store, tables
-from runback.tracer import journal
-from runback.wire.records import new_run_id, now
+from runback.tracer.journal import writer
 
 # The same figures as `costs`, with nothing in them for selections, supplied prices or replays.
 BY_HAND = """
@@ -47,7 +47,7 @@ def record(folder, runs):
     for _ in range(runs):
         with tracer.run("support"):
             workload.run(client, workload.script(8, result_bytes=500))
-    journal.journal_for(Store().folder).close()
+    writer.journal_for(Store().folder).close()
     Store().database.fold()
     return Store()
 

@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 
 from runback import analysis
-from runback.store import Store, growth, import_files
+from runback.store import Store, import_files
+from runback.store.ingest import growth
 
 RUNS = Path(os.environ["RUNBACK_CORPUS"]) / "runs"
 KINDS = (

@@ -14,7 +14,7 @@ from workload import Workload, size_of
 
 from runback import tracer
 from runback.store import Store
-from runback.tracer import journal
+from runback.tracer.journal import writer
 
 
 @contextlib.contextmanager
@@ -63,7 +63,7 @@ def database_and_fold():
             with tracer.run("benchmark"):
                 total += size_of(workload.run(client, script))
             steps += len(script)
-        journal.journal_for(store.folder).close()
+        writer.journal_for(store.folder).close()
         before = os.times()
         subprocess.run([sys.executable, "-m", "runback.store", "0"], env={"RUNBACK_STORE": store.folder}, check=True)
         seconds = sum(os.times()[2:4]) - sum(before[2:4])

@@ -1,14 +1,14 @@
 """Running stored runs again, to find out whether a change fixes them."""
 
-from .bisecting import Bisection, bisect
-from .cases import Suite, test
-from .comparing import compare
-from .engine import DryRun, dry_run, replay
-from .experiments import Experiment, comparison, comparisons
+from .engine.trial import Replay
+from .experiments.bisecting import Bisection, bisect
+from .experiments.cases import Suite, test
+from .experiments.comparing import compare
+from .experiments.stored import Experiment, comparison, comparisons
+from .experiments.verdicts import Comparison
 from .export import as_request, as_script, as_wire
-from .served import PlaybackMiss, playback
-from .trial import Replay
-from .verdicts import Comparison
+from .playback.responder import PlaybackMiss, playback
+from .single import DryRun, dry_run, replay
 
 __all__ = [
     "Bisection",

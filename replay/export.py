@@ -3,17 +3,17 @@
 import pprint
 from typing import Any
 
+from ..runs.records import Expectations
+from ..runs.run import Run
 from ..store import Store
 from ..store.store import StoreLike
 from ..wire.dialects import dialect_named
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json, without
-from ..wire.model import Run
-from ..wire.records import Expectations
-from .edits import Edits
-from .engine import DryRun
-from .script import Script
-from .starts import first_step
+from .engine.starts import first_step
+from .sending.request_plan import Script
+from .single import DryRun
+from .spec.edits import Edits
 
 _SCRIPT = '''"""Sends step {step} of run {run_id} again. The SDK's environment gives the key and endpoint."""
 

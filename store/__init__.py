@@ -1,6 +1,6 @@
 """The store: journals folded into one DuckDB file, and the runs read back from it."""
 
-from .formats.importing import Imported, import_files
+from .importing import Imported, import_files
 from .selection import Selection
 from .store import Store
 

@@ -10,8 +10,8 @@ import sys
 from filelock import FileLock
 
 from ..tracer import settings
-from .engines import open_database
-from .locking import wait_for
+from .backends.locking import wait_for
+from .backends.opening import open_database
 
 if __name__ == "__main__":
     if hasattr(os, "nice"):

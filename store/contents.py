@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from duckdb import DuckDBPyConnection as Connection
 
-from ..tracer.harmless import report_once
-from ..wire.assemble import assemble
+from ..runs.assemble import assemble
+from ..runs.records import Ended, Event, Marked, Record, Started
+from ..runs.run import Run
+from ..tracer.never_raise import report_once
 from ..wire.jsontext import Json, dumps
-from ..wire.model import Run
-from ..wire.records import Ended, Event, Marked, Record, Started
 from . import tables
 from .validation import read_stored
 

@@ -4,17 +4,19 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ..tracer import folder, settings
-from ..tracer.journal import journal_for
-from ..tracer.parcels import GONE, Parcel
-from ..tracer.redact import Redactor
+from ..runs.records import Record, Relayed, now
+from ..tracer import settings
+from ..tracer.journal import folder
+from ..tracer.journal.otlp_logs import GONE, Parcel
+from ..tracer.journal.writer import journal_for
+from ..tracer.masking.redactor import Redactor
 from ..wire.errors import BadRecord
-from ..wire.records import Record, Relayed, now
-from . import retention, tables
-from .formats.otlp import Span
-from .formats.received import SpanPacker
-from .locking import InUse
-from .shipped import Parts, Senders, record_of
+from . import tables
+from .backends import retention
+from .backends.locking import InUse
+from .importers.otlp import Span
+from .ingest.received_spans import SpanPacker
+from .ingest.shipped import Parts, Senders, record_of
 from .store import Store
 from .validation import check
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 
+from ..runs.records import trace_key
 from ..wire.errors import NotFound, RunbackError
-from ..wire.records import trace_key
 from . import tables
 
 Moment = str | datetime | timedelta

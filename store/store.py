@@ -10,21 +10,24 @@ from typing import Any, Literal, TypeAlias
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
-from ..tracer import folder, settings
-from ..tracer.journal import Journal
-from ..tracer.redact import Redactor
+from ..runs.records import Expectations, Marked, Record, now
+from ..runs.run import Run
+from ..tracer import settings
+from ..tracer.journal import folder
+from ..tracer.journal.writer import Journal
+from ..tracer.masking.redactor import Redactor
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
-from ..wire.model import Run
-from ..wire.records import Expectations, Marked, Record, now
-from . import contents, guard, retention, tables
+from . import contents, tables
+from .backends import retention
+from .backends.duckdb import guard
+from .backends.duckdb.database import Database, InUse
+from .backends.duckdb.fold import Fold
+from .backends.opening import open_database
 from .contents import Contents
-from .database import Database, InUse
-from .engines import open_database
-from .fold import Fold
-from .journals import Held
+from .ingest.journals import Held
+from .ingest.shipped import Parts
 from .selection import NEWEST_FIRST, Selection, resolve
-from .shipped import Parts
 
 Selector = Selection | str | Iterable[str] | None
 StoreLike: TypeAlias = "settings.StorePath | Store | None"

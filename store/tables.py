@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from duckdb import DuckDBPyConnection as Connection
 
+from ..runs.records import FORMAT_VERSION
 from ..wire.jsontext import Json
-from ..wire.records import FORMAT_VERSION
 
 CONTENT = ("events", "pieces")
 DERIVED = ("run_rows", "step_rows", "call_rows", "message_rows")

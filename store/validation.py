@@ -1,6 +1,6 @@
 """What a record must be to enter a store. Imports, bundles, shipped records and spans all pass through `check`.
 
-Types and ranges are declared with the events, in `wire/records.py`. This adds what a type cannot say.
+Types and ranges are declared with the events, in `runs/records.py`. This adds what a type cannot say.
 """
 
 import json
@@ -8,11 +8,8 @@ from typing import Any, get_args
 
 import msgspec
 
-from ..tracer.harmless import report_once
-from ..wire.errors import BadRecord
-from ..wire.jsontext import Json, dumps
-from ..wire.pieces import PATCH
-from ..wire.records import (
+from ..runs.pieces import PATCH
+from ..runs.records import (
     LARGEST,
     LATEST,
     Event,
@@ -25,6 +22,9 @@ from ..wire.records import (
     history_lengths,
     read_event,
 )
+from ..tracer.never_raise import report_once
+from ..wire.errors import BadRecord
+from ..wire.jsontext import Json, dumps
 from ..wire.reply import Failure
 from . import tables
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from providers import on_loopback
 
-from runback.tracer import frames, parcels
+from runback.tracer.journal import codec, otlp_logs
 
 _MAP = "Map(LowCardinality(String), String) CODEC(ZSTD(1))"
 OTEL_LOGS = f"""
@@ -45,11 +45,11 @@ def insert_logs(client, bodies):
 
 
 def parcels_of(records, sender=SENDER):
-    return [parcels.Parcel(sender, record.event.run, frames.as_text(frames.pack(record)[1:-1])) for record in records]
+    return [otlp_logs.Parcel(sender, record.event.run, codec.as_text(codec.pack(record)[1:-1])) for record in records]
 
 
 def requests_of(listed):
-    return [parcels.encode(batch) for batch in parcels.batched(listed, 1_000_000)]
+    return [otlp_logs.encode(batch) for batch in otlp_logs.batched(listed, 1_000_000)]
 
 
 def listening(answer):

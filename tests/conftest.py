@@ -16,7 +16,8 @@ from providers import URL
 
 from runback import tracer
 from runback.store import Store
-from runback.tracer import harmless, journal
+from runback.tracer import never_raise
+from runback.tracer.journal import writer
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -54,12 +55,12 @@ def store(tmp_path, monkeypatch, caplog, request):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     monkeypatch.delenv("COLUMNS", raising=False)
     monkeypatch.chdir(tmp_path)
-    harmless._reported.clear()
+    never_raise._reported.clear()
     _exporter.clear()
     shop.ran.clear()
     yield Store()
     tracer.configure(**dict.fromkeys(tracer.configure.__kwdefaults__))
-    for opened in journal._journals.values():
+    for opened in writer._journals.values():
         opened.close()
         opened.dropped = 0
     # Runback swallows its own failures, so a test that causes none must not have logged one.
@@ -165,13 +166,13 @@ def files_holding(store):
     """The store's files that hold some text, looking inside the database and compressed journal records too."""
     import duckdb
 
-    from runback.tracer import frames
+    from runback.tracer.journal import codec
 
     def readable(path):
         data = path.read_bytes()
         if path.suffix == ".journal":
             lines = (line for line in data.replace(b"\x1e", b"\n").split(b"\n") if line.strip(b"\0"))
-            return data + repr([frames.unpack(line) for line in lines]).encode()
+            return data + repr([codec.unpack(line) for line in lines]).encode()
         if path.suffix == ".duckdb":
             with duckdb.connect(path, read_only=True) as connection:
                 names = [name for (name,) in connection.execute("SHOW TABLES").fetchall()]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from ..wire.dialects import DIALECTS, Dialect
-from .redact import mask_secrets
+from .masking.redactor import mask_secrets
 
 # The only headers that are kept: they change what the API does, and hold no secret.
 KEPT_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")

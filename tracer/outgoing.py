@@ -5,9 +5,9 @@ from functools import cached_property
 from itertools import chain, takewhile
 from typing import Any
 
+from ..runs.pieces import split
 from ..wire.jsontext import Json, loads
-from ..wire.parts import Message
-from ..wire.pieces import split
+from ..wire.messages import Message
 from .endpoints import Endpoint
 
 _BULKY_FIELDS = frozenset({"system", "instructions", "preamble", "tools", "functions", "documents"})

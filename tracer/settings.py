@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from .harmless import report_once
+from .never_raise import report_once
 
 Redact = Callable[[str], str]
 SpanContent = Literal["none", "names", "steps", "full"]

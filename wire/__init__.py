@@ -1,1 +1,1 @@
-"""What travels between an agent and its provider, and what Runback writes down about it. No I/O."""
+"""What the model APIs say: their messages, replies and streams, and translation between them. No I/O."""

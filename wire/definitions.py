@@ -6,7 +6,7 @@ from .changes import Changes
 from .dialects import DIALECTS, Dialect
 from .errors import RunbackError
 from .jsontext import Json, as_object
-from .parts import ToolSpec
+from .messages import ToolSpec
 
 
 class Definition(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from .jsontext import Json
-from .parts import Message
+from .messages import Message
 
 Failure = Literal[
     "step_cap",

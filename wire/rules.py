@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .dialects import Dialect
 from .jsontext import Json, as_object, as_text
-from .parts import Opaque
+from .messages import Opaque
 
 
 class Problem(NamedTuple):

@@ -13,7 +13,7 @@ from .changes import Changes
 from .dialects import Dialect
 from .dialects.base import Answer
 from .jsontext import Json, as_list, as_object, readable, without
-from .parts import (
+from .messages import (
     Content,
     Media,
     Message,

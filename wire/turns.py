@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .jsontext import as_object
-from .parts import Message, Opaque, ToolResult
+from .messages import Message, Opaque, ToolResult
 
 Reader = Callable[[Any], Message]
 

@@ -6,13 +6,14 @@ import sys
 import traceback
 
 from ...store import Store
-from ...tracer import configure, journal, settings
+from ...tracer import configure, settings
+from ...tracer.journal import writer
 from ...wire.errors import RunbackError
-from . import curating, exchanging, explaining, proving, reading, replaying, starting
+from . import commands
 from .app import app
 from .terminal import complain
 
-__all__ = ["curating", "exchanging", "explaining", "main", "proving", "reading", "replaying", "starting"]
+commands.register()
 
 
 def main() -> None:
@@ -47,6 +48,6 @@ def main() -> None:
 
 def _hand_over_replays() -> None:
     """Others read a ClickHouse store from their own machines, so what was recorded for it cannot wait here."""
-    if settings.address_of(folder := settings.current().store) and journal.journal_for(folder).is_open:
-        journal.journal_for(folder).close()
+    if settings.address_of(folder := settings.current().store) and writer.journal_for(folder).is_open:
+        writer.journal_for(folder).close()
         Store().database.fold()

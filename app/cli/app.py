@@ -23,6 +23,13 @@ StoreOption = Annotated[
     str | None, typer.Option("--store", metavar="FOLDER|URL", help="The store. Default: RUNBACK_STORE, else ./.runback")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+ConcurrencyOption = Annotated[int, typer.Option(metavar="N", help="Trials at a time.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="List the runs, and change nothing.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+FullOption = Annotated[bool, typer.Option("--full", help="Do not shorten long text.")]
+KeyEnvOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The environment variable that holds the key for --base-url.")
+]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="An id, a unique prefix of one, or `last`.")]
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ...replay.loading import REFERENCE, load_object
+from ...replay.spec.loading import REFERENCE, load_object
 from ...store import Selection
-from ...store.formats.reading import read_text
+from ...store.importers.reading import read_text
 from ...store.selection import parse_tags
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, json_or_text
@@ -58,7 +58,9 @@ def selection(
     replays: Annotated[bool, _option("Selection", "--replays", None, "Replays too.")] = False,
 ) -> Selection:
     tags = parse_tags(tag or ())
-    return Selection(runs or None, failed, ok, name, tags, conversation, trace, containing, since, before, limit, replays)
+    return Selection(
+        runs or None, failed, ok, name, tags, conversation, trace, containing, since, before, limit, replays
+    )
 
 
 def edits(

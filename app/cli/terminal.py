@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ...wire.wording import UNSAFE, visible
+from ...runs.display.wording import UNSAFE, visible
 
 _UNWRAPPED = 100_000
 

@@ -9,13 +9,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ...replay import Replay
-from ...replay.checks import in_words
-from ...store.rows import derive
+from ...replay.checks.given import in_words
+from ...runs.display.outline import Difference, Entry, from_difference, prompt_of, trailing_of, turn_of
+from ...runs.display.wording import count, dollars, duration, facts, local_time, plural, tokens
+from ...runs.run import Run
+from ...store.ingest.rows import derive
 from ...wire.changes import Change
 from ...wire.jsontext import Json
-from ...wire.model import Run
-from ...wire.outline import Difference, Entry, from_difference, prompt_of, trailing_of, turn_of
-from ...wire.wording import count, dollars, duration, facts, local_time, plural, tokens
 from .terminal import bar, console, labelled, plain, say
 
 STATUS_STYLES = {

@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from ... import replay, tracer
-from ...replay.refusals import explain
-from ...replay.served import Playback
+from ...replay.playback.responder import Playback
+from ...replay.sending.retrying import explain
+from ...runs.assemble import from_records
+from ...runs.display.outline import diff
 from ...store import Store
-from ...store.formats.bundle import read_records, read_runs
-from ...tracer import clients
+from ...store.importers.bundle import read_records, read_runs
 from ...tracer.endpoints import endpoint_at
-from ...wire.assemble import from_records
+from ...tracer.sdks import clients
 from ...wire.dialects import parse_model
 from ...wire.errors import RunbackError
-from ...wire.outline import diff
-from ..cli.proving import show_comparison, watching
+from ..cli.commands.compare import show_comparison
 from ..cli.terminal import plain, say
 from ..cli.transcripts import show_curve, show_difference, show_run
+from ..cli.trials import watching
 from ..command_line import command_line
 from . import logistics
 

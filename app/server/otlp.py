@@ -18,10 +18,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ...store import Store
-from ...store.formats import otlp
+from ...store.importers import otlp
 from ...store.inbox import Inbox
-from ...tracer.harmless import harmless
-from ...tracer.parcels import SENDER, Parcel
+from ...tracer.journal.otlp_logs import SENDER, Parcel
+from ...tracer.never_raise import harmless
 from ...wire.errors import RunbackError
 from ...wire.jsontext import loads
 from ..viewer.bodies import TooLarge, read_body

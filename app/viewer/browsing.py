@@ -7,9 +7,9 @@ from starlette.datastructures import QueryParams
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from ... import analysis, replay
-from ...analysis.spending import plain
-from ...replay.checks import Checks
-from ...replay.verdicts import ARM_HEADERS
+from ...analysis.costs.spending import plain
+from ...replay.checks.given import Checks
+from ...replay.experiments.verdicts import ARM_HEADERS
 from ...store import Selection, Store
 from ...wire.errors import RunbackError
 from .editing import CHECKS, whole_number

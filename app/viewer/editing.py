@@ -6,13 +6,13 @@ It has no field for an address, a real tool or code, so no request can name one.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...analysis.signals import tools_at
-from ...replay.pacing import DEFAULT_MAX_COST
-from ...replay.setup import require_replayable
-from ...replay.starts import first_step
+from ...analysis.findings.signals import tools_at
+from ...replay.engine.prepared import require_replayable
+from ...replay.engine.starts import first_step
+from ...replay.sending.pacing import DEFAULT_MAX_COST
+from ...runs.run import Run
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, as_object, as_text, json_or_text
-from ...wire.model import Run
 
 CHECKS = ("expect_call", "forbid_call", "expect_text")
 _MOST_TRIALS = 100

@@ -10,9 +10,9 @@ import jinja2
 import msgspec
 from starlette.responses import Response
 
-from ...wire import wording
+from ...runs.display import wording
+from ...runs.display.outline import from_difference
 from ...wire.jsontext import readable
-from ...wire.outline import from_difference
 
 STATIC = Path(__file__).with_name("static")
 

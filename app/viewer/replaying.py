@@ -8,13 +8,13 @@ from starlette.datastructures import QueryParams
 from starlette.responses import RedirectResponse, Response
 
 from ... import analysis, replay
-from ...replay.comparing import estimate
-from ...replay.connections import Connections
+from ...replay.experiments.comparing import estimate
+from ...replay.sending.connections import Connections
+from ...runs.run import Run
 from ...store import Store
-from ...store.rows import derive
+from ...store.ingest.rows import derive
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
-from ...wire.model import Run
 from ..command_line import command_line
 from . import editing
 from .rendering import page

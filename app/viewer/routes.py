@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from ...store import Store
-from ...store.database import InUse
+from ...store.backends.duckdb.database import InUse
 from ...wire.errors import NotFound, RunbackError
 from .bodies import TooLarge, read_form
 from .browsing import Browsing

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from starlette.datastructures import QueryParams
 
 from ... import analysis
-from ...analysis.spending import plain
+from ...analysis.costs.spending import plain
 from ...store import Selection, Store
 from ...store.selection import parse_tags
 from ...wire.errors import RunbackError

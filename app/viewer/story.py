@@ -6,13 +6,13 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ... import analysis
-from ...replay.checks import in_words
+from ...replay.checks.given import in_words
+from ...runs.display.citations import Citation, citations
+from ...runs.display.outline import Entry, prompt_of, trailing_of, turn_of
+from ...runs.run import Run
 from ...store import Store
-from ...store.rows import derive
-from ...wire.citations import Citation, citations
+from ...store.ingest.rows import derive
 from ...wire.jsontext import Json
-from ...wire.model import Run
-from ...wire.outline import Entry, prompt_of, trailing_of, turn_of
 from .rendering import STATIC, render
 
 _RELATED = 100

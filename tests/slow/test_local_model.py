@@ -7,7 +7,7 @@ from providers import Provider, call, say
 
 from runback import tracer
 from runback.app.demo import logistics
-from runback.tracer.clients import connect
+from runback.tracer.sdks.clients import connect
 
 SERVER = os.environ.get("RUNBACK_LOCAL_MODEL")
 pytestmark = pytest.mark.skipif(not SERVER, reason="RUNBACK_LOCAL_MODEL does not name a running local model")

@@ -7,7 +7,7 @@ import pytest
 from providers import APIS, Provider, Raw
 
 from runback import replay, tracer
-from runback.tracer.clients import Sender
+from runback.tracer.sdks.clients import Sender
 
 
 def providers_counts(api, response):

@@ -22,7 +22,8 @@ def _tell(stage: str) -> None:
 
 def _record(library: Any) -> None:
     try:
-        clients, transport = (importlib.import_module(f"runback.tracer.{name}") for name in ("clients", "transport"))
+        clients = importlib.import_module("runback.tracer.sdks.clients")
+        transport = importlib.import_module("runback.tracer.capture.transport")
         clients.wrap_transports(library, transport.recording)
         transport.at_first_call.append(lambda: _tell("called"))
         _tell("hooked")

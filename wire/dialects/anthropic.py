@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..changes import Changes
 from ..jsontext import Json, as_count, as_list, as_object, as_text, without
-from ..parts import (
+from ..messages import (
     Content,
     Media,
     Message,

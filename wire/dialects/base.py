@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..changes import Changes
 from ..jsontext import Json, as_list, as_object, as_text, parse_object, readable, without
-from ..parts import Media, Message, Opaque, Text, ToolCall, ToolChoice, ToolResult, ToolSpec
+from ..messages import Media, Message, Opaque, Text, ToolCall, ToolChoice, ToolResult, ToolSpec
 from ..reply import Reply
 from . import fitting
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..jsontext import Json, as_object, as_text, readable
-from ..parts import Content, Media, Opaque, Part, Text, ToolCall
+from ..messages import Content, Media, Opaque, Part, Text, ToolCall
 
 
 def read_call(call: Json) -> ToolCall:

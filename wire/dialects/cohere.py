@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from ..changes import Changes
 from ..jsontext import Json, as_count, as_list, as_object, as_text, without
-from ..parts import Content, Media, Message, Part, Plan, Text, Thinking, ToolChoice, ToolResult
+from ..messages import Content, Media, Message, Part, Plan, Text, Thinking, ToolChoice, ToolResult
 from ..reply import Reply, Stop, Usage
 from . import chat_style, streams
 from .base import Answer, Dialect, Rewrite, as_document, from_document

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from ..changes import Changes
 from ..jsontext import Json, as_list, as_object, as_text, canonical, readable, without
-from ..parts import Message, Part, Plan, Role, Text, ToolCall, ToolChoice, ToolResult, ToolSpec
+from ..messages import Message, Part, Plan, Role, Text, ToolCall, ToolChoice, ToolResult, ToolSpec
 from ..reply import Reply
 from . import cohere, streams
 from .base import Answer, Dialect, Rewrite, ToolSlot, as_document, from_document

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from ..changes import Changes
 from ..jsontext import Json, as_list, as_object, as_text, without
-from ..parts import Media, Message, Part, Plan, Text, Thinking, ToolCall, ToolChoice, ToolResult
+from ..messages import Media, Message, Part, Plan, Text, Thinking, ToolCall, ToolChoice, ToolResult
 from ..reply import Reply, Stop
 from . import chat_style, streams
 from .base import Answer, Dialect, Rewrite, ToolSlot

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from ..changes import Changes
 from ..errors import RunbackError
 from ..jsontext import Json, as_list, as_object, as_text, readable, without
-from ..parts import (
+from ..messages import (
     Content,
     Media,
     Message,

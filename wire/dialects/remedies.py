@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import RunbackError
 from ..jsontext import Json, as_list, as_number, as_object, as_text, readable, without
-from ..parts import Text
+from ..messages import Text
 from ..paths import value_at, with_value, without_path
 
 if TYPE_CHECKING:

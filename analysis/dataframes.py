@@ -1,0 +1,42 @@
+"""The views as DataFrames. Each function takes a selection: run ids, or conditions such as `failed=True`."""
+
+from typing import TYPE_CHECKING, Any
+
+from ..store import Selection, Store
+from ..store.exporters.views import view_query
+from ..store.store import Selector, StoreLike
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def runs(selection: Selector = None, *, store: StoreLike = None, **conditions: Any) -> "DataFrame":
+    """One row per run, oldest first."""
+    return _view("runs", store, Selection.of(selection, **conditions))
+
+
+def steps(selection: Selector = None, *, store: StoreLike = None, **conditions: Any) -> "DataFrame":
+    """One row per model turn."""
+    return _view("steps", store, Selection.of(selection, **conditions))
+
+
+def tool_calls(selection: Selector = None, *, store: StoreLike = None, **conditions: Any) -> "DataFrame":
+    """One row per tool call."""
+    return _view("tool_calls", store, Selection.of(selection, **conditions))
+
+
+def messages(selection: Selector = None, *, store: StoreLike = None, **conditions: Any) -> "DataFrame":
+    """One row per message of each run's final message array."""
+    return _view("messages", store, Selection.of(selection, **conditions))
+
+
+def sql(query: str, *parameters: Any, store: StoreLike = None) -> "DataFrame":
+    """A read-only query, in the SQL of the store's database."""
+    with Store(store).user_query(query, parameters) as result:
+        return result.df()
+
+
+def _view(view: str, store: StoreLike, selection: Selection) -> "DataFrame":
+    with Store(store).database.reading() as connection:
+        selected, parameters = selection.query(connection)
+        return connection.execute(view_query(view, selected), parameters).df()

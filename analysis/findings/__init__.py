@@ -1,0 +1,1 @@
+"""What can be seen to have gone wrong."""

@@ -1,0 +1,13 @@
+"""One module for each command."""
+
+import importlib
+
+# In the order of `runback --help`.
+_MODULES = (
+    "demo exec serve runs show diff sql costs why replay compare test bisect mark prune forget migrate import_ export"
+)
+
+
+def register() -> None:
+    for name in _MODULES.split():
+        importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,84 @@
+"""`runback compare`."""
+
+from typing import Annotated
+
+import typer
+
+from .... import replay
+from ....replay.experiments.verdicts import ARM_HEADERS, check_gate
+from ....replay.sending.pacing import DEFAULT_CONCURRENCY
+from ....store import Selection
+from ....wire.jsontext import Json
+from .. import options
+from ..app import ConcurrencyOption, JsonOption, command, group
+from ..terminal import complain, plain, print_json, say, table
+from ..trials import share, watching
+
+_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "inconclusive": "bold yellow", "none": "bold red"}
+
+
+_RUNS_SHOWN = 12
+
+
+@command("compare", "Fix")
+def compare(
+    selection: Selection = group(options.selection),
+    edits: Json = group(options.edits),
+    bounds: Json = group(options.bounds),
+    sources: Json = group(options.sources),
+    expectations: Json = group(options.expectations),
+    judgements: Json = group(options.judgements),
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="For each run and arm. Default: 5, or more for few runs.")
+    ] = None,
+    require: Annotated[str | None, typer.Option(metavar="better|no-worse", help="Exit 1 unless this is shown.")] = None,
+    margin: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="With no-worse: the drop you can accept.")
+    ] = None,
+    concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Do not go on from stored trials.")] = False,
+    control_model: Annotated[
+        str | None, typer.Option(metavar="API:NAME", help="In place of the recorded model.")
+    ] = None,
+    control_base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="If the control's server is another.")
+    ] = None,
+    control_key_env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The variable that holds that server's key.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """A verdict on an edit, against a fresh unchanged control."""
+    check_gate(require, margin)
+    given = edits | bounds | sources | expectations | judgements
+    given |= {"control_model": control_model, "control_base_url": control_base_url, "control_key_env": control_key_env}
+    given |= {"trials": trials, "concurrency": concurrency, "fresh": fresh, "require": require, "margin": margin}
+    again = "the same command without --fresh" if fresh else "the same command"
+    with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
+        result = replay.compare(selection, watcher=watcher, **given)
+    why_not = result.why_not(require, margin)
+    if as_json:
+        print_json(result.to_json() | {"requirement_met": why_not is None})
+        if result.failure:
+            complain(result.failure)
+    else:
+        show_comparison(result)
+        if require:
+            gate = f"--require {require}" if margin is None else f"--require {require} --margin {margin:g}"
+            say(plain(f"{gate}: not met: {why_not}", "bold red") if why_not else plain(f"{gate}: met", "bold green"))
+    if why_not:
+        raise typer.Exit(1)
+
+
+def show_comparison(result: replay.Comparison) -> None:
+    say(plain(result.title, _VERDICT_STYLES[result.verdict]), f": {result.headline()}\n")
+    table([header and f">{header}" for header in ARM_HEADERS], result.arm_rows())
+    kinds = ("broken", "fixed", "unknown", "unchanged")
+    say("\nRuns: " + ", ".join(f"{len(ids)} {kind}" for kind in kinds if (ids := result.ids(kind))))
+    shown = sorted(result.runs, key=lambda run: kinds.index(run.change))[:_RUNS_SHOWN]
+    rows = (
+        [run.run_id, run.change, run.from_step, share(run.control), share(run.edited), run.example or ""]
+        for run in shown
+    )
+    table(["run", "", ">from step", ">control", ">edited", "an edited trial"], rows, whole=["run", "an edited trial"])
+    say("\n".join(["", *result.remarks()]))

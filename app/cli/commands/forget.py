@@ -1,0 +1,48 @@
+"""`runback forget`."""
+
+import typer
+
+from ....runs.display.wording import plural
+from ....store import Selection, Store
+from .. import options
+from ..app import DryRunOption, JsonOption, YesOption, command, group
+from ..confirming import confirm
+from ..terminal import note, print_json, say
+
+_BEYOND_REACH = [
+    "other runs that resent the same messages (select those with --conversation or --containing)",
+    "spans that were already exported, and records that wait in a sender's spool",
+    "bundles and other files that were exported",
+    "backups of the store",
+    "the provider's own logs",
+]
+
+
+@command("forget", "Keep")
+def forget(
+    selection: Selection = group(options.selection),
+    dry_run: DryRunOption = False,
+    yes: YesOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Erase runs, with their sub-runs and replays, from every file of the store."""
+    store = Store()
+    run_ids = store.forget(selection, dry_run=True)
+    if run_ids and not dry_run:
+        confirm(f"Erase {plural(len(run_ids), 'run')}, sub-runs and replays included? This cannot be undone.", yes)
+        run_ids = store.forget(run_ids)
+    if as_json:
+        print_json({"runs": run_ids, "dry_run": dry_run, "beyond_reach": _BEYOND_REACH})
+    elif run_ids:
+        say(
+            "\n".join(
+                [
+                    *(run_ids if dry_run else ()),
+                    f"{'Would erase' if dry_run else 'Erased'} {plural(len(run_ids), 'run')}.",
+                ]
+            )
+        )
+        say(f"This cannot reach: {'; '.join(_BEYOND_REACH)}.")
+    if not run_ids:
+        note("No run matches, so nothing was erased.")
+        raise typer.Exit(1)

@@ -1,0 +1,34 @@
+"""`runback mark`."""
+
+from typing import Annotated
+
+import typer
+
+from ....replay.checks.given import Checks
+from ....store import Store
+from ....wire.errors import RunbackError
+from ....wire.jsontext import Json
+from .. import options
+from ..app import JsonOption, RunArgument, command, group
+from ..terminal import print_json, say
+from ..transcripts import status
+
+
+@command("mark", "Keep")
+def mark(
+    run: RunArgument,
+    failed: Annotated[bool, typer.Option("--failed", help="It went wrong.")] = False,
+    ok: Annotated[bool, typer.Option("--ok", help="It went right.")] = False,
+    step: Annotated[int | None, typer.Option(metavar="N", help="The step where it went wrong.")] = None,
+    note_: Annotated[str | None, typer.Option("--note", metavar="TEXT", help="A note to keep with it.")] = None,
+    expected: Json = group(options.expectations),
+    as_json: JsonOption = False,
+) -> None:
+    """Label a run: how it went, where it went wrong, and what should have happened."""
+    if failed and ok:
+        raise RunbackError("Give --failed or --ok, not both.")
+    store, checks = Store(), Checks(**expected).expectations or None
+    marked = store.mark(run, "failed" if failed else "ok" if ok else None, step=step, note=note_, checks=checks)
+    if as_json:
+        return print_json(store.list_runs(marked.run_id)[0] | {"checks": marked.checks})
+    say(f"Marked {marked.run_id}: ", status(marked.status, marked.failure), f", at step {step}" if step else "")

@@ -1,0 +1,43 @@
+"""`runback runs`."""
+
+from ....runs.display.wording import UNKNOWN, count, dollars, local_time
+from ....store import Selection, Store
+from .. import options
+from ..app import JsonOption, command, group
+from ..terminal import console, note, print_json, table
+from ..transcripts import status
+
+_LISTED = 50
+
+
+_WIDE = 130
+
+
+@command("runs", "Read")
+def list_runs(selection: Selection = group(options.selection), as_json: JsonOption = False) -> None:
+    """List runs, newest first."""
+    store = Store()
+    shortened = not as_json and selection.limit is None
+    rows = store.list_runs(selection, **({"limit": _LISTED + 1} if shortened else {}))
+    if as_json:
+        return print_json(rows)
+    if not rows:
+        return note(f"No runs {'yet' if selection.is_everything else 'match'} in {store}.")
+    cells = {
+        "run": lambda row: row["run_id"],
+        "started": lambda row: local_time(row["started_at"]),
+        "name": lambda row: (row["name"] or UNKNOWN)[:30] + " (replay)" * (row["origin"] == "replay"),
+        "status": lambda row: status(row["outcome"]) if row["outcome"] else status(row["status"], row["failure"]),
+        "model": lambda row: (row["model"] or UNKNOWN)[:40],
+        ">steps": lambda row: row["steps"],
+        ">tokens in": lambda row: count(row["input_tokens"]),
+        ">out": lambda row: count(row["output_tokens"]),
+        ">cost": lambda row: dollars(row["cost_usd"]),
+    }
+    if (width := console().width) < _WIDE:
+        dropped = ("model", ">out") if width >= 105 else ("model", ">out", ">tokens in", "started")
+        cells = {header: cell for header, cell in cells.items() if header not in dropped}
+    shown = rows[:_LISTED] if shortened else rows
+    table(list(cells), ([cell(row) for cell in cells.values()] for row in shown), whole=("run", "started", "status"))
+    if len(shown) < len(rows):
+        note(f"These are the newest {_LISTED}. Pass --limit for more.")

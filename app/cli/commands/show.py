@@ -1,0 +1,38 @@
+"""`runback show`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ....store import Store
+from ....store.exporters.files import write_export
+from ....store.ingest.rows import derive
+from ..app import FullOption, JsonOption, RunArgument, command
+from ..terminal import note, print_json
+from ..transcripts import RELATED_SHOWN, show_run
+
+
+@command("show", "Read")
+def show(
+    run: RunArgument,
+    full: FullOption = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as one self-contained page.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Read a run: each step's plan, calls, results and tokens."""
+    store = Store()
+    found = store.load(run)
+    if html:
+        from ...viewer.story import standalone_page
+
+        write_export(html, [standalone_page(store, found)])
+        note(f"Wrote {html}. It holds this run's whole transcript, and no sub-run's.")
+        if not as_json:
+            return None
+    if as_json:
+        rows = derive(found)
+        return print_json(
+            rows.run | store.list_runs(found.run_id)[0] | {"step_rows": rows.steps, "messages": found.messages}
+        )
+    show_run(found, full=full, related=store.related(found, RELATED_SHOWN + 1))

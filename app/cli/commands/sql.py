@@ -1,0 +1,37 @@
+"""`runback sql`."""
+
+from typing import Annotated
+
+import typer
+
+from ....runs.display.wording import plural
+from ....store import Store
+from ....wire.jsontext import readable
+from .. import options
+from ..app import JsonOption, command
+from ..terminal import note, print_json, table
+
+
+@command("sql", "Read")
+def sql(query: Annotated[str, typer.Argument(help="One SELECT, or @file.")], as_json: JsonOption = False) -> None:
+    """Query the views runs, steps, tool_calls and messages."""
+    rows = Store().sql(options.text(query))
+    if as_json:
+        return print_json(rows)
+    if rows:
+        numeric = {name for row in rows for name, value in row.items() if type(value) in (int, float)}
+        headers = [">" * (name in numeric) + name for name in rows[0]]
+        table(headers, (map(_cell, row.values()) for row in rows))  # type: ignore[arg-type]
+    note(plural(len(rows), "row"))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return (
+        "NULL"
+        if value is None
+        else readable(value)
+        if type(value) is dict and all(type(v) is str for v in value.values())
+        else str(value)
+    )

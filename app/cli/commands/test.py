@@ -1,0 +1,60 @@
+"""`runback test`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .... import replay
+from ....replay.sending.pacing import DEFAULT_CONCURRENCY
+from ....runs.display.wording import dollars, plural, shortened
+from ....store.exporters.files import write_export
+from ....wire.jsontext import Json
+from .. import options
+from ..app import ConcurrencyOption, JsonOption, command, group
+from ..terminal import labelled, plain, print_json, say
+from ..transcripts import status
+from ..trials import watching
+
+
+@command("test", "Fix")
+def test(
+    bundles: Annotated[list[Path], typer.Argument(metavar="BUNDLE...", help="Bundle files, or folders of them.")],
+    edits: Json = group(options.edits),
+    bounds: Json = group(options.bounds),
+    sources: Json = group(options.sources),
+    expectations: Json = group(options.expectations),
+    judgements: Json = group(options.judgements),
+    trials: Annotated[int, typer.Option(metavar="N", help="For each case. All must pass.")] = 1,
+    concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
+    junit: Annotated[
+        Path | None, typer.Option("--junit", "--junit-xml", metavar="FILE", help="Write JUnit XML.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Replay exported runs as regression cases, against today's prompt and tools."""
+    if junit:
+        junit.parent.mkdir(parents=True, exist_ok=True)
+    given = edits | bounds | sources | expectations | judgements
+    with watching() as watcher:
+        suite = replay.test(bundles, trials=trials, concurrency=concurrency, watcher=watcher, **given)
+    if junit:
+        write_export(junit, [suite.junit()])
+    if as_json:
+        print_json({"passed": suite.passed, "cost_usd": suite.cost_usd, "cases": list(map(vars, suite.cases))})
+    else:
+        for case in suite.cases:
+            say(status(case.outcome), f"  {case.file}  {case.run_id}  {shortened(case.note or '', 80)}".rstrip())
+            if case.outcome == "passed":
+                for remark in case.notes:
+                    labelled("", plain(remark, "dim"), width=0)
+            else:
+                lines = [case.detail, case.replay_id and f"See: runback show {case.replay_id}"]
+                labelled("", plain("\n".join(filter(None, lines))), width=0)
+        passed = sum(case.outcome == "passed" for case in suite.cases)
+        say(
+            f"\n{passed} of {plural(len(suite.cases), 'case')} passed"
+            + (f", for {dollars(suite.cost_usd)}." if suite.cost_usd else ".")
+        )
+    if not suite.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""What tells a pass from a failure."""

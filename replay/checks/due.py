@@ -1,0 +1,107 @@
+"""Which of a run's stored checks apply to a replay that covers only some of its steps."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...runs.records import CallPattern, Expectations
+from ...runs.run import Run, Step
+from ...wire.messages import ToolCall
+from .given import show
+from .matching import matches, may_match, says, unmet
+
+
+class Cover(NamedTuple):
+    """The original's steps: before a replay's live ones, those that it stands in for, and those that it stops short of."""
+
+    before: Sequence[Step]
+    covered: Sequence[Step]
+    after: Sequence[Step]
+
+    def has_step(self, number: int) -> bool:
+        return any(step.number == number for step in self.covered)
+
+
+def calls_of(steps: Iterable[Step]) -> list[ToolCall]:
+    return [call for step in steps if step.reply for call in step.reply.message.calls]
+
+
+def hands_back(step: Step) -> bool:
+    return step.reply is not None and not step.reply.message.calls and step.reply.stop != "pause"
+
+
+def is_said(text: str, steps: Iterable[Step]) -> bool:
+    answers = (step.reply.message.text for step in steps if step.reply and not step.reply.message.calls)
+    return any(says(answer, answer, text) for answer in answers)
+
+
+def first_forbidden(checks: Expectations, steps: Iterable[Step]) -> Step | None:
+    """The first of these steps that may have made a forbidden call."""
+    for step in steps:
+        if any(may_match(pattern, call) for pattern in checks.forbid_calls for call in calls_of([step])):
+            return step
+    return None
+
+
+def step_of_checks(run: Run) -> int | None:
+    """The step that the stored checks are about. An import's are about the whole run, whatever is marked later."""
+    return None if run.checks_are_imported else run.marked_step
+
+
+def still_due(run: Run, cover: Cover, *, to_the_end: bool) -> Expectations:
+    """Checks that came with a marked step are about that step's turn.
+
+    Others are about the whole run: a call may have been made before the replay starts, or belong to a later turn.
+    """
+    checks = run.checks
+    if step := step_of_checks(run):
+        return checks if cover.has_step(step) else Expectations()
+    calls = calls_ahead(run, cover)
+    if not to_the_end and cover.covered:
+        calls = _calls_of_this_turn(calls, checks, cover)
+    texts = [text for text in checks.expect_texts if _text_is_due(text, cover)]
+    return Expectations(calls, checks.forbid_calls, texts)
+
+
+def calls_ahead(run: Run, cover: Cover) -> list[CallPattern]:
+    """The stored expected calls that the steps before the live ones have not made."""
+    if step := step_of_checks(run):
+        return run.checks.expect_calls if cover.has_step(step) else []
+    return unmet(run.checks.expect_calls, calls_of(cover.before), may_match)
+
+
+def why_not_due(run: Run, due: Expectations) -> str | None:
+    """Names the stored checks that do not apply."""
+    if due == run.checks:
+        return None
+    if step := step_of_checks(run):
+        return f"the checks marked at step {step} do not apply: the replay does not cover that step"
+    calls = unmet(run.checks.expect_calls, due.expect_calls, lambda one, other: one == other)
+    texts = [f"the text {text!r}" for text in run.checks.expect_texts if text not in due.expect_texts]
+    if not calls and not texts:
+        return None
+    listed = ", ".join([*(show(CallPattern(pattern.tool)) for pattern in calls), *texts])
+    return f"stored checks that belong to steps outside the replay do not apply: {listed}"
+
+
+def _text_is_due(text: str, cover: Cover) -> bool:
+    if is_said(text, cover.covered):
+        return True
+    return not cover.after and not is_said(text, cover.before)
+
+
+def _calls_of_this_turn(ahead: list[CallPattern], checks: Expectations, cover: Cover) -> list[CallPattern]:
+    left, here = list(ahead), []
+    right_first = sorted(calls_of(cover.covered), key=lambda call: not any(matches(want, call) for want in ahead))
+    for call in right_first:
+        if same_tool := [pattern for pattern in left if pattern.tool == call.name]:
+            here.append(max(same_tool, key=lambda pattern: _agreement(pattern, call)))
+            left.remove(here[-1])
+    if here or first_forbidden(checks, cover.covered):
+        return here
+    # A turn with nothing of its own to judge stands for the calls that the original never made.
+    called_later = {call.name for call in calls_of(cover.after)}
+    return [pattern for pattern in left if pattern.tool not in called_later]
+
+
+def _agreement(pattern: CallPattern, call: ToolCall) -> int:
+    return sum(matches(CallPattern(call.name, {key: value}), call) for key, value in pattern.arguments.items())

@@ -1,0 +1,1 @@
+"""One trial: the agent loop, steered by a recording."""

@@ -1,0 +1,302 @@
+"""The report of a comparison."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...runs.display import html
+from ...runs.display.wording import dollars, duration, plural
+from ...wire.errors import RunbackError
+from ...wire.jsontext import Json
+from . import stats
+from .batch import total
+from .stats import Tally, Verdict
+
+NOT_RUN = "not run"
+LEFT_OUT = "The verdict is not about such runs."  # ends the reason for a skip that the command asked for
+_WORTH_DETECTING = 0.2
+_REASONS_SHOWN = 3
+
+
+class Outcome(NamedTuple):
+    """One trial, as it is stored."""
+
+    run_id: str
+    outcome: str
+    cause: str | None
+    cost_usd: float | None
+    duration_ms: float | None
+    detail: str | None = None
+
+
+def tally(outcomes: Sequence[Outcome], trials: int) -> Tally:
+    counts = Counter(trial.outcome for trial in outcomes)
+    passed = counts["passed"] + counts["finished"]
+    return Tally(passed, counts["failed"], trials - passed - counts["failed"])
+
+
+@dataclass(frozen=True)
+class Arm:
+    passed: int
+    failed: int
+    diverged: int
+    error: int
+    not_run: int
+    cost_usd: float | None  # all that was spent
+    # A trial ends as soon as it is judged, so these two count only passing trials, on runs where both arms have some.
+    cost_per_trial_usd: float | None
+    median_ms: float | None
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome], trials: int, alike: Sequence[Sequence[Outcome]]) -> "Arm":
+        """`alike` has the passing trials of each run on which both arms have some. Each such run counts once."""
+        counts, counted = Counter(trial.outcome for trial in outcomes), tally(outcomes, trials)
+        costs = _mean_by_run([[trial.cost_usd for trial in passing] for passing in alike])
+        times = _mean_by_run([[trial.duration_ms for trial in passing] for passing in alike])
+        return cls(
+            passed=counted.passed,
+            failed=counted.failed,
+            diverged=counts["diverged"],
+            error=counts["error"],
+            not_run=trials - len(outcomes),
+            cost_usd=total(trial.cost_usd for trial in outcomes),
+            cost_per_trial_usd=statistics.fmean(costs) if costs else None,
+            median_ms=statistics.median(times) if times else None,
+        )
+
+
+def _mean_by_run(runs: Sequence[Sequence[float | None]]) -> list[float]:
+    """Empty if any figure is unknown."""
+    means = []
+    for figures in runs:
+        summed = total(figures)
+        if summed is None:
+            return []
+        means.append(summed / len(figures))
+    return means
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run_id: str
+    from_step: int
+    control: Tally
+    edited: Tally
+    example: str | None  # an edited trial, with the commonest outcome
+
+    @property
+    def change(self) -> str:
+        """By the majority of each arm's trials. With a few trials a run, any one of these can be chance."""
+        trials = sum(self.control)
+        before, after = (
+            True if 2 * arm.passed > trials else False if 2 * arm.failed >= trials else None
+            for arm in (self.control, self.edited)
+        )
+        return (
+            "unknown" if None in (before, after) else "unchanged" if before == after else "fixed" if after else "broken"
+        )
+
+
+@dataclass(frozen=True)
+class Unknown:
+    cause: str
+    trials: int
+
+    @property
+    def remedy(self) -> str:
+        if (tool := self.cause.removeprefix("tool ")) != self.cause:
+            return (
+                f"--fixture {tool}=JSON, --borrow {tool}, or --live {tool} if it is safe to call; "
+                f"where calls are checked, --writes {tool} fails them"
+            )
+        return {
+            "user turn": "--user recorded or --user simulate:API:NAME; outside bisect, --until turn",
+            "simulated user": "another model for --user",
+            "masked value": "a check that leaves the masked value out, or --fixture for the call that holds it",
+            "stopped short": "a --from-step and --until that cover the original's forbidden call",
+            "check": "a --check function that returns True or False",
+            "judge": "a question that takes a yes or a no",
+            "budget": "a higher --max-cost",
+            "HTTP 429": "a lower --concurrency",
+            NOT_RUN: "the same command, once what stopped it is mended",
+        }.get(self.cause, "the same command, which tries errors again; `runback runs --replays --failed` lists them")
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    verdict: Verdict
+    p_value: float
+    effect: float | None  # the change in a run's pass rate, from -1 to 1
+    interval: tuple[float, float] | None
+    trials: int  # an arm, for each run
+    control: Arm
+    edited: Arm
+    runs: list[RunResult]
+    unknowns: list[Unknown]
+    skipped: dict[str, str]  # run id -> why
+    notes: list[str]
+    id: str  # for `comparison`
+    edits: list[str]
+    conversations: int
+    lowest_effect: float | None  # what a no-worse gate is held to
+    unchecked_runs: int  # with no check, so that their trials pass by ending cleanly
+    runs_passing_in_both: int
+    failure: str | None  # the provider's message, where the verdict is `none`
+
+    def ids(self, change: str) -> list[str]:
+        """The runs that were `fixed`, `broken`, `unchanged` or `unknown`."""
+        return [run.run_id for run in self.runs if run.change == change]
+
+    def meets(self, require: str | None = None, margin: float | None = None) -> bool:
+        """The gate: `better`, or `no-worse` than `margin` points. With neither, `better` or `inconclusive`."""
+        return self.why_not(require, margin) is None
+
+    def why_not(self, require: str | None = None, margin: float | None = None) -> str | None:
+        """What stands between this result and the gate."""
+        check_gate(require, margin)
+        if self.verdict == "none":
+            return "there is no verdict"
+        if require and self.unchecked_runs:
+            return f"a gate needs a check, and there is none for {plural(self.unchecked_runs, 'run')}"
+        if self.verdict == "worse" or (require == "better" and self.verdict != "better"):
+            return f"the verdict is {self.verdict}"
+        return self._why_it_may_be_worse(margin or 0) if require == "no-worse" else None
+
+    def _why_it_may_be_worse(self, margin: float) -> str | None:
+        if missing := untried(self.skipped):
+            return f"the edit was not tried on {plural(len(missing), 'skipped run')}"
+        if not self.edited.passed:  # a check that nothing can pass shows no drop, whatever the edit broke
+            return "no edited trial passed"
+        if self.lowest_effect is None:
+            return f"it takes runs from at least {stats.FEWEST_CONVERSATIONS} conversations"
+        if 100 * self.lowest_effect >= -margin:
+            return None
+        said = f"a drop of {-100 * self.lowest_effect:.1f} points is not ruled out"
+        said += f" by {plural(self.conversations, 'conversation')}"
+        if 100 * (self.effect or 0) > -margin:
+            said += ", which may change " + ("without the unknown trials" if self.unknowns else "with more runs")
+        return said
+
+    @property
+    def title(self) -> str:
+        return "no verdict" if self.verdict == "none" else self.verdict
+
+    def headline(self) -> str:
+        if self.failure is not None:
+            return f"trials kept ending in an error. {self.failure}"
+        size = f"from {plural(len(self.runs), 'run')} × {plural(self.trials, 'trial')} an arm"
+        if self.effect is None:
+            return f"no trial had a known outcome on both sides, {size}"
+        said = f"{100 * self.effect:+.0f} points"
+        if self.interval:
+            said += f" (95% interval {100 * self.interval[0]:+.0f} to {100 * self.interval[1]:+.0f})"
+        chance = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
+        return f"{said}, {chance}, {size}"
+
+    def arm_rows(self) -> list[list[object]]:
+        return [
+            [name, arm.passed, arm.failed, arm.diverged + arm.error + arm.not_run, dollars(arm.cost_usd)]
+            for name, arm in (("control", self.control), ("edited", self.edited))
+        ]
+
+    def remarks(self) -> list[str]:
+        said = [
+            f"Unknown: {plural(item.trials, 'trial')} ({item.cause}). Remove with {item.remedy}."
+            for item in self.unknowns
+        ]
+        if self.verdict != "none":
+            said += self._how_to_read_it()
+        return [*said, *self.notes, *self._why_skipped()]
+
+    def _how_to_read_it(self) -> Iterator[str]:
+        if self.unchecked_runs:
+            yield (
+                f'There is no check for {plural(self.unchecked_runs, "run")}, so "passed" only means "ended cleanly". '
+                "A wrong answer or a wrong write passes too."
+            )
+        yield from self._like_against_like()
+        if self.interval is None:
+            yield f"This speaks for the selected runs only: an interval takes {stats.FEWEST_CONVERSATIONS} conversations."
+        elif self.edited.passed and not self.unknowns and all(run.control == run.edited for run in self.runs):
+            share = stats.unseen_share(self.conversations)
+            yield f"No run differed. A break in up to {share:.0%} of other runs could miss all {len(self.runs)}."
+        if self.verdict == "inconclusive":
+            yield self._what_would_settle_it()
+
+    def _like_against_like(self) -> Iterator[str]:
+        where = f"Where both arms pass ({plural(self.runs_passing_in_both, 'run')}), an edited trial"
+        before, after = self.control.cost_per_trial_usd, self.edited.cost_per_trial_usd
+        if before and after is not None and abs(after / before - 1) >= 0.005:
+            change = f"{abs(after / before - 1):.0%} {'less' if after < before else 'more'}"
+            yield f"{where} costs {change}: {dollars(after)} against {dollars(before)}."
+        if self.control.median_ms is not None and self.edited.median_ms is not None:
+            yield f"{where} takes {duration(self.edited.median_ms)} against {duration(self.control.median_ms)}."
+
+    def _why_skipped(self) -> list[str]:
+        alike: dict[str, list[str]] = {}
+        for run_id, reason in self.skipped.items():
+            alike.setdefault(reason.replace(run_id, ""), []).append(run_id)
+        groups = sorted(alike.values(), key=len, reverse=True)
+        said = []
+        for first, *others in groups[:_REASONS_SHOWN]:
+            reason = self.skipped[first] if first in self.skipped[first] else f"{first}: {self.skipped[first]}"
+            said.append(f"Skipped {len(others) + 1:,} runs like this one. {reason}" if others else f"Skipped: {reason}")
+        rest = sum(map(len, groups[_REASONS_SHOWN:]))
+        if rest:
+            said.append(f"Skipped {plural(rest, 'more run')}, which --json lists.")
+        return said
+
+    def _what_would_settle_it(self) -> str:
+        if self.unknowns:
+            return "A verdict must hold whichever way the unknown trials would have gone, so remove those first."
+        if not self.control.passed + self.edited.passed:
+            return f"No trial passed in either arm. See why with: runback show {self.runs[0].example}"
+        gain = abs(self.effect or 0) if abs(self.effect or 0) >= 0.05 else _WORTH_DETECTING
+        rate = (self.control.passed + self.edited.passed) / (2 * self.trials * len(self.runs))
+        needed = stats.trials_to_detect(gain, rate, len(self.runs))
+        if needed <= self.trials:
+            return f"A change of {100 * gain:.0f} points would probably have shown. A smaller one takes more runs or trials."
+        return (
+            f"To settle a change of {100 * gain:.0f} points, run it once more with --trials {needed}, or on more runs."
+        )
+
+    def to_json(self) -> Json:
+        return vars(self) | {
+            "control": vars(self.control),
+            "edited": vars(self.edited),
+            "runs": [
+                vars(run) | {"control": run.control._asdict(), "edited": run.edited._asdict(), "change": run.change}
+                for run in self.runs
+            ],
+            "unknowns": [vars(item) | {"remedy": item.remedy} for item in self.unknowns],
+            **{change: self.ids(change) for change in ("fixed", "broken", "unchanged")},
+        }
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{self.title}: {self.headline()}", *self.remarks()])
+
+    def _repr_html_(self) -> str:
+        changes = ", ".join(f"{len(self.ids(change))} {change}" for change in ("fixed", "broken", "unchanged"))
+        table = html.table(ARM_HEADERS, self.arm_rows())
+        return (
+            html.paragraphs([self.headline()], self.title)
+            + table
+            + html.paragraphs([f"Runs: {changes}.", *self.remarks()])
+        )
+
+
+ARM_HEADERS = ("", "passed", "failed", "unknown", "spent")
+
+
+def untried(skipped: dict[str, str]) -> dict[str, str]:
+    """The skipped runs that the edit might have broken unseen."""
+    return {run_id: reason for run_id, reason in skipped.items() if not reason.endswith(LEFT_OUT)}
+
+
+def check_gate(require: str | None, margin: float | None) -> None:
+    if require not in (None, "better", "no-worse"):
+        raise RunbackError(f"--require is better or no-worse, not {require!r}.")
+    if (require == "no-worse") != (margin is not None) or not 0 <= (margin or 0) <= 100:
+        raise RunbackError("--require no-worse goes with --margin POINTS, the drop in pass rate that you can accept.")

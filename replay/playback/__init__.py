@@ -1,0 +1,1 @@
+"""Recorded replies, served to the user's own program."""

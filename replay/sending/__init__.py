@@ -1,0 +1,1 @@
+"""The requests that a replay sends, and where they go."""

@@ -1,0 +1,1 @@
+"""Where a replay's tool results and user turns come from."""

@@ -1,0 +1,1 @@
+"""Runs as people read them. Every display starts from here."""

@@ -1,0 +1,278 @@
+"""Bodies cut into pieces, so that each message, prompt and tool list is stored once per run."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from hashlib import sha256
+from itertools import count
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..wire.dialects import Dialect
+from ..wire.jsontext import Json, dumps, loads
+from ..wire.messages import Message
+from .records import Layout
+
+read_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+# Callers move this marker to the newest message on every step, which would store each message twice.
+_CACHE_MARKER = re.compile(rb',\s*"cache_control":\s*\{[^{}]*\}|"cache_control":\s*\{[^{}]*\}\s*,\s*')
+# A piece that is another piece with some text put in: `+piece,offset,text`.
+PATCH = re.compile(rb"\+(-?\d{1,10}),(\d{1,10}),")
+_REMEMBERED_PIECES = 4096
+LOST = "[lost with a damaged journal record]"
+
+
+class Split(NamedTuple):
+    fields: dict[str, bytes | None]  # in order; `None` stands where the history is
+    items: list[bytes]
+    digests: list[bytes]
+    repeats: dict[bytes, int]
+    history_key: str = ""
+    opening: bytes = b""  # the body up to the end of its last message
+    closing: bytes = b""  # and the rest of it
+
+
+def split(body: bytes, history_key: str, previous: Split | None = None) -> Split:
+    """Cuts a JSON object into its fields and messages. What it shares with `previous` is not parsed again."""
+    if previous and previous.opening and previous.history_key == history_key:
+        cut = len(body) - len(previous.closing)
+        if cut >= len(previous.opening) and body.endswith(previous.closing) and body.startswith(previous.opening):
+            try:
+                return _with_added(previous, body[:cut])
+            except msgspec.DecodeError:  # more changed than the history
+                pass
+    try:
+        return _split_all(body, history_key)
+    except msgspec.DecodeError:  # a lone surrogate; anything that is not JSON fails again here
+        return split_value(loads(body), history_key)
+
+
+def split_value(body: Json, history_key: str, start: Split | None = None) -> Split:
+    """`start` is the split of a body whose history this one's is known to begin with."""
+    history, start = body.get(history_key), start or Split({}, [], [], {})
+    listed = isinstance(history, list)
+    items = [dumps(item) for item in history[len(start.items) :]] if listed else []
+    fields = {key: None if listed and key == history_key else dumps(value) for key, value in body.items()}
+    digests, repeats = _digests(items, start.repeats.copy())
+    return Split(fields, start.items + items, start.digests + digests, repeats)
+
+
+def _split_all(body: bytes, history_key: str) -> Split:
+    fields: dict[str, Any] = {key: bytes(value) for key, value in read_fields(body).items()}
+    array = fields.get(history_key, b"")
+    if not array.startswith(b"["):
+        return Split(fields, [], [], {})
+    fields[history_key] = None
+    items = [bytes(item) for item in read_items(array)]
+    start = body.find(array)
+    if not items or body.find(array, start + 1) >= 0:
+        return Split(fields, items, *_digests(items, {}))
+    cut = start + len(array) - 1
+    return Split(fields, items, *_digests(items, {}), history_key, body[:cut], body[cut:])
+
+
+def _with_added(previous: Split, opening: bytes) -> Split:
+    added = [bytes(item) for item in read_items(b"[0%b]" % opening[len(previous.opening) :])[1:]]
+    digests, repeats = _digests(added, previous.repeats.copy())
+    items, digests = previous.items + added, previous.digests + digests
+    return Split(previous.fields, items, digests, repeats, previous.history_key, opening, previous.closing)
+
+
+def _digests(texts: list[bytes], repeats: dict[bytes, int]) -> tuple[list[bytes], dict[bytes, int]]:
+    """A message that a history repeats is a new piece each time, or the history would not be one range."""
+    digests: list[bytes] = []
+    for text in texts:
+        digest = sha256(text).digest()
+        seen = repeats[digest] = repeats.get(digest, -1) + 1
+        digests.append(b"%b%d" % (digest, seen) if seen else digest)
+    return digests, repeats
+
+
+class _LaidOut(NamedTuple):
+    fields: dict[str, bytes | None]
+    digests: list[bytes]
+    layout: Layout
+    masked: bool
+
+
+class PieceWriter:
+    """Numbers one run's pieces, and collects those that its next record must carry."""
+
+    def __init__(self, mask: Callable[[bytes, str | None], bytes] | None = None) -> None:
+        self._mask = mask
+        self._numbers: dict[bytes, int] = {}
+        self._masked: set[int] = set()
+        self._messages = self._others = 0
+        self._new: dict[int, bytes] = {}
+        self._last: _LaidOut | None = None
+
+    def layout(self, body: Split) -> tuple[Layout, bool]:
+        """The body's layout, and whether any of it was masked."""
+        if len(self._numbers) > _REMEMBERED_PIECES + 2 * len(body.items):  # a scope that never ends must not grow
+            self._numbers = {digest: self._numbers[digest] for digest in body.digests if digest in self._numbers}
+            self._masked &= set(self._numbers.values())
+        last = self._last
+        if last and last.fields is body.fields and body.digests[: len(last.digests)] == last.digests:
+            layout, masked, known = dict(last.layout), last.masked, len(last.digests)
+        else:
+            layout = {key: [] if text is None else self.number(text, key) for key, text in body.fields.items()}
+            masked, known = any(at in self._masked for at in layout.values() if isinstance(at, int)), 0
+        for key, ranges in layout.items():
+            if isinstance(ranges, list):
+                added = zip(body.items[known:], body.digests[known:], strict=True)
+                numbers = [self._numbers.get(digest) or self._add(item, digest) for item, digest in added]
+                layout[key] = extended(ranges, numbers)
+                masked = masked or not self._masked.isdisjoint(numbers)
+        if body.opening:
+            self._last = _LaidOut(body.fields, body.digests, layout, masked)
+        return layout, masked
+
+    def number(self, text: bytes, field: str | None = None) -> int:
+        # The field's name decides how its value is masked, so it is part of the piece's identity.
+        digest = sha256(text + field.encode("utf-8", "replace") if field else text).digest()
+        return self._numbers.get(digest) or self._add(text, digest, field)
+
+    def message(self, text: bytes) -> tuple[int, bool]:
+        """A message that is known to be new: its number, and whether it was masked."""
+        number = self._add(text, b"")
+        return number, number in self._masked
+
+    def reply(self, text: bytes) -> int:
+        """A piece that is stored as it is, and not looked for again."""
+        return self._store(text, is_message=False)
+
+    def take_new(self) -> dict[int, bytes]:
+        new, self._new = self._new, {}
+        return new
+
+    def release(self) -> None:
+        """Lets go of the last request, which only makes the next one quicker to lay out."""
+        self._last = None
+
+    def forget(self) -> None:
+        """After a record was lost: every piece is written again when it is next used."""
+        self._numbers.clear()
+        self._masked.clear()
+        self._last = None
+
+    def _add(self, text: bytes, digest: bytes, field: str | None = None) -> int:
+        stored = self._mask(text, field) if self._mask else text
+        is_message = field is None
+        if stored is text and is_message and b'"cache_control"' in text and (marker := _CACHE_MARKER.search(text)):
+            bare = self.number(text[: marker.start()] + text[marker.end() :])
+            if bare not in self._masked:
+                text = stored = b"+%d,%d,%b" % (bare, marker.start(), marker[0])
+                is_message = False
+        self._numbers[digest] = number = self._store(stored, is_message=is_message)
+        if stored is not text:
+            self._masked.add(number)
+        return number
+
+    def _store(self, text: bytes, *, is_message: bool) -> int:
+        """Messages count up from 1 and all else down from -1, so that a growing history stays one range."""
+        if is_message:
+            number = self._messages = self._messages + 1
+        else:
+            number = self._others = self._others - 1
+        self._new[number] = text
+        return number
+
+
+def extended(ranges: list[int], numbers: list[int]) -> list[int]:
+    ranges = ranges.copy()
+    for number in numbers:
+        if ranges and number == ranges[-1] + 1:
+            ranges[-1] = number
+        else:
+            ranges += (number, number)
+    return ranges
+
+
+def spans(ranges: list[int]) -> Iterable[range]:
+    return map(range, ranges[::2], [last + 1 for last in ranges[1::2]])
+
+
+class Pieces:
+    """One run's pieces, each parsed once and shared by every step that uses it."""
+
+    def __init__(self, texts: Mapping[int, bytes]) -> None:
+        self._values: dict[int, Any] = {}
+        self._whole: dict[int, int] = {}
+        self._read: dict[tuple[Dialect, int], Message] = {}
+        self._bare: dict[int, int] = {}
+        patched: dict[int, bytes] = {}
+        for number in sorted(texts, key=abs):
+            text = texts[number]
+            if patch := PATCH.match(text):
+                base, offset = int(patch[1]), int(patch[2])
+                bare = patched.get(base) or texts.get(base)
+                if bare is None:
+                    continue
+                text = patched[number] = bare[:offset] + text[patch.end() :] + bare[offset:]
+                self._bare[number] = self._bare.get(base, base)
+            try:
+                self._values[number] = value = loads(text)
+            except (ValueError, RecursionError):
+                continue
+            if number not in patched and isinstance(value, dict):
+                self._whole[id(value)] = number
+        first_gap = next(number for number in count(1) if number not in self._values)
+        self.listed = [self._values.get(number) for number in range(first_gap)]
+
+    @property
+    def values(self) -> dict[int, Any]:
+        return self._values
+
+    def value(self, number: int) -> Any:
+        return self._values.get(number, LOST)
+
+    def history(self, ranges: list[int], last: int | None = None) -> list[Any]:
+        """The messages in `ranges`, or the `last` of them."""
+        wanted: list[range] = []
+        for span in reversed(list(spans(ranges))):
+            wanted.append(span if last is None else span[-last:])
+            if last is not None and (last := last - len(wanted[-1])) == 0:
+                break
+        history: list[Any] = []
+        for span in reversed(wanted):
+            if self._is_listed(span):
+                history += self.listed[span.start : span.stop]
+            else:
+                history += (self._values.get(number, {"role": "user", "content": LOST}) for number in span)
+        return history
+
+    def body(self, layout: Layout, last: int | None = None) -> Json:
+        return {key: self.value(at) if isinstance(at, int) else self.history(at, last) for key, at in layout.items()}
+
+    def lacks(self, layout: Layout) -> bool:
+        wanted = (span for at in layout.values() for span in spans([at, at] if isinstance(at, int) else at))
+        return any(not self._is_listed(span) and not self._values.keys() >= set(span) for span in wanted)
+
+    def _is_listed(self, span: range) -> bool:
+        return span.start > 0 and span.stop <= len(self.listed)
+
+    def without_cache_marks(self, ranges: list[int]) -> list[int]:
+        """The same history by its messages' own numbers, wherever a cache mark stands."""
+        if not self._bare:
+            return ranges
+        merged: list[int] = []
+        for span in spans(ranges):
+            for first, last in (
+                [(span.start, span.stop - 1)] if span.start > 0 else ((self._bare.get(n, n),) * 2 for n in span)
+            ):
+                merged = [*extended(merged, [first])[:-1], last]
+        return merged
+
+    def read(self, dialect: Dialect, message: Any) -> Message:
+        """`dialect.read_message`, done once for each piece however many steps send it."""
+        if (number := self._whole.get(id(message))) is None:
+            return dialect.read_message(message)
+        if (read := self._read.get((dialect, number))) is None:
+            read = self._read[dialect, number] = dialect.read_message(message)
+        return read
+
+    def number_of(self, message: Any) -> int | None:
+        """The piece whose text is exactly this message, if it came from one."""
+        return self._whole.get(id(message))

@@ -1,0 +1,108 @@
+"""What two runs' requests set differently: the model, each agent's prompt and tools, and the parameters."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..wire.jsontext import canonical, readable, without
+from .run import Run, Step
+
+
+class Setting(NamedTuple):
+    """Something that two runs' requests set differently."""
+
+    name: str
+    left: str | None
+    right: str | None
+
+
+def changed_settings(
+    left: Sequence[Step], right: Sequence[Step], edits: Sequence[str] | None, offset: int
+) -> list[Setting]:
+    """Each change once, at the first step that has it, since a hand-off brings another prompt and other tools.
+
+    A replay's `edits` keep the list to what they touch. The rest was adapted by Runback, and is among its changes.
+    """
+    found: dict[Setting, Setting] = {}
+    for index, steps in enumerate(_counterparts(left, right)):
+        before, after = (_settings(step, with_parameters=index == 0) for step in steps)
+        touched = None if edits is None else _touched_by(edits, steps[1], before | after)
+        for name in before | after:
+            change = Setting(name, before.get(name), after.get(name))
+            if change.left == change.right or (touched is not None and name not in touched):
+                continue
+            label = f"{name} at step {steps[0].number + offset}" if index else name
+            found.setdefault(change, change._replace(name=label))
+    return list(found.values())
+
+
+def changed_results(left: Sequence[str], right: Sequence[str], original: Run | None, start: int) -> list[Setting]:
+    """The results before step `start` that two lists of edits set differently."""
+    before, after = _edited_results(left, start), _edited_results(right, start)
+    calls = original.tool_calls if original else []
+    recorded = {f"result {made.step}.{made.position}": made.result.text for made in calls if made.result}
+    changes = []
+    for name in before | after:
+        unedited = recorded.get(name, "(as recorded)")
+        changes.append(Setting(name, before.get(name, unedited), after.get(name, unedited)))
+    return [change for change in changes if change.left != change.right]
+
+
+def _edited_results(edits: Sequence[str], start: int) -> dict[str, str]:
+    results = {}
+    for edit in edits:
+        name, _, text = edit.partition(": ")
+        step = name.removeprefix("result ").partition(".")[0]
+        if name.startswith("result ") and step.isdecimal() and int(step) < start:
+            results[name] = text
+    return results
+
+
+def _counterparts(left: Sequence[Step], right: Sequence[Step]) -> Iterator[tuple[Step, Step]]:
+    """Steps stand for each other until the runs make different calls."""
+    for one, other in zip(left, right, strict=False):
+        yield one, other
+        if Counter(made.call.key for made in one.calls) != Counter(made.call.key for made in other.calls):
+            return
+
+
+def _settings(step: Step, *, with_parameters: bool) -> dict[str, str]:
+    dialect, body = step.dialect, step.whole_request(strict=False)
+    settings = {"model": f"{step.api}:{step.requested_model or '(no model named)'}"}
+    if prompt := dialect.system_prompt(body):
+        settings["system"] = prompt
+    for tool in dialect.tools(body):
+        name = step.renamed.get(tool.name, tool.name)
+        settings[f"tool {name}"] = tool.description
+        settings[f"schema of {name}"] = canonical(tool.schema)
+    if not with_parameters:  # some, such as a request's own id, differ at every step
+        return settings
+    choice = dialect.tool_choice(body)
+    if choice.mode != "auto":
+        settings["tool_choice"] = choice.name or choice.mode
+    for field, value in without(body, *dialect.understood_fields).items():
+        settings[_neutral_name(step, field)] = readable(value)
+    return settings
+
+
+def _neutral_name(step: Step, field: str) -> str:
+    return next((name for name, fields in step.dialect.parameters.items() if field in fields), field)
+
+
+def _touched_by(edits: Sequence[str], step: Step, settings: dict[str, str]) -> set[str]:
+    """The names of the settings that these edits can change. Edits are stored as `Edits.summary` words them."""
+    touched = {"model"}
+    tools = [name.removeprefix("tool ") for name in settings if name.startswith("tool ")]
+    for edit in edits:
+        if edit.startswith("system: "):
+            touched.add("system")
+        if edit.startswith("set "):
+            path = edit.removeprefix("set ").partition("=")[0]
+            touched.add(_neutral_name(step, path.partition(".")[0]))
+        for tool in tools:
+            is_replaced = edit.startswith(("tools ", "set tools=")) or edit == f"drop tool {tool}"
+            if is_replaced or edit.startswith(f"describe {tool}: "):
+                touched.add(f"tool {tool}")
+            if is_replaced or edit.startswith(f"describe {tool}."):
+                touched.add(f"schema of {tool}")
+    return touched

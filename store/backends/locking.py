@@ -1,0 +1,59 @@
+"""Taking turns at a store. A wait is announced, has an end, and does not hold up those who could go on."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Literal
+
+from filelock import ReadWriteLock, Timeout
+
+from ...tracer.never_raise import log
+from ...wire.errors import RunbackError
+
+LONGEST_WAIT_SECONDS = 120.0
+# A writer that waits keeps new readers out, so it waits in short tries and lets them in between.
+_TRY_SECONDS, _PAUSE_SECONDS = 0.4, 0.2
+
+
+class InUse(RunbackError):
+    """Someone else's connection has the file."""
+
+
+def wait_for(acquire: Callable[[float], object], store: Path, *, patient: bool = True) -> None:
+    """`acquire(seconds)` takes a lock or raises filelock's Timeout. Unless `patient`, it is tried only once."""
+    deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+    tries = 0
+    while True:
+        try:
+            acquire(_TRY_SECONDS)
+            return
+        except Timeout:
+            tries += 1
+        if not patient or time.monotonic() > deadline:
+            raise InUse(
+                f"{store} is still in use by another command, query or fold. Try again once that has ended. "
+                "Recording is not affected."
+            )
+        if tries == 2:
+            message = "Runback: waiting up to %d seconds for another command, query or fold to finish with %s."
+            log.warning(message, LONGEST_WAIT_SECONDS, store)
+        time.sleep(_PAUSE_SECONDS)
+
+
+@contextmanager
+def locked(store: Path, mode: Literal["read", "write"], *, patient: bool = True) -> Iterator[None]:
+    """Many readers or one writer, among processes and threads. The lock is a file of its own: see docs/store.md."""
+    if not os.access(store, os.W_OK):
+        if mode == "write":
+            raise PermissionError(f"cannot write to {store}")
+        yield
+        return
+    with closing(ReadWriteLock(store / "runs.lock", is_singleton=False)) as lock:
+        try:
+            wait_for(lock.acquire_read if mode == "read" else lock.acquire_write, store, patient=patient)
+        except sqlite3.Error as error:  # the lock is an SQLite file
+            raise OSError(f"cannot lock {store}: {error}") from None
+        yield

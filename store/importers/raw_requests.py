@@ -1,0 +1,182 @@
+"""A request body or a bare message array of any of the five APIs, and Runback's own `wire` export."""
+
+import re
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from ...tracer.endpoints import endpoint_at
+from ...wire.dialects import DIALECTS, Dialect
+from ...wire.errors import BadRecord
+from ...wire.jsontext import Json, as_list, as_object, as_text, without
+from ...wire.messages import Opaque
+from .drafts import Draft, Supplied, nearest_dialect
+
+_HISTORY_FIELDS = ("messages", "input", "chat_history", "chatHistory", "message")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_RESPONSES_TYPES = {
+    "message",
+    "function_call",
+    "function_call_output",
+    "reasoning",
+    "input_text",
+    "output_text",
+    "input_image",
+    "input_file",
+}
+_ANTHROPIC_TYPES = {"tool_use", "tool_result", "server_tool_use", "image", "redacted_thinking"}
+_ANTHROPIC_KEYS = {"signature", "source", "cache_control"}
+# Arguments of an SDK's method that are no part of the request. A stored run never says where to send it.
+_CLIENT_ONLY = (
+    "extra_headers extra_query extra_body timeout request_options betas api_key api_base base_url self"
+).split()
+
+
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or as_text(value.get("type")) in _RESPONSES_TYPES)
+
+
+def is_request(value: Any) -> bool:
+    if not isinstance(value, dict) or is_message(value):
+        return False
+    return any(isinstance(value.get(field), list if field == "messages" else list | str) for field in _HISTORY_FIELDS)
+
+
+def is_exchange(value: Any) -> bool:
+    return isinstance(value, dict) and is_request(value.get("request")) and ("response" in value or "status" in value)
+
+
+def wire_form(request: Json) -> Json:
+    """The body that an SDK would send for these arguments. Cohere's JavaScript SDK spells them in camel case."""
+    request = without(_snake(request), *_CLIENT_ONLY) | as_object(request.get("extra_body"))
+    for field in ("messages", "chat_history", "tools"):
+        if isinstance(request.get(field), list):
+            request[field] = [_snake(entry, "content", "citations", "sources") for entry in request[field]]
+    if isinstance(request.get("messages"), list):
+        request["messages"] = list(map(_with_usual_role, request["messages"]))
+    return request
+
+
+def _with_usual_role(message: Any) -> Any:
+    role = as_text(as_object(message).get("role")).strip().lower()
+    if not role or as_object(message).keys() & {"message", "tool_results"}:  # Cohere v1 has roles of its own
+        return message
+    if (role := {"human": "user", "ai": "assistant", "model": "assistant"}.get(role, role)) not in _ROLES:
+        raise BadRecord(f"a message has the role {message['role']!r}, which is none of {', '.join(_ROLES)}")
+    return message if role == message["role"] else message | {"role": role}
+
+
+def _snake(value: Any, *deeper: str) -> Any:
+    if not isinstance(value, dict):
+        return value
+    renamed = {
+        key if key.islower() else re.sub(r"(?<=[a-z])([A-Z])", r"_\1", key).lower(): item for key, item in value.items()
+    }
+    return renamed | {
+        key: [_snake(item, *deeper) for item in renamed[key]] for key in deeper if isinstance(renamed.get(key), list)
+    }
+
+
+def recognise(request: Json, supplied: Supplied, provider: str = "") -> Dialect:
+    """The API whose spelling a request uses. Where plain text leaves that open, the model's name decides."""
+    messages = [message for message in as_list(request.get("messages")) if isinstance(message, dict)]
+    blocks = [block for message in messages for block in as_list(message.get("content")) if isinstance(block, dict)]
+    keys = {key for holder in (*messages, *map(as_object, as_list(request.get("tools")))) for key in holder}
+    types = {as_text(holder.get("type")) for holder in (*messages, *blocks)}
+    if "messages" not in request:
+        return DIALECTS["openai-responses" if "input" in request else "cohere-v1"]
+    if keys & {"message", "tool_results"} and "content" not in keys:
+        return DIALECTS["cohere-v1"]
+    if (
+        "system" in request
+        or "input_schema" in keys
+        or types & _ANTHROPIC_TYPES
+        or ("tool_calls" not in keys and any(_ANTHROPIC_KEYS & block.keys() for block in blocks))
+    ):
+        return DIALECTS["anthropic"]
+    if types & _RESPONSES_TYPES:
+        return DIALECTS["openai-responses"]
+    if (
+        keys & {"tool_plan", "citations"}
+        or types & {"document", "thinking"}
+        or request.keys() & {"documents", "p", "k"}
+    ):
+        return DIALECTS["cohere"]
+    if any(message.get("tool_calls") and as_text(message.get("content")) for message in messages):
+        return DIALECTS["openai"]  # Cohere refuses text beside calls
+    likely = nearest_dialect(as_text(request.get("model")) or None, supplied, provider)
+    chat_style = keys & {"tool_calls", "tool_call_id", "function", "function_call"} or types & {"image_url", "file"}
+    chat_style = chat_style or any(message.get("role") == "developer" for message in messages)
+    fits = likely.history_key == "messages" and not (chat_style and likely.api == "anthropic")
+    return likely if fits else DIALECTS["openai"]
+
+
+def read_messages(messages: list[Any], supplied: Supplied, name: str) -> Draft:
+    request = wire_form({"messages": messages})
+    dialect = recognise(request, supplied)
+    return _read(
+        Draft(messages, supplied, name=name), dialect, {dialect.history_key: request["messages"]}, was_sent=False
+    )
+
+
+def read_request(given: Json, supplied: Supplied, name: str) -> Draft:
+    request = wire_form(given)
+    dialect = recognise(request, supplied)
+    if "messages" in request and dialect.history_key != "messages":
+        request = without(request, "messages") | {dialect.history_key: request["messages"]}
+    return _read(Draft(given, supplied, name=name), dialect, request, was_sent=True)
+
+
+def _read(draft: Draft, dialect: Dialect, request: Json, *, was_sent: bool) -> Draft:
+    history = dialect.history(request)
+    if not history:
+        raise BadRecord("it has no messages")
+    read = [dialect.read_message(raw) for raw in history]
+    for number, message in enumerate(read, 1):
+        if any(isinstance(part, Opaque) and part.kind == "unreadable message" for part in message.parts):
+            raise BadRecord(f"message {number} is not a message of {dialect.api}, the API that the rest resembles")
+    if read[0].role == "system" and len(read) > 1 and dialect.opens_with_user and not dialect.system(request):
+        request, history, read = dialect.with_system(request, read[0].text), history[1:], read[1:]
+    if not any(message.role == "assistant" for message in read):
+        draft.exchange(
+            dialect,
+            request if history == dialect.history(request) else dialect.with_history(request, history),
+            exact=was_sent,
+        )
+        return draft
+    transcript = draft.transcript(dialect, dialect.with_history(request, []))
+    for number, (from_model, group) in enumerate(
+        groupby(zip(history, read, strict=True), lambda both: both[1].role == "assistant")
+    ):
+        messages = [raw for raw, _ in group]
+        has_prompt = number > 1 or (
+            number == 1 and any(message.role != "system" for message in read[: history.index(messages[0])])
+        )
+        if not from_model or not has_prompt:  # a greeting before the user has spoken is the application's
+            transcript.add(messages)
+        else:
+            for turn in [messages] if dialect.spreads_turns else ([raw] for raw in messages):
+                transcript.reply(turn)
+    transcript.finish(was_sent=was_sent)
+    return draft
+
+
+def read_exchanges(exchanges: list[Any], supplied: Supplied, name: str) -> Draft:
+    draft = Draft(exchanges, supplied, name=name)
+    attempt, failed = 1, None
+    for number, exchange in enumerate(exchanges, 1):
+        if not is_exchange(exchange):
+            raise BadRecord(f"exchange {number} has no request and response")
+        request, status = exchange["request"], exchange.get("status")
+        endpoint = endpoint_at("https", b"", as_text(exchange.get("path")).encode("utf-8", "replace"))
+        dialect = DIALECTS.get(as_text(exchange.get("api"))) or (
+            endpoint.dialect if endpoint else recognise(request, supplied)
+        )
+        attempt = attempt + 1 if request == failed else 1
+        if isinstance(status, str | float):
+            status = msgspec.convert(status, int, strict=False)
+        known = {} if status is None else {"status": status}
+        draft.exchange(dialect, request, exchange.get("response"), exact=True, attempt=attempt, **known)
+        failed = request if status is not None and status >= 400 else None
+    return draft

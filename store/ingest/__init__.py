@@ -1,0 +1,1 @@
+"""From arriving records to rows. It is the same for every database."""

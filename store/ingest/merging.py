@@ -1,0 +1,65 @@
+"""What becomes of a stored run when records arrive. It is the same in every database, and does no I/O."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...runs.records import Ended, Marked, Received, Record, Replaced, Sent, Started
+from ...runs.run import Run
+from ..contents import Contents
+from .figures import figures_only
+from .rows import Rows, derive_stored
+
+
+class Merged(NamedTuple):
+    contents: Contents
+    run: Run
+    rows: Rows
+    replaces: bool  # what was stored, in place of adding to it
+    is_undecided: bool  # it is open under keep="failed", so its text may yet be dropped
+
+
+def crash_of(run_id: str) -> Record:
+    return Record(Ended(run=run_id, at=None, status="failed", failure="crashed", detail="its process ended first"))
+
+
+def merge(
+    run_id: str, before: Contents, arrived: Sequence[Record], traced: Sequence[Record] = (), *, drop: bool = False
+) -> Merged:
+    """`traced` is what its received spans make of it, and `drop` asks to keep only its figures."""
+    arrived = _outranking(before, list(arrived), list(traced))
+    if replaces := any(isinstance(record.event, Replaced) for record in arrived):
+        marks = [Record(event) for event in before.events.values() if isinstance(event, Marked)]
+        before, arrived = Contents(), marks + [record for record in arrived if not isinstance(record.event, Replaced)]
+    crash = crash_of(run_id)
+    after = before | Contents().add(record for record in arrived if record != crash)
+    if crash in arrived:
+        told = (event for event in after.events.values() if isinstance(event, Sent | Received | Ended))
+        heard = sum(not isinstance(event, Ended) or event.heard is None for event in told)
+        after.add([Record(replace(crash.event, heard=heard))])
+    run, rows = derive_stored(run_id, after)
+    undecided = run.keep == "failed" and not run.figures and not (before.pieces and _was_kept(run_id, before, arrived))
+    if run.figures or ((drop or (undecided and run.status == "ok")) and not run.is_open):
+        after = figures_only(run_id, after)
+        return Merged(after, *derive_stored(run_id, after), True, False)
+    return Merged(after, run, rows, replaces, undecided and run.is_open)
+
+
+def _was_kept(run_id: str, stored: Contents, arrived: list[Record]) -> bool:
+    """Whether keep="failed" has had its say. A crash that was only inferred gives way to the run's own records."""
+    if any(isinstance(event, Ended) and event.heard is not None for event in stored.events.values()):
+        return all(isinstance(record.event, Marked) for record in arrived)
+    run = derive_stored(run_id, stored)[0]
+    return run.keep == "failed" and not run.is_open
+
+
+def _outranking(before: Contents, arrived: list[Record], traced: list[Record]) -> list[Record]:
+    """The records to add. A run's own, recorded or imported, outrank what was made of its spans, whichever came first."""
+    events = [event for event in before.events.values() if not isinstance(event, Marked)]
+    from_spans = any(isinstance(event, Started) and event.from_spans for event in events)
+    if own := [record for record in arrived if not isinstance(record.event, Marked)]:
+        return [Record(Replaced(run=own[0].event.run))] * from_spans + arrived
+    if traced and (from_spans or not events):
+        return [Record(Replaced(run=traced[0].event.run))] * from_spans + traced + arrived
+    return arrived

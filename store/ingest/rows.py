@@ -1,0 +1,203 @@
+"""The rows behind the four views, derived from a run."""
+
+from typing import NamedTuple
+
+from ...runs.records import Figures, now
+from ...runs.run import Call, Run, Step, elapsed_ms
+from ...tracer.never_raise import report_once
+from ...wire.jsontext import Json, dumps
+from .. import tables
+from ..contents import Contents
+from . import growth
+
+_QUESTION_LENGTH = 300
+_NO_TEXT = {"plan": None, "text": None, "error": None, "arguments": None, "question": None, "detail": None}
+# Runs whose stored rows `derive` would not write. A fold derives them again.
+WITH_NEGATIVE_DURATIONS = """
+    SELECT run_id FROM run_rows WHERE duration_ms < 0
+    UNION SELECT run_id FROM step_rows WHERE duration_ms < 0
+    UNION SELECT run_id FROM call_rows WHERE duration_ms < 0"""
+
+
+class Rows(NamedTuple):
+    run: Json
+    steps: list[Json]
+    calls: list[Json]
+    messages: list[Json]
+
+    def without_text(self) -> "Rows":
+        def blank(row: Json) -> Json:
+            return {key: None if key in _NO_TEXT else value for key, value in row.items()}
+
+        return Rows(blank(self.run), list(map(blank, self.steps)), list(map(blank, self.calls)), [])
+
+    def add_to(self, by_table: dict[str, list[Json]]) -> None:
+        for table, rows in zip(tables.DERIVED, ([self.run], *self[1:]), strict=True):
+            by_table[table] += rows
+
+    def figures(self) -> Figures:
+        bare = self.without_text()
+        return Figures(run=self.run["run_id"], summary=bare.run, steps=bare.steps, calls=bare.calls)
+
+
+def derive(run: Run, stored_bytes: int = 0) -> Rows:
+    about = {
+        "run_id": run.run_id,
+        "name": run.name,
+        "origin": run.origin,
+        "parent_id": run.parent_id,
+        "replay_of": run.replay_of,
+        "conversation_id": run.conversation_id,
+        "trace_id": run.trace_id,
+        "status": run.status,
+        "failure": run.failure,
+        "detail": run.detail,
+        "started_at": run.started_at,
+        "tags": run.tags,
+        "marked_step": run.marked_step,
+        "note": run.note,
+        "outcome": run.replay and run.replay.outcome,
+        "trial": run.replay and run.replay.trial,
+        "cause": run.replay and run.replay.cause,
+        "stored_bytes": stored_bytes,
+        "has_transcript": run.figures is None,
+    }
+    if run.figures:
+        return Rows(
+            _without_negative_duration(run.figures.summary | about),
+            list(map(_without_negative_duration, run.figures.steps)),
+            list(map(_without_negative_duration, run.figures.calls)),
+            [],
+        )
+
+    branch = run.branch()
+    turns = {step: turn for turn, step in enumerate(branch, 1)}
+    grown = growth.measure(run)
+    reads = growth.result_reads(run, grown)
+    steps = [
+        _step_row(run, step, turns.get(step)) | _growth_fields(step, grown.get(step)) | _cost_fields(step)
+        for step in run.steps
+    ]
+    calls = [_call_row(run, call) | reads.get((call.step, call.position), {}) for call in run.tool_calls]
+    main = steps[run.steps.index(branch[-1])] if branch else {}
+    messages, question = _message_rows(run, branch)
+    summary = about | totals([] if run.missing_records else steps)
+    summary |= {
+        "api": main.get("api"),
+        "provider": main.get("provider"),
+        "model": next((row["model"] for row in reversed(steps) if row["turn"] and row["answered"]), main.get("model")),
+        "duration_ms": elapsed_ms(run.started_at, run.ended_at),
+        "steps": len(steps),
+        "tool_calls": len(calls),
+        "question": question,
+        "updated_at": run.ended_at or run.started_at or run.imported_at or now(),
+    }
+    if run.stated_cost is not None:
+        summary["cost_usd"] = run.stated_cost
+    return Rows(summary, steps, calls, messages)
+
+
+def derive_stored(run_id: str, stored: Contents) -> tuple[Run, Rows]:
+    try:
+        run = stored.run(run_id)
+        return run, derive(run, stored.size)
+    except Exception as error:  # one run that cannot be read must not stop every later fold; its records are kept
+        report_once(("unreadable", run_id), f"the steps of run {run_id} cannot be read, and are left out: {error!r}")
+        run = stored.run_without_steps(run_id)
+        return run, derive(run, stored.size)
+
+
+def totals(steps: list[Json]) -> Json:
+    """Over the steps that were answered. A sum with an unknown part is unknown."""
+    summed = {
+        name: [row.get(name) for row in steps if row["answered"]]
+        for name in ("input_tokens", "output_tokens", "cost_usd")
+    }
+    return {name: sum(filter(None, parts)) if parts and None not in parts else None for name, parts in summed.items()}
+
+
+def _step_row(run: Run, step: Step, turn: int | None) -> Json:
+    reply, usage = step.reply, step.usage
+    return {
+        "run_id": run.run_id,
+        "step": step.number,
+        "follows": step.follows and step.follows.number,
+        "turn": turn,
+        "fidelity": step.fidelity,
+        "api": step.api,
+        "provider": step.provider,
+        "model": step.model,
+        "started_at": step.started_at,
+        "duration_ms": step.duration_ms,
+        "attempts": len(step.attempts),
+        "plan": reply and reply.message.plan,
+        "text": reply.message.text or None if reply and not reply.message.calls else None,
+        "finish_reason": reply and reply.finish_reason,
+        "error": step.error or ("the stream was left early" if reply and reply.stop == "left" else None),
+        "input_tokens": usage.input,
+        "cache_read_tokens": usage.cache_read,
+        "cache_write_tokens": usage.cache_write,
+        "output_tokens": usage.output,
+        "context_tokens": usage.context,
+        "cache_write_1h_tokens": usage.cache_write_1h,
+        "response_id": reply and reply.id,
+        "answered": reply is not None,
+    }
+
+
+def _growth_fields(step: Step, grown: growth.Growth | None) -> Json:
+    if grown is None:
+        return {"read_tokens": step.usage.context, "written_tokens": step.usage.output}
+    rate = grown.read / sum(grown.size) if grown.read is not None and any(grown.size) else None
+    written, before = step.usage.output, step.follows.started_at if step.follows else None
+    if written is None and step.reply:
+        written = round(growth.characters(step.reply.message) / growth.CHARACTERS_PER_TOKEN)
+    return {
+        "read_tokens": grown.read,
+        "written_tokens": written,
+        "added_tokens": grown.added,
+        "system_tokens": None if rate is None else round(grown.size.system * rate),
+        "tools_tokens": None if rate is None else round(grown.size.tools * rate),
+        "prefix": grown.prefix,
+        "prefix_change": grown.prefix_change,
+        "idle_ms": elapsed_ms(before, step.started_at),
+    }
+
+
+def _cost_fields(step: Step) -> Json:
+    charge = step.charge
+    return {"cost_usd": charge.total, "input_cost_usd": charge.input, "uncached_cost_usd": charge.uncached}
+
+
+def _without_negative_duration(row: Json) -> Json:
+    """A duration below zero was measured across a clock that was stepped back, so the true one is unknown."""
+    return row | {"duration_ms": None} if (row.get("duration_ms") or 0) < 0 else row
+
+
+def _call_row(run: Run, call: Call) -> Json:
+    row = {
+        "run_id": run.run_id,
+        "step": call.step,
+        "position": call.position,
+        "name": call.call.name,
+        "arguments": dumps(call.call.arguments).decode(),
+        "result_bytes": call.result and len(call.result.text.encode("utf-8", "replace")),
+        "is_error": call.is_error,
+        "duration_ms": call.ran and call.ran.ms,
+        "source": call.source,
+        "lender_id": call.ran and call.ran.lender,
+    }
+    return _without_negative_duration(row)
+
+
+def _message_rows(run: Run, branch: list[Step]) -> tuple[list[Json], str | None]:
+    rows: list[Json] = []
+    question = None
+    for position, raw in enumerate(run.messages, 1):
+        message = branch[-1].read(raw)
+        piece = branch[-1].attempts[-1].pieces.number_of(raw)
+        body = None if piece else dumps(raw).decode()
+        rows.append({"run_id": run.run_id, "position": position, "role": message.role, "piece": piece, "body": body})
+        if not question and message.role == "user":
+            question = message.text[:_QUESTION_LENGTH]
+    return rows, question or None

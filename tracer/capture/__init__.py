@@ -1,0 +1,1 @@
+"""Turning a program's model calls into runs."""

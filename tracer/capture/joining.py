@@ -1,0 +1,181 @@
+"""Calls outside any scope, joined into runs: a call belongs to the run whose reply it carries."""
+
+import os
+import sys
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from ...wire.messages import Message
+from ...wire.reply import Reply
+from ...wire.turns import turn_key, turns_from_end
+from .. import settings
+from ..endpoints import Endpoint
+from ..never_raise import harmless
+from ..outgoing import Outgoing
+from .exchange import Exchange
+from .recorder import Recorder, WaitingCall
+
+_REMEMBERED_KEYS = 8192
+_AWAITING_RUNS = 1024
+_TELLING_LENGTH = 60  # a shorter answer could be any conversation's
+
+
+class _Joiner:
+    def __init__(self) -> None:
+        self.mutex = threading.RLock()
+        self.runs: OrderedDict[Hashable, deque[Recorder]] = OrderedDict()
+        self.recent: deque[Recorder] = deque(maxlen=64)
+        # Scoped runs whose calls await results, each with the step that made them. `None`: several runs are equal.
+        self.awaiting: OrderedDict[Hashable, tuple[Recorder, int] | None] = OrderedDict()
+        self.last_request: Outgoing | None = None
+        self.this_thread = threading.local()
+
+    def find(self, keys: Iterator[Hashable]) -> Recorder | None:
+        with self.mutex:
+            for key in keys:
+                if runs := self.runs.get(key):
+                    # Conversations that are equal so far each go on once; the last one takes any further branch.
+                    return runs.popleft() if len(runs) > 1 else runs[0]
+        return None
+
+    def remember(self, keys: list[Hashable], recorder: Recorder) -> None:
+        with self.mutex:
+            for key in keys:
+                self.runs.setdefault(key, deque(maxlen=64)).append(recorder)
+                self.runs.move_to_end(key)
+            while len(self.runs) > _REMEMBERED_KEYS:
+                self.runs.popitem(last=False)
+            self.recent.append(recorder)
+
+
+_joiner = _Joiner()
+
+
+def begin(endpoint: Endpoint, headers: dict[str, str], body: bytes, parent: str | None) -> Exchange | None:
+    request = Outgoing(endpoint, headers, body, _joiner.last_request)
+    if not request.is_model_call:
+        return None
+    _joiner.last_request = request
+    configured = settings.current()
+    recorder = _scoped_run_answered(request, configured.store)
+    recorder = recorder or _joiner.find((configured.store, key) for key in _keys_carried(request))
+    if recorder is None:
+        recorder = Recorder(configured, name=_program_name(), scoped=False, parent=parent)
+        recorder.on_finish = _remember
+        recorder.start()
+        _watch_for_uncaught_exception()
+    if recorder.on_finish is _remember:  # a scoped run has an end of its own
+        _joiner.this_thread.recorder = recorder
+    return recorder.begin(request)
+
+
+@harmless
+def await_results(exchange: Exchange, reply: Reply | None) -> None:
+    """Lets a call outside a scoped run join it, by answering that run's calls after exactly its history."""
+    if reply is None or not (calls := reply.message.calls):
+        return
+    request, recorder = exchange.request, exchange.recorder
+    keys: list[Hashable] = [(tuple(call.id for call in calls), *request.split.digests[-1:])]
+    if reply.id and request.dialect.spreads_turns:
+        keys.append(reply.id)
+    with _joiner.mutex:
+        for key in ((recorder.settings.store, key) for key in keys):
+            twin = _joiner.awaiting.get(key)
+            is_ambiguous = twin is not None and twin[0] is not recorder and twin[0].steps == twin[1]
+            is_ambiguous = is_ambiguous or _joiner.awaiting.get(key, False) is None
+            _joiner.awaiting[key] = None if is_ambiguous else (recorder, exchange.step)
+        while len(_joiner.awaiting) > _AWAITING_RUNS:
+            _joiner.awaiting.popitem(last=False)
+
+
+def _scoped_run_answered(request: Outgoing, store: Path) -> Recorder | None:
+    if not _joiner.awaiting:
+        return None
+    keys: list[Hashable] = [request.dialect.continues(request.fields)]
+    recent, digests = request.recent, request.split.digests
+    for turn in next(turns_from_end(request.dialect.read_message, recent), ()):
+        before = max(len(digests) - len(recent) + turn.start, 0)
+        keys.append((tuple(call.id for call in turn.message.calls), *digests[:before][-1:]))
+    for key in keys:
+        if (found := _joiner.awaiting.get((store, key))) and found[0].steps == found[1]:
+            return found[0]
+    return None
+
+
+def claim(name: str, arguments: Mapping[str, Any]) -> tuple[Recorder, WaitingCall] | None:
+    for recorder in reversed(list(_joiner.recent)):
+        if waiting := recorder.claim(name, arguments, exactly=True):
+            return recorder, waiting
+    return None
+
+
+def _keys_carried(request: Outgoing) -> Iterator[Hashable]:
+    dialect = request.dialect
+    yield "retry", request.identity
+    if held := dialect.continues(request.fields) or dialect.conversation(request.fields):
+        yield "held", held
+    recent = request.recent
+    for turn in next(turns_from_end(dialect.read_message, recent), ()):
+        yield from _reply_keys(request, turn.message, recent[: turn.start], len(recent) - turn.start)
+
+
+def _reply_keys(request: Outgoing, reply: Message, before: list[Any], messages_after: int) -> list[Hashable]:
+    """Keys for a reply to a history: first by the exact history, then by what survives an edit to it."""
+    key, digests = turn_key(reply), request.split.digests
+    beside_history = len(request.dialect.history(request.fields))  # v1 holds its newest turn in other fields
+    length = len(digests) + beside_history - messages_after
+    prompt = request.dialect.read_message(before[-1]).text if before else ""
+    telling = bool(reply.calls) or len(reply.text) >= _TELLING_LENGTH
+    loose = hash((key, "" if reply.calls else prompt, 0 if telling else length))
+    return [("exact", hash((key, *digests[:length]))), ("edited", loose)]
+
+
+@harmless
+def _remember(exchange: Exchange, reply: Reply | None) -> None:
+    request, recorder = exchange.request, exchange.recorder
+    store = recorder.settings.store
+    with _joiner.mutex:
+        _joiner.runs.pop((store, ("retry", request.identity)), None)
+    if reply is not None:
+        held = (reply.id, request.dialect.conversation(request.fields))
+        keys = [*_reply_keys(request, reply.message, request.recent, 0), *(("held", name) for name in held if name)]
+    else:
+        keys = [("retry", request.identity)] if recorder.last_failure else []
+    _joiner.remember([(store, key) for key in keys], recorder)
+
+
+def _program_name() -> str | None:
+    name = os.path.basename(sys.argv[0]) if sys.argv else ""
+    return name.removesuffix(".py") if name and not name.startswith(("-", "__")) else None
+
+
+_watching = False
+
+
+def _watch_for_uncaught_exception() -> None:
+    """With no scope to catch it, an exception that ends the program fails the run it was in the middle of."""
+    global _watching
+    if _watching or hasattr(sys, "ps1"):
+        return
+    _watching, earlier = True, sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        with suppress(Exception):
+            _joiner.this_thread.recorder.end_with(error)
+        earlier(kind, error, traceback)
+
+    sys.excepthook = hook
+
+
+def _start_afresh() -> None:
+    global _joiner
+    _joiner = _Joiner()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,1 @@
+"""Getting records out of the agent's process: into a file, or to another machine."""

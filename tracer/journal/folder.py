@@ -1,0 +1,44 @@
+"""The store's folder, as far as a process that only records needs to know it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ...runs.records import FORMAT_VERSION
+from ...wire.errors import RunbackError
+
+JOURNALS = "journals"
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags, 0o600)
+
+
+def prepare(folder: Path) -> None:
+    check_format(folder)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(folder.iterdir()):  # a folder that holds other things is not ours to hide or close
+        with suppress(PermissionError):  # a mounted volume can belong to someone else
+            folder.chmod(0o700)
+        _create(folder / ".gitignore", "*\n")
+    _create(folder / "format", f"{FORMAT_VERSION}\n")
+    (folder / JOURNALS).mkdir(mode=0o700, exist_ok=True)
+
+
+def check_format(folder: Path) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        require_format(int((folder / "format").read_text()), f"The store {folder}")
+
+
+def require_format(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise RunbackError(
+            f"{what} has format {version}, from a newer Runback; this one reads up to format {FORMAT_VERSION}. "
+            "It was left untouched. Upgrade Runback to use it."
+        )
+
+
+def _create(path: Path, text: str) -> None:
+    with suppress(FileExistsError), open(path, "x", opener=private) as file:
+        file.write(text)

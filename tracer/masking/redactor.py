@@ -1,0 +1,150 @@
+"""Masks the strings of a request or reply, and leaves alone what a replay needs to send it again."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from ...wire.dialects import Dialect
+from ...wire.jsontext import Json, dumps, loads, parse_object, readable
+from ...wire.masked import FAILED, MASK
+from ..never_raise import report_once
+from ..settings import Redact
+from . import known
+from .known import note_credentials
+from .names import Kind, kind_of
+from .secrets import has_hint, holds_key, mask_field, mask_secrets
+
+__all__ = ["Redactor", "mask_secrets", "note_credentials"]
+
+# Signed or encoded: these hold things that look like keys, and one changed byte spoils them.
+_SEALED_FIELDS = frozenset({"signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "file_data"})
+_SEALED_DATA_TYPES = ("base64", "redacted_thinking")
+# A replay needs these to put the request together again, so a user's function does not see them.
+_STRUCTURE = frozenset(
+    """type role id name model object status finish_reason stop_reason tool_use_id tool_call_id call_id media_type
+    previous_response_id previous_message_id required tool_choice service_tier $ref""".split()
+)
+# Below these, every field is the application's own data, whatever it is called.
+_USER_DATA = frozenset({"data", "outputs", "tool_output", "metadata", "arguments", "documents"})
+
+_HEADERS_FIELD = re.compile(rb'headers"\s*:')
+_REMEMBERED_BYTES = 100_000
+
+
+def _has_hint(json_text: bytes) -> bool:
+    return has_hint(json_text) or _HEADERS_FIELD.search(json_text) is not None
+
+
+# Every run sends the same system prompt and tools.
+_field_has_hint = lru_cache(maxsize=32)(_has_hint)
+
+
+def _is_suspect(json_text: bytes, field: str | None = None) -> bool:
+    """False for nearly all JSON, which then need not be decoded."""
+    if known.is_in(json_text) or (field and kind_of(field)):
+        return True
+    if field and len(json_text) < _REMEMBERED_BYTES:
+        return _field_has_hint(json_text)
+    return _has_hint(json_text)
+
+
+def _label(holder: dict[str, Any], key: str) -> str:
+    """What a field's value is called. In `{"name": "DB_PASSWORD", "value": …}`, the name says."""
+    name = holder.get("name") if key == "value" else None
+    return name if isinstance(name, str) and kind_of(name) else key
+
+
+class Redactor:
+    def __init__(self, custom: Redact | None = None) -> None:
+        self._custom = custom
+        known.note_environment()
+
+    def piece(self, text: bytes, field: str | None = None) -> bytes:
+        """JSON text, masked. Where nothing had to change, the very object that was given."""
+        if not (self._custom or _is_suspect(text, field)):
+            return text
+        value = loads(text)
+        masked = self.value(value, field)
+        return text if masked == value else dumps(masked)
+
+    def stream(self, dialect: Dialect, events: str, whole: Json | None) -> tuple[bytes, bool]:
+        """What to store of a stream, and whether it was masked.
+
+        A secret can be cut across events, so they are kept only if the whole reply is known and holds none.
+        """
+        if whole is None:
+            text = self.text(events)
+            return dumps(text), text != events
+        joined, reply = dumps(whole), dialect.read_reply(whole)
+        masked = self.piece(joined)
+        if masked is not joined or reply is None or reply.stop == "left":
+            return masked, masked is not joined
+        if holds_key(events):
+            return joined, True
+        return dumps(events), False
+
+    def text(self, text: str) -> str:
+        text = mask_secrets(text)
+        if self._custom is None or not text:
+            return text
+        try:
+            redacted = self._custom(text)
+            if not isinstance(redacted, str):
+                raise TypeError
+        except Exception as error:  # only its type is logged: its message could quote the text
+            report_once(self._custom, f"a redact function failed with {type(error).__name__}; that text was withheld.")
+            return FAILED
+        return redacted
+
+    def json(self, value: Any) -> str:
+        """The application's own JSON as text, masked."""
+        text = dumps(value)
+        if self._custom or _is_suspect(text):
+            text = dumps(self.data(value))
+        return text.decode()
+
+    def data(self, value: Any) -> Any:
+        """The application's own JSON, such as a call's arguments."""
+        return self.value(value, own=True)
+
+    def value(self, value: Any, field: str | None = None, *, own: bool = False) -> Any:
+        if isinstance(value, str):
+            return self._string(value, field or "", own)
+        own = own or field in _USER_DATA
+        if isinstance(value, list):
+            return [self.value(item, field, own=own) for item in value]
+        if isinstance(value, dict):
+            if own:
+                return {self.text(key): self.value(item, _label(value, key), own=True) for key, item in value.items()}
+            return {key: self._member(value, key) for key in value}
+        if type(value) is int and field and abs(value) > 999 and kind_of(field) in (Kind.PASSWORD, Kind.CREDENTIAL):
+            return MASK
+        if own and type(value) is int and abs(value) > 99_999 and (masked := self.text(str(value))) != str(value):
+            return masked  # a card or account number
+        return value
+
+    def _member(self, holder: dict[str, Any], key: str) -> Any:
+        value, kind = holder[key], holder.get("type")
+        if key in _SEALED_FIELDS or (key == "data" and (kind in _SEALED_DATA_TYPES or "format" in holder)):
+            return value
+        if key == "dependentRequired":  # a schema's lists of property names
+            return value
+        if key == "token" and "logprob" in holder:  # a piece of the model's text
+            return self.value(value)
+        if key == "headers" and isinstance(value, dict) and kind in ("mcp", "url", "http", "sse"):
+            return dict.fromkeys(value, MASK)
+        is_arguments = key == "input" or (key == "parameters" and holder.keys() == {"name", "parameters"})
+        is_speaker = key == "name" and holder.get("role") == "user"
+        return self.value(value, key, own=is_arguments or is_speaker)
+
+    def _string(self, text: str, field: str, own: bool) -> str:
+        if kind_of(field):
+            text = mask_field(field, text)
+            if text == MASK:
+                return MASK
+        if (not own and field in _STRUCTURE) or (text.startswith("data:") and ";base64," in text[:100]):
+            return text
+        if field == "arguments" and (arguments := parse_object(text)) is not None:  # must stay JSON
+            masked = self.data(arguments)
+            return text if masked == arguments else readable(masked)
+        return self.text(text)

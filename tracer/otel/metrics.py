@@ -1,0 +1,45 @@
+"""The GenAI token and duration metrics, for an application that has a meter provider."""
+
+import sys
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from ...wire.jsontext import as_text
+from ...wire.reply import Reply
+from ..never_raise import harmless
+from ..outgoing import Outgoing
+from .spans import provider_name
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import Histogram, MeterProvider
+
+
+@harmless
+def measure(request: Outgoing, seconds: float, reply: Reply | None, error: str | None) -> None:
+    if not (api := sys.modules.get("opentelemetry.metrics")) or not (made := _histograms(api.get_meter_provider())):
+        return
+    (duration, tokens), endpoint = made, request.endpoint
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": provider_name(endpoint),
+        "gen_ai.request.model": endpoint.model or as_text(request.fields.get("model")),
+        "server.address": endpoint.host,
+    }
+    if reply and reply.model:
+        attributes["gen_ai.response.model"] = reply.model
+    duration.record(seconds, attributes | {"error.type": error} if error else attributes)
+    for kind, count in (("input", reply.usage.input), ("output", reply.usage.output)) if reply else ():
+        if count is not None:
+            tokens.record(count, attributes | {"gen_ai.token.type": kind})
+
+
+@lru_cache(maxsize=4)
+def _histograms(provider: "MeterProvider") -> "tuple[Histogram, Histogram] | None":
+    if type(provider).__module__.startswith("opentelemetry.metrics"):  # the API's placeholder
+        return None
+    meter = provider.get_meter("runback")
+    seconds, counts = [0.01 * 2**n for n in range(14)], [4**n for n in range(14)]
+    return (
+        meter.create_histogram("gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=seconds),
+        meter.create_histogram("gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=counts),
+    )

@@ -1,0 +1,1 @@
+"""The providers' SDKs. Every use of their private attributes is here."""

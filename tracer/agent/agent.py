@@ -17,7 +17,7 @@ from .. import settings
 from ..capture import scope
 from ..sdks.clients import Sender
 from .drivers import Driver
-from .loop import Course, Ending, Halt, Limits, Loop, converse
+from .loop import Strategy, Ending, Halt, Limits, Loop, converse
 from .toolbox import Toolbox, error_result
 from .tools import Tool
 
@@ -152,7 +152,7 @@ class Agent:
         history += dialect.write_text(prompt) if isinstance(prompt, str) else prompt
         body = dialect.with_history(self._request, history)
         return converse(
-            dialect.with_system(body, self._system) if self._system else body, Course(dialect), self._limits
+            dialect.with_system(body, self._system) if self._system else body, Strategy(dialect), self._limits
         )
 
 

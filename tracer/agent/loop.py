@@ -52,7 +52,7 @@ class Limits(NamedTuple):
     base_url: str | None = None  # where the calls go, which decides their price
 
 
-class Course:
+class Strategy:
     """How one request leads to the next. A replay steers by its recording; an `Agent` only appends."""
 
     def __init__(self, dialect: Dialect) -> None:
@@ -74,8 +74,8 @@ class Course:
         return self.dialect.unforced(self.dialect.append(body, reply, added))
 
 
-def converse(body: Json, course: Course, limits: Limits) -> Loop:
-    dialect, budget = course.dialect, _Budget(limits, course.dialect.provider)
+def converse(body: Json, strategy: Strategy, limits: Limits) -> Loop:
+    dialect, budget = strategy.dialect, _Budget(limits, strategy.dialect.provider)
     replies: list[Reply] = []
     while True:
         reply: Reply | None = yield Send(body)
@@ -86,19 +86,19 @@ def converse(body: Json, course: Course, limits: Limits) -> Loop:
         replies.append(reply)
         budget.spend(reply, as_text(body.get("model")))
 
-        added: Any = _unclean(reply) or course.review(reply) or []
+        added: Any = _unclean(reply) or strategy.review(reply) or []
         if not added and reply.stop == "answer":
             added = yield AskUser(reply)
         if not isinstance(added, Halt):
             added = (
-                budget.exhausted(course.spent_besides) or added
+                budget.exhausted(strategy.spent_besides) or added
             )  # before the tools: their results could never be sent
         if not added and reply.stop == "calls":
             results = yield RunTools(calls := reply.message.calls)
-            added = results if isinstance(results, Halt) else course.write_answers([*zip(calls, results, strict=True)])
+            added = results if isinstance(results, Halt) else strategy.write_answers([*zip(calls, results, strict=True)])
         if isinstance(added, Halt):
             return Ending(added, replies, [*dialect.history(body), *reply.echo])
-        body = course.advance(body, reply, added)
+        body = strategy.advance(body, reply, added)
 
 
 def _unclean(reply: Reply) -> Halt | None:
@@ -148,3 +148,6 @@ class _Budget:
         if self._unpriced:
             return Halt("budget", "a reply could not be priced, so the budget cannot be kept")
         return None
+
+
+Course = Strategy

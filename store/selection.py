@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from duckdb import DuckDBPyConnection as Connection
 
@@ -18,6 +18,23 @@ Moment = str | datetime | timedelta
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ID_LENGTH = 18
 NEWEST_FIRST = "ORDER BY updated_at DESC, run_id DESC"
+
+
+class Conditions(TypedDict, total=False):
+    """A selection as keywords: `**conditions: Unpack[Conditions]`. `Selection` says what each means."""
+
+    runs: Sequence[str] | None
+    failed: bool
+    ok: bool
+    name: str | None
+    tags: Mapping[str, str | None]
+    conversation: str | None
+    trace: str | None
+    containing: str | None
+    since: Moment | None
+    before: Moment | None
+    limit: int | None
+    replays: bool
 
 
 @dataclass(frozen=True)
@@ -42,12 +59,14 @@ class Selection:
             object.__setattr__(self, "runs", _as_list(self.runs))
 
     @classmethod
-    def of(cls, given: "Selection | str | Iterable[str] | None" = None, **conditions: Any) -> "Selection":
+    def of(
+        cls, given: "Selection | str | Iterable[str] | None" = None, **conditions: Unpack[Conditions]
+    ) -> "Selection":
         if isinstance(given, Selection):
             return replace(given, **conditions)
         if given is None:
             return cls(**conditions)
-        return cls(runs=_as_list(given), **conditions)
+        return replace(cls(runs=_as_list(given)), **conditions)
 
     @property
     def is_everything(self) -> bool:

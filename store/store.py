@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, Unpack
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
@@ -27,7 +27,7 @@ from .backends.opening import open_database
 from .contents import Contents
 from .ingest.journals import Held
 from .ingest.shipped import Parts
-from .selection import NEWEST_FIRST, Selection, resolve
+from .selection import NEWEST_FIRST, Conditions, Selection, resolve
 
 Selector = Selection | str | Iterable[str] | None
 StoreLike: TypeAlias = "settings.StorePath | Store | None"
@@ -74,7 +74,7 @@ class Store:
         with self.database.reading() as connection:
             return fetch(connection, query, parameters)
 
-    def list_runs(self, selection: Selector = None, **conditions: Any) -> list[Json]:
+    def list_runs(self, selection: Selector = None, **conditions: Unpack[Conditions]) -> list[Json]:
         """Rows of the `runs` view, newest first."""
         with self.database.reading() as connection:
             query, parameters = Selection.of(selection, **conditions).query(connection, "*")
@@ -103,7 +103,7 @@ class Store:
         query = "SELECT count(*) AS runs, sum(steps) AS steps, max(updated_at) AS at FROM runs GROUP BY status ORDER BY status"
         return hashlib.sha256(repr(self.portable_query(query)).encode()).hexdigest()[:16]
 
-    def select(self, selection: Selector = None, **conditions: Any) -> list[str]:
+    def select(self, selection: Selector = None, **conditions: Unpack[Conditions]) -> list[str]:
         """Run ids, oldest first."""
         with self.database.reading() as connection:
             return Selection.of(selection, **conditions).ids(connection)
@@ -115,7 +115,7 @@ class Store:
         with self.database.reading() as connection:
             return self._load(connection, [resolve(connection, run)])[0]
 
-    def load_all(self, selection: Selector = None, **conditions: Any) -> Iterator[Run]:
+    def load_all(self, selection: Selector = None, **conditions: Unpack[Conditions]) -> Iterator[Run]:
         for run_ids in _batched(self.select(selection, **conditions)):
             with self.database.reading() as connection:
                 runs = self._load(connection, run_ids)
@@ -162,7 +162,7 @@ class Store:
         *,
         max_bytes: int | str | None = None,
         dry_run: bool = False,
-        **conditions: Any,
+        **conditions: Unpack[Conditions],
     ) -> list[str]:
         """Drops transcripts and keeps their figures: the selected runs', or the least wanted until the file fits."""
         chosen = Selection.of(selection, **conditions)
@@ -187,9 +187,11 @@ class Store:
             pruned += more
         return pruned
 
-    def forget(self, selection: Selector = None, *, dry_run: bool = False, **conditions: Any) -> list[str]:
+    def forget(
+        self, selection: Selector = None, *, dry_run: bool = False, **conditions: Unpack[Conditions]
+    ) -> list[str]:
         """Erases runs from every file of the store, with their sub-runs and replays. Returns all their ids."""
-        chosen = Selection.of(selection, **conditions | {"replays": True})
+        chosen = Selection.of(Selection.of(selection, **conditions), replays=True)
         if chosen.is_everything:
             raise RunbackError("Say which runs to forget. To forget them all, delete the store's folder.")
 

@@ -15,7 +15,7 @@ from ...runs.display.outline import Difference, diff, outline
 from ...runs.records import Ended, Plan, Record, ReplayNote, now
 from ...runs.run import Run, Step
 from ...tracer.agent.drivers import Driver, timed
-from ...tracer.agent.loop import Course, Halt, converse
+from ...tracer.agent.loop import Halt, Strategy, converse
 from ...tracer.agent.toolbox import Toolbox
 from ...tracer.capture.error_text import error_text
 from ...tracer.capture.scope import Scope
@@ -89,12 +89,12 @@ def _calling_a_model() -> Iterator[None]:
         raise _CallFailed(error) from error
 
 
-class Trial(Course, Driver):
+class Trial(Strategy, Driver):
     def __init__(self, setup: Setup, label: str | None = None, plan: Plan | None = None) -> None:
         self._label, self._plan = label, plan
         self._setup, self._script, self._answers = setup, setup.script, setup.answers
         live_tools = [setup.answers.tools[name] for name in setup.answers.live]
-        Course.__init__(self, setup.script.target)
+        Strategy.__init__(self, setup.script.target)
         Driver.__init__(self, setup.sender, Toolbox(live_tools, source="live"), setup.script.headers)
         original = setup.run
         self._scope = Scope(

@@ -3,7 +3,6 @@
 The original is never counted: it was chosen for failing, so counting it would flatter any edit.
 """
 
-import importlib
 import math
 import threading
 from collections.abc import Hashable, Iterator, Sequence
@@ -125,8 +124,6 @@ def compare(
     cost = batch.total(job.estimate_usd for job in jobs)
     watcher.on_start(Estimate(len(jobs), cost, pool.max_cost, stored, opaque_code=opaque_code))
 
-    # The report's libraries load while the trials wait on the network.
-    threading.Thread(target=importlib.import_module, args=("scipy.special",)).start()
     recent: tuple[list[Outcome], list[Outcome]] = ([], [])
     for case, arm, number, outcome in pool.run(jobs):
         case.outcomes[arm][number] = outcomes[case.run.run_id, arm, number] = outcome

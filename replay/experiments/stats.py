@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from ...analysis.student_t import t_quantile
+
 Verdict = Literal["better", "worse", "inconclusive", "none"]
 
 LEVEL = 0.05
@@ -136,9 +138,7 @@ def _mean_and_its_variance(pairs: Sequence[Pair], *, favouring_edit: bool) -> tu
 
 
 def _critical_t(conversations: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(conversations - 1, 1 - LEVEL / 2))
+    return t_quantile(1 - LEVEL / 2, conversations - 1)
 
 
 def unseen_share(conversations: int) -> float:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import random
 import re
 import threading
@@ -12,7 +13,6 @@ from pathlib import Path
 import pytest
 import shop
 from providers import Provider, Raw, call, error, say
-from scipy import stats as scipy_stats
 
 from runback import replay, tracer
 from runback.replay.experiments import comparing, stats
@@ -241,7 +241,8 @@ def test_an_edit_that_breaks_the_margins_share_of_conversations_seldom_meets_it(
 
     met = list(itertools.takewhile(is_met, range(conversations)))
 
-    assert scipy_stats.binom.pmf(met, conversations, margin).sum() <= 0.025
+    chances = [math.comb(conversations, n) * margin**n * (1 - margin) ** (conversations - n) for n in met]
+    assert sum(chances) <= 0.025
 
 
 def test_a_margin_of_five_takes_76_conversations_however_many_turns_each_has():

@@ -14,7 +14,6 @@ import pytest
 import shop
 import simulation
 from providers import Provider, ask, call, error, say
-from scipy import stats as scipy_stats
 
 from runback import replay, tracer
 from runback.replay.experiments import stats
@@ -46,11 +45,13 @@ def compare(runs, model, **options):
     ), provider.requests
 
 
-@pytest.mark.parametrize(("control", "edited"), [(0, 5), (1, 7), (3, 4), (0, 8)])
-def test_for_one_run_the_test_is_fishers(control, edited):
+@pytest.mark.parametrize(
+    ("control", "edited", "fishers"), [(0, 5, 1 / 39), (1, 7, 1 / 99), (3, 4, 1), (0, 8, 1 / 6435)]
+)
+def test_for_one_run_the_test_is_fishers(control, edited, fishers):
     _, p_value = stats.verdict([Pair(Tally(control, 8 - control), Tally(edited, 8 - edited), 1)])
 
-    assert p_value == pytest.approx(scipy_stats.fisher_exact([[control, 8 - control], [edited, 8 - edited]]).pvalue)
+    assert p_value == pytest.approx(fishers)
 
 
 def test_for_several_runs_it_equals_trying_every_permutation():
@@ -68,9 +69,7 @@ def test_the_interval_is_across_conversations_and_never_empty():
     gains = [5, 3, 0, 4, 1, 5, 2, 2]
     pairs = [Pair(Tally(0, 5), Tally(gain, 5 - gain), n) for n, gain in enumerate(gains)]
 
-    assert stats.interval(pairs) == pytest.approx(
-        scipy_stats.ttest_1samp([gain / 5 for gain in gains], 0).confidence_interval()
-    )
+    assert stats.interval(pairs) == pytest.approx((0.24364, 0.85636))
     assert stats.interval([pair._replace(conversation=n % 5) for n, pair in enumerate(pairs)]) is None
     assert stats.interval([Pair(Tally(5), Tally(5), n) for n in range(6)])[0] < -0.1
 

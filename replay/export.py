@@ -96,7 +96,7 @@ def _script(
         raise RunbackError(f"Run {found.run_id} made no model call.")
     last = found.steps[-1].number + 1 if found.trailing else "last"
     start = first_step(found, last if from_step is None else from_step, Expectations(), (), focused=False)
-    given = Edits(**{name: value for name, value in edits.items() if value is not None})
+    given = Edits.of(edits)
     script = Script(found, start, given, sends=sends, target=dialect_named(api) if api else None)
     if api and script.target.api != api:
         raise RunbackError(f"--as {api} and --model {given.model} name different APIs.")

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -57,8 +57,24 @@ def _use_store(store: StoreOption = None) -> None:
 
 
 class _Group:
+    """A function whose parameters are options, or further groups of them."""
+
     def __init__(self, read: Callable[..., Any]) -> None:
-        self.read, self.parameters = read, inspect.signature(read).parameters
+        self._read, self._parameters = read, inspect.signature(read).parameters
+
+    def options(self) -> Iterator[inspect.Parameter]:
+        for parameter in self._parameters.values():
+            if isinstance(parameter.default, _Group):
+                yield from parameter.default.options()
+            else:
+                yield parameter.replace(kind=parameter.KEYWORD_ONLY)
+
+    def call(self, given: Mapping[str, Any]) -> Any:
+        arguments = {
+            name: parameter.default.call(given) if isinstance(parameter.default, _Group) else given[name]
+            for name, parameter in self._parameters.items()
+        }
+        return self._read(**arguments)
 
 
 def group(read: Callable[..., _T]) -> _T:
@@ -68,21 +84,16 @@ def group(read: Callable[..., _T]) -> _T:
 
 def command(name: str, panel: str, **settings: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def register(function: Callable[..., None]) -> Callable[..., None]:
-        own = inspect.signature(function).parameters
-        groups = {key: parameter.default for key, parameter in own.items() if isinstance(parameter.default, _Group)}
+        own, store = _Group(function), _Group(_use_store)
 
         @functools.wraps(function)
         def run(**given: Any) -> None:
-            _use_store(given.pop("store"))
-            made = {
-                key: each.read(**{name: given.pop(name) for name in each.parameters}) for key, each in groups.items()
-            }
-            function(**given, **made)
+            store.call(given)
+            own.call(given)
 
-        spread = [p for key in own for p in (groups[key].parameters.values() if key in groups else [own[key]])]
-        spread += _Group(_use_store).parameters.values()
-        run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in spread])  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
+        options = [*own.options(), *store.options()]
+        run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+        run.__annotations__ = {option.name: option.annotation for option in options}
         return app.command(name, rich_help_panel=panel, **settings)(run)
 
     return register

@@ -1,16 +1,18 @@
 """SELECTION, EDIT, CHECK and the other groups of options, read into what the Python API takes."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import typer
 
-from ...replay.spec.loading import REFERENCE, load_object
+from ...replay.spec import Spec
+from ...replay.spec.loading import load_object, names_code
 from ...store import Selection
 from ...store.importers.reading import read_text
 from ...store.selection import parse_tags
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, json_or_text
+from .app import group
 
 Many = list[str] | None
 
@@ -106,7 +108,7 @@ def judgements(
     return {"expect_same_writes": expect_same_writes, "writes": writes, "check": check, "judge": judge}
 
 
-def sources(
+def _sources(
     fixture: Annotated[
         Many, _option("Results", "--fixture", "TOOL=JSON", "For unrecorded calls: JSON, @file or module:function.")
     ] = None,
@@ -117,24 +119,52 @@ def sources(
         str | None, _option("Results", "--user", "recorded|simulate:API:NAME", "Who speaks once the calls differ.")
     ] = None,
 ) -> Json:
-    fixtures = {
-        tool: load_object(given)
-        if REFERENCE.fullmatch(given) and given[0].isalpha()
-        else _json_or_text("--fixture", text(given))
-        for tool, given in pairs("--fixture", "TOOL=JSON", fixture).items()
-    }
-    return {"fixture": fixtures, "borrow": borrow, "live": live, "impl": impl, "user": user}
+    results, named = {}, {}
+    for tool, given in pairs("--fixture", "TOOL=JSON", fixture).items():
+        if names_code(given):
+            named[tool] = given
+        else:
+            results[tool] = _json_or_text("--fixture", text(given))
+    return {"fixture": results, "fixture_from": named, "borrow": borrow, "live": live, "impl": impl, "user": user}
 
 
-def bounds(
+def _extent(
     from_step: Annotated[
         str | None, _option("Extent", "--from-step", "N|last|marked|first:TOOL", "Where the model goes live.")
     ] = None,
     until: Annotated[str | None, _option("Extent", "--until", "step|turn|end", "Where it stops.")] = None,
     max_steps: Annotated[int | None, _option("Extent", "--max-steps", "N", "Live steps per replay, at most.")] = None,
     max_cost: Annotated[float | None, _option("Extent", "--max-cost", "USD", "Stop once this is spent.")] = None,
+) -> Json:
+    return {"from_step": from_step, "until": until, "max_steps": max_steps, "max_cost": max_cost}
+
+
+def spec(
+    edited: Json = group(edits),
+    extent: Json = group(_extent),
+    answered: Json = group(_sources),
+    expected: Json = group(expectations),
+    judged: Json = group(judgements),
+) -> Spec:
+    return Spec.of(edited | extent | answered | expected | judged)
+
+
+class Endpoint(TypedDict):
+    base_url: str | None
+    key_env: str | None
+
+
+def endpoint(
     base_url: Annotated[str | None, _option("Extent", "--base-url", "URL", "Send to this server.")] = None,
     key_env: Annotated[str | None, _option("Extent", "--key-env", "NAME", "The variable that holds its key.")] = None,
-) -> Json:
-    extent = {"from_step": from_step, "until": until, "max_steps": max_steps, "max_cost": max_cost}
-    return extent | {"base_url": base_url} | ({"key_env": key_env} if key_env is not None else {})
+) -> Endpoint:
+    return {"base_url": base_url, "key_env": key_env}
+
+
+def bounds(extent: Json = group(_extent), where: Endpoint = group(endpoint)) -> Json:
+    return {**extent, **where}
+
+
+def sources(given: Json = group(_sources)) -> Json:
+    given["fixture"] |= {tool: load_object(reference) for tool, reference in given.pop("fixture_from").items()}
+    return given

@@ -2,10 +2,10 @@
 
 import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
 from ...tracer.agent.tools import Tool
 from ...wire.changes import Changes
@@ -15,7 +15,19 @@ from ...wire.errors import RunbackError, unknown
 from ...wire.jsontext import Json, as_list, as_object, readable, without
 from ...wire.messages import ToolChoice
 from ...wire.paths import with_value
-from .loading import ToolsGiven, load_tools
+from .flags import Flag, as_json, literal, optional, repeated
+from .keywords import Keywords, json_value, text, without_unset
+from .loading import ToolsGiven, as_data, load_tools, tools_given
+
+
+class EditKeywords(TypedDict, total=False):
+    model: str | None
+    describe: Mapping[str, str] | None
+    tools: ToolsGiven | None
+    drop_tool: str | Iterable[str] | None
+    system: str | None
+    set: Mapping[str, Any] | None
+    result: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -28,9 +40,52 @@ class Edits:
     set: Mapping[str, Any] = field(default_factory=dict)  # "field" or "field.inner" -> value; None removes it
     result: Mapping[str, Any] = field(default_factory=dict)  # "step.position" -> what that call returns instead
 
-    def __post_init__(self) -> None:
-        if isinstance(self.drop_tool, str):
-            object.__setattr__(self, "drop_tool", (self.drop_tool,))
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Edits":
+        given = Keywords(keywords)
+        edits = cls.read(given)
+        given.refuse_others()
+        return edits
+
+    @classmethod
+    def read(cls, given: Keywords) -> "Edits":
+        return cls(
+            model=given.one("model", text) or None,
+            describe=given.mapping("describe", text),
+            tools=given.one("tools", tools_given),
+            drop_tool=given.many("drop_tool", text),
+            system=given.one("system", text),
+            set=given.mapping("set", json_value),
+            result=given.mapping("result", lambda name, value: readable(json_value(name, value))),
+        )
+
+    def to_json(self) -> Json:
+        keywords = without_unset(
+            {
+                "model": self.model,
+                "describe": dict(self.describe),
+                "drop_tool": list(self.drop_tool),
+                "system": self.system,
+                "set": dict(self.set),
+                "result": dict(self.result),
+            }
+        )
+        if isinstance(self.tools, str):
+            keywords["tools"] = self.tools
+        elif self.tools is not None:
+            keywords["tools"] = [as_data(definition) for definition, _ in self.loaded_tools]
+        return keywords
+
+    def flags(self) -> list[Flag]:
+        return [
+            *optional("--model", self.model),
+            *repeated("--describe", (f"{key}={literal(new)}" for key, new in self.describe.items())),
+            *optional("--tools", self.tools),
+            *repeated("--drop-tool", self.drop_tool),
+            *optional("--system", self.system and literal(self.system)),
+            *repeated("--set", (f"{key}={as_json(value)}" for key, value in self.set.items())),
+            *repeated("--result", (f"{key}={literal(new)}" for key, new in self.result.items())),
+        ]
 
     @cached_property
     def loaded_tools(self) -> list[tuple[Definition, Tool | None]]:

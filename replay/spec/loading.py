@@ -16,10 +16,13 @@ from ...store.importers.reading import read_json
 from ...tracer.agent.tools import Tool, as_tool
 from ...wire.definitions import Definition, read_definition, read_definitions
 from ...wire.errors import RunbackError
+from ...wire.jsontext import Json
+from .keywords import wrong_type
 
 ToolsGiven = str | os.PathLike[str] | Iterable[Any] | Mapping[str, Any] | Callable[..., Any]
 
 REFERENCE = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<attribute>[\w.]+)")
+_UNNAMED = re.compile(r"<code [\w.<>]+>")
 
 
 def load_object(reference: str) -> Any:
@@ -34,6 +37,44 @@ def load_object(reference: str) -> Any:
         return reduce(getattr, named["attribute"].split("."), importlib.import_module(module))
     except Exception as error:
         raise RunbackError(f"Cannot load {reference}: {type(error).__name__}: {error}") from error
+
+
+def names_code(given: str) -> bool:
+    """Whether a fixture on the command line is code's name, and not a result such as `12:30`."""
+    is_reference = REFERENCE.fullmatch(given) is not None and (given[0].isalpha() or given[0] in "_./")
+    return is_reference or _UNNAMED.fullmatch(given) is not None
+
+
+def name_of(code: object) -> str:
+    """The `module:attribute` that loads it again. Code that has none gets a name in angle brackets, which loads nothing."""
+    if isinstance(code, str):
+        return code
+    module, name = getattr(code, "__module__", ""), getattr(code, "__qualname__", type(code).__name__)
+    found: object = sys.modules.get(module)
+    for attribute in name.split("."):
+        found = getattr(found, attribute, None)
+    return f"{module}:{name}" if found is code and module != "__main__" else f"<code {name}>"
+
+
+def tools_given(name: str, value: Any) -> ToolsGiven:
+    """A path as text, and a list that can be read more than once."""
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, Tool) or callable(value):
+        return [value]
+    if isinstance(value, Iterable):
+        return list(value)
+    raise wrong_type(name, "tools, a file of their definitions or module:attr", value)
+
+
+def as_data(definition: Definition) -> Json:
+    """What `load_tools` reads back as the same definition."""
+    if definition.given and definition.apis:
+        return definition.given
+    tool = definition.spec
+    return {"name": tool.name, "description": tool.description, "parameters": tool.schema}
 
 
 def awaited(value: Any) -> Any:

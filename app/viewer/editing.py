@@ -10,6 +10,7 @@ from ...analysis.findings.signals import tools_at
 from ...replay.engine.prepared import require_replayable
 from ...replay.engine.starts import first_step
 from ...replay.sending.pacing import DEFAULT_MAX_COST
+from ...replay.spec import Spec
 from ...runs.run import Run
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, as_object, as_text, json_or_text
@@ -102,6 +103,10 @@ def options_of(form: Mapping[str, str], recorded: Editable) -> Json:
     }
     options = {key: value for key, value in options.items() if value}
     return options | ({"system": form["system"]} if form.get("system", recorded.system) != recorded.system else {})
+
+
+def spec_of(form: Mapping[str, str], recorded: Editable) -> Spec:
+    return Spec.of(options_of(form, recorded))
 
 
 def trials_of(form: Mapping[str, str]) -> int:

@@ -7,14 +7,12 @@ from .run import Step
 
 # What frameworks, and people with a loop of their own, call the tool that ends a run.
 _CLOSING_NAME = re.compile(
-    r"(^|_)final(_|$)|structured_?(output|response)|json_tool_call|attempt_completion|(^|_)to_human"
-    r"|^(submit|finish|respond|answer|done|terminate|escalate)(_(answer|result|response|task|solution|to_user))?$"
-    r"|^(task_(complete|done)|complete_task|end_(call|chat|conversation|turn))$",
+    r"final_?(answer|result|output|response)\w*|structured_?(output|response)|json_tool_call|attempt_completion"
+    r"|(submit|finish|respond|answer|done|terminate|escalate)(_(answer|result|response|task|solution|to_user))?"
+    r"|task_(complete|done)|complete_task|end_(call|chat|conversation|turn)|\w+_to_human\w*",
     re.IGNORECASE,
 )
-_CLOSING_DESCRIPTION = re.compile(
-    r"final (answer|response|result)|structured ?output|ends (this|the) conversation", re.IGNORECASE
-)
+_CLOSING_DESCRIPTION = re.compile(r"final answer|structured ?output|ends (this|the) conversation", re.IGNORECASE)
 
 
 def unanswered_calls(last: Step) -> list[ToolCall]:
@@ -24,19 +22,34 @@ def unanswered_calls(last: Step) -> list[ToolCall]:
         return []
     request = last.whole_request(strict=False)
     tools, choice = last.dialect.tools(request), last.dialect.tool_choice(request)
-    return [] if any(_is_answer(call, tools, choice) for call in calls) else calls
+    ordinary = _gone_on_after(last)
+    return [] if any(call.name not in ordinary and _is_answer(call, tools, choice) for call in calls) else calls
+
+
+def _gone_on_after(last: Step) -> set[str]:
+    """The tools that were answered without error since the user last spoke. The loop does not end on those."""
+    names: set[str] = set()
+    step = last
+    while (earlier := step.follows) and earlier.calls and not _user_speaks(step):
+        names.update(made.call.name for made in earlier.calls if made.result and not made.is_error)
+        step = earlier
+    return names
+
+
+def _user_speaks(step: Step) -> bool:
+    newest = step.dialect.history(step.recent_request)[-1:]
+    return any(message.role == "user" and message.text for message in map(step.read, newest))
 
 
 def _is_answer(call: ToolCall, tools: list[ToolSpec], choice: ToolChoice) -> bool:
-    others = [tool.name for tool in tools if tool.name != call.name]
-    is_forced = choice.mode == "required"
-    if choice.name == call.name or (is_forced and not others):
+    is_forced, is_alone = choice.mode == "required", all(tool.name == call.name for tool in tools)
+    if choice.name == call.name or (is_forced and is_alone):
         return True
     # Structured output is offered as a tool that is named after its class.
-    if _is_class_name(call.name) and (is_forced or not any(map(_is_class_name, others))):
+    if _is_class_name(call.name) and (is_forced or is_alone):
         return True
     description = next((tool.description for tool in tools if tool.name == call.name), "")
-    return bool(_CLOSING_NAME.search(call.name) or _CLOSING_DESCRIPTION.search(description))
+    return bool(_CLOSING_NAME.fullmatch(call.name) or _CLOSING_DESCRIPTION.search(description))
 
 
 def _is_class_name(name: str) -> bool:

@@ -4,31 +4,50 @@ import contextvars
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry import context, trace
 
 from .recorder import Recorder
 
-_current: contextvars.ContextVar[Recorder | None] = contextvars.ContextVar("runback_run", default=None)
+
+class _Active(NamedTuple):
+    run: Recorder | None
+    # For a pool's task: the outermost run that had begun last when the task was submitted.
+    newest_then: str | None = None
+
+
+_current: contextvars.ContextVar[_Active | None] = contextvars.ContextVar("runback_run", default=None)
 _pauses: list[None] = []
+_newest = ""
 
 
 def recorder() -> Recorder | None:
     """The run in progress. A forked child inherits its parent's, and may not write to it."""
-    found = _current.get()
+    found = enclosing()
     return found if found and found.pid == os.getpid() else None
 
 
 def enclosing() -> Recorder | None:
     """The run that a new one would be part of, even if it is another process's."""
-    return _current.get()
+    if (found := _current.get()) is None or found.run is None:
+        return None
+    # A task that outlives its run may be a worker, which serves whichever run comes next.
+    has_lapsed = found.newest_then is not None and found.run.has_ended and found.newest_then != _newest
+    return None if has_lapsed else found.run
 
 
-def activate(run: Recorder | None) -> list[Any]:
+def newest() -> str:
+    return _newest
+
+
+def activate(run: Recorder | None, newest_then: str | None = None) -> list[Any]:
     """Returns what `deactivate` needs."""
+    global _newest
+    if run and newest_then is None and _current.get() is None:
+        _newest = run.run_id
     root = run and run.spans and run.spans.root
-    return [_current.set(run), root and context.attach(trace.set_span_in_context(root))]
+    return [_current.set(_Active(run, newest_then)), root and context.attach(trace.set_span_in_context(root))]
 
 
 def deactivate(tokens: list[Any]) -> None:
@@ -40,8 +59,8 @@ def deactivate(tokens: list[Any]) -> None:
 
 
 @contextmanager
-def active(run: Recorder | None) -> Iterator[None]:
-    tokens = activate(run)
+def active(run: Recorder | None, newest_then: str | None = None) -> Iterator[None]:
+    tokens = activate(run, newest_then)
     try:
         yield
     finally:
@@ -63,7 +82,7 @@ def is_paused() -> bool:
 
 
 def _expect_sub_runs() -> None:
-    if forking := _current.get():  # its child's calls become sub-runs, of which it never hears
+    if forking := enclosing():  # its child's calls become sub-runs, of which it never hears
         forking.has_sub_runs = True
 
 

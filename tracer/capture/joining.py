@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...wire.messages import Message
 from ...wire.reply import Reply
@@ -25,13 +25,23 @@ _AWAITING_RUNS = 1024
 _TELLING_LENGTH = 60  # a shorter answer could be any conversation's
 
 
+class _Awaiting(NamedTuple):
+    """A scoped run, and the step whose calls await their results."""
+
+    run: Recorder
+    step: int
+
+    @property
+    def still_waits(self) -> bool:
+        return self.run.steps == self.step
+
+
 class _Joiner:
     def __init__(self) -> None:
         self.mutex = threading.RLock()
         self.runs: OrderedDict[Hashable, deque[Recorder]] = OrderedDict()
         self.recent: deque[Recorder] = deque(maxlen=64)
-        # Scoped runs whose calls await results, each with the step that made them. `None`: several runs are equal.
-        self.awaiting: OrderedDict[Hashable, tuple[Recorder, int] | None] = OrderedDict()
+        self.awaiting: OrderedDict[Hashable, list[_Awaiting]] = OrderedDict()
         self.last_request: Outgoing | None = None
         self.this_thread = threading.local()
 
@@ -85,10 +95,10 @@ def await_results(exchange: Exchange, reply: Reply | None) -> None:
         keys.append(reply.id)
     with _joiner.mutex:
         for key in ((recorder.settings.store, key) for key in keys):
-            twin = _joiner.awaiting.get(key)
-            is_ambiguous = twin is not None and twin[0] is not recorder and twin[0].steps == twin[1]
-            is_ambiguous = is_ambiguous or _joiner.awaiting.get(key, False) is None
-            _joiner.awaiting[key] = None if is_ambiguous else (recorder, exchange.step)
+            equal = [
+                other for other in _joiner.awaiting.get(key, ()) if other.still_waits and other.run is not recorder
+            ]
+            _joiner.awaiting[key] = [*equal[-1:], _Awaiting(recorder, exchange.step)]
         while len(_joiner.awaiting) > _AWAITING_RUNS:
             _joiner.awaiting.popitem(last=False)
 
@@ -102,8 +112,9 @@ def _scoped_run_answered(request: Outgoing, store: Path) -> Recorder | None:
         before = max(len(digests) - len(recent) + turn.start, 0)
         keys.append((tuple(call.id for call in turn.message.calls), *digests[:before][-1:]))
     for key in keys:
-        if (found := _joiner.awaiting.get((store, key))) and found[0].steps == found[1]:
-            return found[0]
+        found = _joiner.awaiting.get((store, key), ())
+        if len(found) == 1 and found[0].still_waits:  # of two equal runs, it could be either's
+            return found[0].run
     return None
 
 

@@ -12,7 +12,8 @@ Found = tuple[list[Span], int]  # the secrets after a label, and how far the tex
 _SPACE = rb"(?:[ \t]|\\{1,8}t)"
 _AFTER_LABEL = rb"""(?:[_-][a-z0-9]{1,16}){0,2}+[0-9]{0,2}+(?P<between>
       :\*\* | \*\*:  # bold, in Markdown
-    | \\{0,15}+["']?\]?%(space)b{0,40}+
+    | (?:(?:\x1b|\\{1,8}u001b)\[[0-9;]{0,8}m)?  # the end of a terminal's colour
+      \\{0,15}+["']?\]?%(space)b{0,40}+
       (?: :\ ?(?:str|string|&str|final)\ ?= | := | => | : | ={1,3} | \\{1,8}u003[de] )
     | (?:\\{1,8}[nr]|[\s\\"',]){1,60}+value\\{0,15}+["']?[:=]  # a list of names and values, as in Kubernetes
     | \\{0,15}+["'],(?=\ ?\\{0,15}+["']) | > | \ \|\  | \ is:?\  | %(space)b(?=%(space)b{0,8}+[\\"']{0,16}+[\w+/=.~!@#$%%^&*-]{6})
@@ -21,9 +22,9 @@ _AFTER_LABEL = rb"""(?:[_-][a-z0-9]{1,16}){0,2}+[0-9]{0,2}+(?P<between>
 _LABELS = [
     re.compile(words + _AFTER_LABEL, re.VERBOSE)
     for words in (
-        rb"k(?:ey|(?<=tok)en|(?<=cook)ies?)",  # key, token, cookie
+        rb"k(?:eys?|(?<=tok)en|(?<=cook)ies?)",  # key, token, cookie
         rb"p(?:ass(?:word|wd|phrase)?|wd)",
-        rb"secret",
+        rb"secret(?:string|value)?",
         rb"auth(?:orization)?",
     )
 ]
@@ -37,7 +38,7 @@ _URL_PASSWORD = re.compile(
 )
 
 _QUOTED = re.compile(
-    r"""\s{0,40}+[br]?(?P<escape>\\{0,7})(?P<quote>["'`])
+    r"""\s{0,40}+(?:(?:\w{1,20}\.)?Secret(?:Str)?\()?[br]?(?P<escape>\\{0,7})(?P<quote>["'`])
     (?P<value>(?:
         (?!(?P=quote))[^\\\n]
       | (?P=escape)(?P=escape)\\\\                        # a backslash in the value
@@ -46,6 +47,8 @@ _QUOTED = re.compile(
     (?P=escape)(?P=quote)(?!\w)""",
     re.VERBOSE,
 )
+_BEFORE_ITEM = re.compile(r" ?[\[,](?:\s|\\{1,8}[nrt]){0,80}+")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _UNQUOTED = re.compile(r"""[ \t]{0,40}+(?P<value>[^\s"'`\\&,;:=<>()\[\]{}]+(?<!\.)(?:={1,2}(?![\w=]))?)""")
 # A variable's value may hold any sign, so it ends only at a space, a quote or the next variable.
 _VARIABLE_VALUE = re.compile(r"""(?P<value>(?:(?![;&,][A-Za-z_]{2,40}=)[^\s"'`\\]){1,512}+)""")
@@ -133,6 +136,8 @@ def _after_label(text: str, kind: Kind, name: str, label: re.Match[bytes]) -> Fo
         return _after_scheme(text, start)
     if kind is Kind.COOKIE:
         return _in_cookies(text, start)
+    if name.lower().endswith("keys"):
+        return _in_list(text, start)
     if match := _QUOTED.match(text, start):
         is_secret = _is_quoted_secret(kind, name, between, match["value"])
     elif name.isupper() and between == "=" and (match := _VARIABLE_VALUE.match(text, start)):
@@ -142,6 +147,15 @@ def _after_label(text: str, kind: Kind, name: str, label: re.Match[bytes]) -> Fo
     else:
         return [], start
     return ([match.span("value")], match.end()) if is_secret else ([], start)
+
+
+def _in_list(text: str, start: int) -> Found:
+    secrets: list[Span] = []
+    while (before := _BEFORE_ITEM.match(text, start)) and (item := _QUOTED.match(text, before.end())):
+        start = item.end()
+        if _is_random_token(item["value"]):
+            secrets.append(item.span("value"))
+    return secrets, start
 
 
 def _is_quoted_secret(kind: Kind, name: str, between: str, value: str) -> bool:
@@ -200,7 +214,7 @@ def _is_secret_in_prose(kind: Kind, value: str) -> bool:
     """With no quotes or with no equals sign, a plain word is more likely part of a sentence or of code."""
     if _is_random_token(value):
         return True
-    if kind is Kind.POSSIBLE or len(value) < 6 or " " in value or is_example(value):
+    if kind is Kind.POSSIBLE or len(value) < 6 or " " in value or is_example(value) or _DATE.match(value):
         return False
     if kind is Kind.CREDENTIAL:
         return has_digit(value) and _is_credential(value)

@@ -30,6 +30,7 @@ _PUBLIC_AFTER = frozenset(
     """id ids name names file path dir url uri endpoint arn type hash digest sha fingerprint prefix version count
     limit length size field header address env ref""".split()
 )
+_TICKETS = frozenset("boarding season day guest lounge parking rail ski".split())
 _QUESTIONS = frozenset("is has use uses require requires show allow prior".split())
 _SECRET_WORDS = frozenset({"key", "apikey", "token", "secret", "password"})
 _LONGEST_NAME = 64
@@ -50,7 +51,9 @@ def _kind_of(name: str) -> Kind | None:
     if last in ("pass", "pwd"):
         # A test passes, a traveller has a boarding pass, and a shell's `PWD` is a folder.
         is_password = name == "Pwd" or (len(words) > 1 and (last == "pwd" or name.isupper() or words[-2] == "db"))
-        return Kind.PASSWORD if is_password else Kind.POSSIBLE
+        return Kind.PASSWORD if is_password and _TICKETS.isdisjoint(words) else Kind.POSSIBLE
+    if last == "keys":
+        return Kind.POSSIBLE if joined.removesuffix("s").endswith(_CREDENTIALS) else None
     if joined.endswith(_CREDENTIALS) or (last == "secret" and name.isupper()):
         return Kind.CREDENTIAL
     if last == "authorization":

@@ -1,15 +1,14 @@
 """Masks people's data on spans: in the fields that hold it, and wherever those values turn up again in the run."""
 
 import re
-from contextlib import suppress
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
 from ...wire.jsontext import loads, readable
 from .personal_fields import PEOPLE, Kind, kind_of
 
-_MOST_KNOWN = 20_000  # first words; a run that never ends must not grow
-_MOST_PER_WORD = 256
+_MOST_KNOWN = 200_000  # a run that never ends must not grow
 _SHORTEST_VALUE, _LONGEST_VALUE = 4, 200  # a user id of 7 says nothing about another 7
 
 _WORD = re.compile(r"[^\W_]+")
@@ -36,7 +35,8 @@ _NOT_NAMES = frozenset(
 # Names that are everyday words too. In lower case they are taken for the word.
 _EVERYDAY = frozenset("will may mark bill can an do he so to in on van de day long young brown white green".split())
 # A field in a result that is not JSON, such as Python's `repr`, YAML or `key=value` lines.
-_LABELLED = re.compile(r"""(?<![\w-])([A-Za-z][\w-]{1,40}+)['"]?[:=] ?['"]?([^'"\n,;{}()\[\]=:]{2,100}+)(?![=:])""")
+_LABEL_BACKWARDS = re.compile(r"""[:=]['"]?([\w-]{2,41})""")
+_THEN_ITS_VALUE = r"""['"]?[:=] ?['"]?([^'"\n,;{}()\[\]=:]{2,100}+)(?![=:])"""
 
 _EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _CARD = re.compile(r"(?<![\w.-])[2-6]\d{3}(?:[ -]?\d){9,15}(?![\w-])")
@@ -52,17 +52,20 @@ class People:
     def __init__(self) -> None:
         # By first word, so that masking takes one pass however many are known. Each holds {value: kind}.
         self._known: dict[str, dict[str, Kind]] = {}
+        self._count = 0
 
     def see_data(self, value: Any, tool: str = "") -> None:
-        self._walk(value, tool, "", masks=False)
+        self._see(value, tool, is_argument=True)
 
     def see_result(self, text: str, tool: str = "") -> None:
         if (data := _as_json(text)) is not None:
-            self.see_data(data, tool)
+            self._see(data, tool, is_argument=False)
             return
-        for field, value in _LABELLED.findall(text):
-            if kind := kind_of(field, tool):
-                self._learn(value, kind)
+        # Searched backwards from each colon, which is far quicker than trying a label at every word.
+        for label in {found[::-1] for found in set(_LABEL_BACKWARDS.findall(text[::-1]))}:
+            if kind := kind_of(label, tool):
+                for value in re.findall(re.escape(label) + _THEN_ITS_VALUE, text):
+                    self._learn(value, kind)
 
     def see_prose(self, text: str) -> None:
         for kind, pattern in _INTRODUCED.items():
@@ -74,12 +77,12 @@ class People:
 
     def mask_data(self, value: Any, tool: str = "") -> Any:
         self.see_data(value, tool)
-        return self._walk(value, tool, "", masks=True)
+        return self._mask(value, tool, is_argument=True)
 
     def mask_result(self, text: str, tool: str = "") -> str:
-        if (data := _as_json(text)) is not None:
-            return readable(self.mask_data(data, tool))
         self.see_result(text, tool)
+        if (data := _as_json(text)) is not None:
+            return readable(self._mask(data, tool, is_argument=False))
         return self.mask_text(text)
 
     def mask_text(self, text: str) -> str:
@@ -93,30 +96,34 @@ class People:
             text = _NAMES_IN_A_ROW.sub("[name]", _BESIDE_NAME.sub("", text))
         return text
 
-    def _walk(self, value: Any, field: str, within: str, *, masks: bool, kind: Kind | None = None) -> Any:
-        """Learns the personal values in `value` or, with `masks`, gives it back without them."""
-        if isinstance(value, dict):
-            walked = {}
-            for key, item in value.items():
-                its_kind = kind_of(key, field) or _kind_by_company(key, value, is_argument=not within)
-                item = self._walk(item, key, field or "?", masks=masks, kind=its_kind)
-                if masks:
-                    walked[self._mask_key(key, walked)] = item
-            return walked
-        if isinstance(value, list):
-            return [self._walk(item, field, within, masks=masks, kind=kind) for item in value]
-        if value is None or isinstance(value, bool) or value == "":
-            return value
-        if kind == "name" and not isinstance(value, str):  # `passengers: 2` is a count
-            kind = "id" if abs(value) >= 1000 else None
-        if kind:
+    def _see(self, value: Any, field: str, *, is_argument: bool, kind: Kind | None = None) -> None:
+        """`kind` is that of the field which holds `value`. A result can be megabytes, so this does little else."""
+        if type(value) is dict:
+            for key, kind in _kinds_of_fields(value, field, is_argument=is_argument).items():
+                self._see(value[key], key, is_argument=False, kind=kind)
+        elif type(value) is list:
+            for item in value:
+                self._see(item, field, is_argument=is_argument, kind=kind)
+        elif kind := _kind_of_value(value, kind):
             self._learn(str(value), kind)
-            return f"[{kind}]"
-        if isinstance(value, str) and (inner := _as_json(value)) is not None:
-            walked = self._walk(inner, field, within, masks=masks)
-            return value if walked == inner or not masks else readable(walked)
-        if masks and (masked := self.mask_text(str(value))) != str(value):
+        elif type(value) is str and (inner := _as_json(value)) is not None:
+            self._see(inner, field, is_argument=False)
+
+    def _mask(self, value: Any, field: str, *, is_argument: bool, kind: Kind | None = None) -> Any:
+        if type(value) is dict:
+            kinds, masked = _kinds_of_fields(value, field, is_argument=is_argument), dict[str, Any]()
+            for key, item in value.items():
+                masked[self._mask_key(key, masked)] = self._mask(item, key, is_argument=False, kind=kinds.get(key))
             return masked
+        if type(value) is list:
+            return [self._mask(item, field, is_argument=is_argument, kind=kind) for item in value]
+        if kind := _kind_of_value(value, kind):
+            return f"[{kind}]"
+        if type(value) is str and (inner := _as_json(value)) is not None:
+            masked_inner = self._mask(inner, field, is_argument=False)
+            return value if masked_inner == inner else readable(masked_inner)
+        if type(value) in (str, int) and (text := self.mask_text(str(value))) != str(value):
+            return text
         return value
 
     def _mask_key(self, key: str, taken: dict[str, Any]) -> str:
@@ -145,14 +152,13 @@ class People:
         if not (first := _WORD.search(value)):
             return
         word, value = first[0].lower(), value[first.start() :].lower()
-        others = self._known.get(word, {})
-        if value in others:
-            return
-        # Replaced and not changed in place, since another thread of the run may be reading it.
-        self._known[word] = dict([*others.items(), (value, kind)][-_MOST_PER_WORD:])
-        if len(self._known) > _MOST_KNOWN:
-            with suppress(KeyError, RuntimeError):
-                del self._known[next(iter(self._known))]
+        values = self._known.setdefault(word, {})
+        if value not in values:
+            values[value] = kind
+            self._count += 1
+        if self._count > _MOST_KNOWN:  # the older half goes
+            newer = list(self._known.items())[len(self._known) // 2 + 1 :]
+            self._known, self._count = dict(newer), sum(len(values) for _, values in newer)
 
     def _mask_known(self, text: str) -> str:
         kept: list[str] = []
@@ -161,21 +167,41 @@ class People:
             start = word.start()
             if start < done or not (candidates := self._known.get(word[0].lower())):
                 continue
-            value = max((value for value in candidates if _stands_at(value, text, start)), key=len, default="")
+            value = max((value for value in tuple(candidates) if _stands_at(value, text, start)), key=len, default="")
             if value and not _is_other_word(text[start : start + len(value)]):
                 kept += (text[done:start], f"[{candidates[value]}]")
                 done = start + len(value)
         return "".join([*kept, text[done:]])
 
 
-def _kind_by_company(field: str, holder: dict[str, Any], *, is_argument: bool) -> Kind | None:
-    """A bare `name` is a person's beside a birth date or the like, and in a call wherever it is spelled like one."""
-    if field.lower() != "name":
+def _kinds_of_fields(holder: dict[str, Any], within: str, *, is_argument: bool) -> dict[str, Kind | None]:
+    """The fields that are personal, and those with more inside them."""
+    kinds: dict[str, Kind | None] = {key: None for key, item in holder.items() if _has_parts(item)}
+    kinds |= _personal_fields(tuple(holder), within)
+    # In a call, a bare `name` is a person's wherever it is spelled like one.
+    if is_argument and isinstance(name := holder.get("name"), str) and _FULL_NAME.fullmatch(name):
+        kinds["name"] = "name"
+    return kinds
+
+
+@lru_cache(maxsize=1024)  # the rows of a result all have the same fields
+def _personal_fields(fields: tuple[str, ...], within: str) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {field: kind for field in fields if (kind := kind_of(field, within))}
+    if not {"birth date", "email", "phone"}.isdisjoint(kinds.values()):
+        kinds |= {field: "name" for field in fields if field.lower() == "name"}
+    return kinds
+
+
+def _has_parts(value: Any) -> bool:
+    return value.startswith(("{", "[")) if type(value) is str else type(value) in (dict, list)
+
+
+def _kind_of_value(value: Any, of_field: Kind | None) -> Kind | None:
+    if of_field is None or value is None or value == "" or isinstance(value, bool):
         return None
-    if any(kind_of(other, "") in ("birth date", "email", "phone") for other in holder):
-        return "name"
-    value = holder[field]
-    return "name" if is_argument and isinstance(value, str) and _FULL_NAME.fullmatch(value) else None
+    if of_field == "name" and not isinstance(value, str):  # `passengers: 2` is a count, and `user: 4711` an id
+        return "id" if abs(value) >= 1000 else None
+    return of_field
 
 
 def _stands_at(value: str, text: str, start: int) -> bool:

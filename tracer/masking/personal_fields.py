@@ -19,7 +19,7 @@ _ALONE: dict[str, Kind] = {
     **dict.fromkeys("address addr street zip zipcode postcode postal".split(), "address"),
     **dict.fromkeys("phone telephone tel mobile cellphone fax msisdn phonenumber".split(), "phone"),
     **dict.fromkeys("email".split(), "email"),
-    **dict.fromkeys("username userid uid login ssn passport iban cvv cvc last4".split(), "id"),
+    **dict.fromkeys("username userid uid login ssn passport iban cvv cvc last4 pin ip".split(), "id"),
 }
 # A field that ends in one of these describes the value before it: `address_type`, `email_subject`.
 _DESCRIPTIONS = frozenset(
@@ -41,6 +41,8 @@ def kind_of(field: str, within: str) -> Kind | None:
         return "name" if is_of_person else None
     if "email" in words or words[:2] == ["e", "mail"]:
         return "email"
+    if last == "to" and before in (["ship"], ["bill"], ["deliver"], ["sold"]):
+        return "address"
     if "birth" in words:
         return "birth date"
     for word in words:

@@ -16,7 +16,8 @@ _NO_VALUE = frozenset(
     redacted masked filtered empty""".split()
 )
 _CREDENTIAL_WORDS = frozenset(
-    "key apikey token secret password passwd passphrase pass pwd credential credentials".split()
+    """key apikey token secret password passwd passphrase pass pwd credential credentials
+    passwort kennwort wachtwoord senha""".split()
 )
 _EXAMPLE_WORDS = frozenset(
     "your example placeholder dummy fake changeme replace insert here todo unused needed not required test incorrect".split()
@@ -31,6 +32,9 @@ _REFERENCE = re.compile(
     re.VERBOSE,
 )
 _CROSSED_OUT = re.compile(r"x{6}|X{6}|^[xX]+$|your[_-]|YOUR[_-]")
+_COMPLAINT = re.compile(
+    r"(?:must|should|cannot|can't|does not|is (?:too|not|required|invalid)|too (?:short|long|weak))(?: |$)"
+)
 _CONSTANT = re.compile(r"[A-Z][A-Z0-9]*(?:_[A-Z]+)+")
 _ENDS_AS_A_LABEL = re.compile(r"(?i:[_. -](?:password|passwd|key|token|secret))$|Password$|Key$|Token$|Secret$")
 _CODE = re.compile(
@@ -71,6 +75,8 @@ def is_blank(value: str) -> bool:
     is_type = _NO_VALUE.issuperset(re.split(r" ?\| ?", value.lower().removesuffix("?")))  # `string?`, `str | None`
     if is_type or _REFERENCE.match(value) or is_crossed_out(value):
         return True
+    if _COMPLAINT.match(value):
+        return True
     is_sentence = " " in value and value[0].isupper()
     if is_sentence and value.endswith((".", ":", "?")):
         return True
@@ -87,8 +93,12 @@ def is_example(value: str) -> bool:
     """Whether this is what documentation and tests write for a secret, such as `my-api-key` or `changeme`."""
     if is_blank(value) or (value.isalpha() and len(set(value)) == 1):
         return True
-    if not has_digit(value) and not _EXAMPLE_WORDS.isdisjoint(words_of(value)):
-        return len(value) < 20 or not looks_random(value)
+    words = words_of(value)
+    if not has_digit(value) and not _EXAMPLE_WORDS.isdisjoint(words):
+        # `test-password` is an example, and `Test-Winter-Garden` is someone's choice.
+        own_words = [word for word in words if word not in _EXAMPLE_WORDS]
+        if len(own_words) < 2 or names_a_credential(value):
+            return len(value) < 20 or not looks_random(value)
     # `password2` names a form's second field, but `password123` is someone's password.
     name = value.rstrip("12")
     is_name = re.fullmatch(r"[A-Za-z_. -]+", name) is not None

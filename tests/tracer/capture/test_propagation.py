@@ -1,6 +1,7 @@
 """Calls that leave a run's own thread or outlive its block join that run, and never another."""
 
 import asyncio
+import contextlib
 import contextvars
 import queue
 import threading
@@ -117,3 +118,49 @@ def test_a_streaming_response_belongs_to_the_run_that_made_it(is_async, breaks, 
     [run] = store.load_all()
     assert (run.name, run.text) == ("chat", "Hi.")
     assert run.failure == ("exception" if breaks else None)
+
+
+def test_a_run_opened_inside_a_streaming_body_keeps_its_calls(client, store):
+    async def chunks():
+        with tracer.run("inner"):
+            yield ask(client, "one").content[0].text
+            yield ask(client, "two").content[0].text
+
+    endpoint = tracer.run("outer")(lambda _request: StreamingResponse(chunks()))
+    TestClient(Starlette(routes=[Route("/", endpoint)])).get("/")
+
+    assert questions(store) == {"outer": [], "inner": ["one", "two"]}
+
+
+@pytest.mark.parametrize(("next_run", "kept"), [(False, ["late"]), (True, [])])
+def test_a_task_that_outlives_its_run_stays_with_it_only_until_another_begins(next_run, kept, client, store):
+    jobs = queue.Queue()
+    with ThreadPoolExecutor(1) as pool:
+        with tracer.run("first"):
+            task = pool.submit(lambda: ask(client, jobs.get()))
+        with tracer.run("second") if next_run else contextlib.nullcontext():
+            jobs.put("late")
+            task.result()
+
+    assert questions(store)["first"] == kept
+
+
+def test_a_process_pools_worker_does_not_stay_with_the_run_that_forked_it(python, store):
+    python("""
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from runback import tracer
+
+def work(name):
+    with tracer.run(name):
+        pass
+
+with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    for name in ("first", "second"):
+        with tracer.run(name):
+            pool.submit(work, f"for {name}").result()
+""")
+
+    runs = {run.name: run for run in store.load_all()}
+    assert runs["for first"].parent_id == runs["first"].run_id
+    assert runs["for second"].parent_id is None

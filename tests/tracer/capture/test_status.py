@@ -22,20 +22,23 @@ def offered(*names, description="Does it."):
     return [{"name": name, "description": description, "input_schema": {"type": "object"}} for name in names]
 
 
-def test_a_turn_limit_that_is_caught_leaves_the_run_unfinished(store):
-    from pydantic_ai import Agent, UsageLimitExceeded, UsageLimits
+@pytest.mark.parametrize("name", ["get_customer", "Bash", "finish_task"])
+def test_a_turn_limit_that_is_caught_leaves_the_run_unfinished(name, store):
+    from pydantic_ai import Agent, Tool, UsageLimitExceeded, UsageLimits
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    client = tracer.record(Provider(lambda _: call("get_customer", order_id="A-1")).client("anthropic", True))
+    client = tracer.record(Provider(lambda _: call(name, order_id="A-1")).client("anthropic", True))
     model = AnthropicModel("claude-sonnet-4-6", provider=AnthropicProvider(anthropic_client=client))
 
     with tracer.run(), pytest.raises(UsageLimitExceeded):
-        Agent(model, tools=[shop.get_customer]).run_sync("Late?", usage_limits=UsageLimits(request_limit=2))
+        Agent(model, tools=[Tool(shop.get_customer, name=name)]).run_sync(
+            "Late?", usage_limits=UsageLimits(request_limit=2)
+        )
 
     run = store.load("last")
     assert run.failure == "unfinished"
-    assert "get_customer" in run.detail
+    assert name in run.detail
 
 
 @pytest.mark.parametrize(
@@ -47,7 +50,10 @@ def test_a_turn_limit_that_is_caught_leaves_the_run_unfinished(store):
         ("finalize_order", {"tools": offered("finalize_order")}, "failed"),
         ("final_answer", {"tools": offered("find", "final_answer")}, "ok"),
         ("final_result", {"tools": offered("find", "final_result"), "tool_choice": {"type": "any"}}, "ok"),
-        ("Invoice", {"tools": offered("find", "Invoice")}, "ok"),
+        ("Search", {"tools": offered("find", "Search")}, "failed"),
+        ("get_final_price", {"tools": offered("get_final_price", description="Gives the final result.")}, "failed"),
+        ("Invoice", {"tools": offered("Invoice")}, "ok"),
+        ("Invoice", {"tools": offered("find", "Invoice"), "tool_choice": {"type": "any"}}, "ok"),
         ("extract", {"tools": offered("find", "extract"), "tool_choice": {"type": "tool", "name": "extract"}}, "ok"),
         ("extract", {"tools": offered("extract"), "tool_choice": {"type": "any"}}, "ok"),
         ("reply", {"tools": offered("reply", description="Gives the final answer.")}, "ok"),

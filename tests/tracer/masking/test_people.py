@@ -68,6 +68,7 @@ def test_capture_in_events_alone_keeps_an_agents_values_off_spans(spans, monkeyp
         ({"name": "Zoë Brandt"}, {"name": "[name]"}),
         ({"date_of_birth": "3 Feb 61"}, {"date_of_birth": "[birth date]"}),
         ({"address": {"line1": "4 Elm Row", "country": "NL"}}, {"address": {"line1": "[address]", "country": "NL"}}),
+        ({"ship_to": "4 Elm Row", "pin": "4821"}, {"ship_to": "[address]", "pin": "[id]"}),
         ({"contactPhone": 31612345678}, {"contactPhone": "[phone]"}),
         ({"customer": {"id": 7}, "count": 7}, {"customer": {"id": "[id]"}, "count": 7}),
         ({"payment_method_id": "pm_81", "userId": "u-1"}, {"payment_method_id": "[id]", "userId": "[id]"}),

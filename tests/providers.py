@@ -1,5 +1,6 @@
 """Stand-ins for the five APIs, behind the real SDKs. They spell replies themselves, without Runback's dialects."""
 
+import importlib
 import itertools
 import json
 import threading
@@ -162,7 +163,7 @@ class Provider:
         return (library.AsyncClient if asynchronous else library.Client)(transport=library.MockTransport(handle))
 
     def client(self, api, asynchronous=False, **options):
-        return sdk_client(api, self.http(httpx if "cohere" in api else httpx2, asynchronous), **options)
+        return sdk_client(api, self.http(http_library(api), asynchronous), **options)
 
     def listening(self):
         """The same provider on a loopback port, for other processes."""
@@ -193,6 +194,14 @@ def on_loopback(handler):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def http_library(api):
+    """The library that the installed SDK sends with. Each refuses a client of the other."""
+    if api.startswith("cohere"):
+        return httpx
+    sdk = importlib.import_module(api.partition("-")[0])
+    return httpx2 if issubclass(sdk.DefaultHttpxClient, httpx2.Client) else httpx
 
 
 def sdk_client(api, http, max_retries=0):

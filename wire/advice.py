@@ -2,23 +2,25 @@
 
 import re
 
-from .dialects import Dialect
+from .dialects import DIALECTS, Dialect
 from .jsontext import Json
 from .paths import paths_in
 
-_ESSENTIAL = ("model", "messages", "input", "message", "chat_history", "tool_results", "tools", "system")
 # Field names that a message also uses as ordinary words. They count only where it marks them as names.
 _COMMON_WORDS = {"user", "text", "stop", "store", "stream", "include", "format", "prompt", "name", "mode", "id"}
 
 
 def removal_hint(dialect: Dialect, message: str, request: Json) -> str | None:
     """A sentence with the `--set` that removes the field which the provider's message names first, if it names one."""
-    if re.search(rf"\b({'|'.join(_ESSENTIAL)})(\.\d|\[\d)", message):
+    # A gateway can word its refusal in the terms of another API.
+    essential = {field for each in DIALECTS.values() for field in (each.history_key, *each.history_fields)}
+    essential |= {"model", "system", "tool_results", dialect.tool_fields[0]}
+    if re.search(rf"\b({'|'.join(essential)})(\.\d|\[\d)", message):
         return None  # the fault is inside a message or a tool
     mentions: list[tuple[int, int, str]] = []
     for path in paths_in(request, depth=2):
         field, _, inner = path.partition(".")
-        if field in _ESSENTIAL or inner == "type":  # an object without its type is refused too
+        if field in essential or inner == "type":  # an object without its type is refused too
             continue
         for name in filter(None, (path, inner)):
             if found := re.search(_mention(name), message):

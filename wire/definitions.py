@@ -19,9 +19,10 @@ class Definition(NamedTuple):
 
 
 def read_definitions(value: Any, place: str) -> list[Definition]:
-    """A list of definitions, one definition, or an object with `tools`, such as a request."""
+    """A list of definitions, one definition, or an object with tools, such as a request."""
     if isinstance(value, dict):
-        value = value.get("tools", [value])
+        listed = (dialect.tool_entries(value) for dialect in DIALECTS.values())
+        value = next(filter(None, listed), value.get("tools", [value]))
     if not isinstance(value, list):
         raise RunbackError(f"{place} is not a list of tool definitions.")
     return [read_definition(entry, f"{place}, tool {number}") for number, entry in enumerate(value, 1)]
@@ -29,17 +30,15 @@ def read_definitions(value: Any, place: str) -> list[Definition]:
 
 def read_definition(entry: Any, place: str) -> Definition:
     entry = as_object(entry)
-    if "function" in entry:
-        reader, apis = "openai", ("openai",)
-    elif "parameter_definitions" in entry:
-        reader, apis = "cohere-v1", ("cohere-v1",)
-    elif "input_schema" in entry:
-        reader, apis = "anthropic", ("anthropic",)
-    elif "inputSchema" in entry:
-        entry, reader, apis = entry | {"input_schema": entry["inputSchema"]}, "anthropic", ()
-    else:
-        reader, apis = "openai-responses", ("openai-responses",) if "type" in entry else ()
-    specs = DIALECTS[reader].tools({"tools": [entry]})
+    marked = next((dialect for dialect in DIALECTS.values() if dialect.tool_marker in entry), None)
+    if marked:
+        reader, apis = marked, (marked.api,)
+    else:  # a bare name, description and schema, which is how the Responses API writes them, with a `type`
+        reader = DIALECTS["openai-responses"]
+        apis = (reader.api,) if "type" in entry else ()
+        if "inputSchema" in entry:  # MCP's
+            entry, apis = entry | {"type": "function", "parameters": entry["inputSchema"]}, ()
+    specs = reader.tools(reader.with_tools({}, [entry]))
     if len(specs) != 1 or not specs[0].name:
         raise RunbackError(f"{place} is not a function's definition, with a name, a description and a schema.")
     return Definition(specs[0], entry, apis)

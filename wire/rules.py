@@ -22,7 +22,7 @@ def problems(dialect: Dialect, body: Json) -> list[Problem]:
     held = bool(dialect.continues(body) or dialect.conversation(body))
     faults = sorted([*pairing_faults(dialect, history, starts_midway=held), *dialect.own_problems(body)])
     found = [Problem(f"message {index + 1}", fault) for index, fault in faults]
-    if not history and not held and not body.get("prompt"):
+    if not history and not held and not dialect.has_stored_prompt(body):
         found.append(Problem("the request", "it has no messages"))
     names = [tool.name for tool in dialect.tools(body)]
     found += [

@@ -32,8 +32,6 @@ from .messages import (
 from .paths import value_at, with_value, without_path
 
 _COMBINATORS = ("oneOf", "anyOf", "allOf")
-# How a reply is delivered is no part of the conversation.
-_DELIVERY_FIELDS = ("stream", "stream_options")
 
 
 class Translator:
@@ -67,7 +65,7 @@ class Translator:
         written = target.with_system(written, "\n\n".join(filter(None, prompt)))
         if tools:
             renamed = (replace(tool, name=self._name(tool.name)) for tool in tools)
-            written["tools"] = [target.write_tool(tool, self.changes) for tool in renamed]
+            written = target.with_tools(written, [target.write_tool(tool, self.changes) for tool in renamed])
             choice = source.tool_choice(body)
             named = self._name(choice.name) if choice.name and choice.name in [tool.name for tool in tools] else None
             written = target.with_tool_choice(written, ToolChoice(choice.mode, named), self.changes)
@@ -107,7 +105,7 @@ class Translator:
                 self._note_dropped(part)
         plans = [part.text for part in turn.parts if isinstance(part, Plan)]
         if text := "\n\n".join(text for text in (*plans, turn.text) if text.strip()):
-            if turn.calls and (self.source.provider == "cohere") != (self.target.provider == "cohere"):
+            if turn.calls and self.source.has_plan_field != self.target.has_plan_field:
                 moved = "the plan became text beside the calls" if plans else "text beside calls became the plan"
                 self.changes.add("moved_content", moved)
             yield Text(text)
@@ -234,11 +232,11 @@ class Translator:
 
     def _with_parameters(self, written: Json, body: Json) -> Json:
         source, target = self.source, self.target
-        rest = without(body, *source.understood_fields, *_DELIVERY_FIELDS)
+        rest = without(source.unstreamed(body), *source.understood_fields)
         for old_path, new_path in self._carried_paths():
             value = value_at(rest, old_path)
             rest = without_path(rest, old_path)
-            if not _is_set(value) or (new_path == "parallel_tool_calls" and not written.get("tools")):
+            if not _is_set(value) or (new_path == "parallel_tool_calls" and not target.tool_entries(written)):
                 continue
             if old_path == "stop" and isinstance(value, str):
                 value = [value]
@@ -249,7 +247,7 @@ class Translator:
             elif _is_set(value):
                 what = f"`{field}`" if value == body[field] else f"the rest of `{field}`"
                 self.changes.add("dropped_parameter", f"{what} was left out: {target.api} has no such parameter")
-        if value_at(body, "tool_choice.disable_parallel_tool_use"):
+        if source.forbids_parallel_calls(body):
             written = self._one_call_at_a_time(written)
         if target.keeps_requests and not source.keeps_requests and "store" not in written:
             self.changes.add("added_parameter", f"`store` was set to false, or {target.api} would keep the transcript")
@@ -269,7 +267,7 @@ class Translator:
                 yield path, target.options[name]
 
     def _one_call_at_a_time(self, written: Json) -> Json:
-        if "parallel_tool_calls" in self.target.parameters and written.get("tools"):
+        if "parallel_tool_calls" in self.target.parameters and self.target.tool_entries(written):
             return written | {"parallel_tool_calls": False}
         detail = f"`disable_parallel_tool_use` was left out: {self.target.api} has no such parameter"
         self.changes.add("dropped_parameter", detail)

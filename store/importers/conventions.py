@@ -17,6 +17,7 @@ from ...wire.dialects.openai_usage import reconciled
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, as_count, as_list, as_object, as_text, loads, readable
 from ...wire.messages import Content, Media, Message, Opaque, Part, Role, Text, Thinking, ToolCall, ToolResult
+from ...wire.paths import with_value
 from ...wire.reply import Stop, Usage
 from . import raw_requests
 from .drafts import Supplied, bare_model, nearest_dialect, reply_body
@@ -138,9 +139,9 @@ class ModelCall:
                 f"gen_ai.request.{'stop_sequences' if name == 'stop' else name}", stated.get(fields[0])
             )
             if value is not None:
-                request[fields[0]] = _parsed(value) if name == "stop" else value
+                request = with_value(request, fields[0], _parsed(value) if name == "stop" else value)
         if tools := self._tools():
-            request["tools"] = [tool.written(dialect, Changes()) for tool in tools]
+            request = dialect.with_tools(request, [tool.written(dialect, Changes()) for tool in tools])
         opening = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages))
         instructions = _parsed(attributes.get("gen_ai.system_instructions"))
         self._opening, self._history = (

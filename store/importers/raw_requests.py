@@ -1,4 +1,4 @@
-"""A request body or a bare message array of any of the five APIs, and Runback's own `wire` export."""
+"""A request body or a bare message array of any API, and Runback's own `wire` export."""
 
 import re
 from itertools import groupby
@@ -7,26 +7,13 @@ from typing import Any
 import msgspec
 
 from ...tracer.endpoints import endpoint_at
-from ...wire.dialects import DIALECTS, Dialect
+from ...wire.dialects import DIALECTS, Dialect, dialect_spelled_by
 from ...wire.errors import BadRecord
-from ...wire.jsontext import Json, as_list, as_object, as_text, without
+from ...wire.jsontext import Json, as_object, as_text, without
 from ...wire.messages import Opaque
 from .drafts import Draft, Supplied, nearest_dialect
 
-_HISTORY_FIELDS = ("messages", "input", "chat_history", "chatHistory", "message")
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_RESPONSES_TYPES = {
-    "message",
-    "function_call",
-    "function_call_output",
-    "reasoning",
-    "input_text",
-    "output_text",
-    "input_image",
-    "input_file",
-}
-_ANTHROPIC_TYPES = {"tool_use", "tool_result", "server_tool_use", "image", "redacted_thinking"}
-_ANTHROPIC_KEYS = {"signature", "source", "cache_control"}
 # Arguments of an SDK's method that are no part of the request. A stored run never says where to send it.
 _CLIENT_ONLY = (
     "extra_headers extra_query extra_body timeout request_options betas api_key api_base base_url self"
@@ -34,13 +21,17 @@ _CLIENT_ONLY = (
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or as_text(value.get("type")) in _RESPONSES_TYPES)
+    if not isinstance(value, dict):
+        return False
+    kind = as_text(value.get("type"))
+    return "role" in value or any(kind in dialect.message_types for dialect in DIALECTS.values())
 
 
 def is_request(value: Any) -> bool:
     if not isinstance(value, dict) or is_message(value):
         return False
-    return any(isinstance(value.get(field), list if field == "messages" else list | str) for field in _HISTORY_FIELDS)
+    fields = (field for dialect in DIALECTS.values() for field in dialect.history_fields)
+    return any(isinstance(value.get(field), list if field == "messages" else list | str) for field in fields)
 
 
 def is_exchange(value: Any) -> bool:
@@ -49,6 +40,8 @@ def is_exchange(value: Any) -> bool:
 
 def wire_form(request: Json) -> Json:
     """The body that an SDK would send for these arguments. Cohere's JavaScript SDK spells them in camel case."""
+    if dialect_spelled_by(request, DIALECTS["openai"]).is_camel_case:
+        return without(request, *_CLIENT_ONLY)
     request = without(_snake(request), *_CLIENT_ONLY) | as_object(request.get("extra_body"))
     for field in ("messages", "chat_history", "tools"):
         if isinstance(request.get(field), list):
@@ -80,36 +73,7 @@ def _snake(value: Any, *deeper: str) -> Any:
 
 def recognise(request: Json, supplied: Supplied, provider: str = "") -> Dialect:
     """The API whose spelling a request uses. Where plain text leaves that open, the model's name decides."""
-    messages = [message for message in as_list(request.get("messages")) if isinstance(message, dict)]
-    blocks = [block for message in messages for block in as_list(message.get("content")) if isinstance(block, dict)]
-    keys = {key for holder in (*messages, *map(as_object, as_list(request.get("tools")))) for key in holder}
-    types = {as_text(holder.get("type")) for holder in (*messages, *blocks)}
-    if "messages" not in request:
-        return DIALECTS["openai-responses" if "input" in request else "cohere-v1"]
-    if keys & {"message", "tool_results"} and "content" not in keys:
-        return DIALECTS["cohere-v1"]
-    if (
-        "system" in request
-        or "input_schema" in keys
-        or types & _ANTHROPIC_TYPES
-        or ("tool_calls" not in keys and any(_ANTHROPIC_KEYS & block.keys() for block in blocks))
-    ):
-        return DIALECTS["anthropic"]
-    if types & _RESPONSES_TYPES:
-        return DIALECTS["openai-responses"]
-    if (
-        keys & {"tool_plan", "citations"}
-        or types & {"document", "thinking"}
-        or request.keys() & {"documents", "p", "k"}
-    ):
-        return DIALECTS["cohere"]
-    if any(message.get("tool_calls") and as_text(message.get("content")) for message in messages):
-        return DIALECTS["openai"]  # Cohere refuses text beside calls
-    likely = nearest_dialect(as_text(request.get("model")) or None, supplied, provider)
-    chat_style = keys & {"tool_calls", "tool_call_id", "function", "function_call"} or types & {"image_url", "file"}
-    chat_style = chat_style or any(message.get("role") == "developer" for message in messages)
-    fits = likely.history_key == "messages" and not (chat_style and likely.api == "anthropic")
-    return likely if fits else DIALECTS["openai"]
+    return dialect_spelled_by(request, nearest_dialect(as_text(request.get("model")) or None, supplied, provider))
 
 
 def read_messages(messages: list[Any], supplied: Supplied, name: str) -> Draft:

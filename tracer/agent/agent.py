@@ -17,7 +17,7 @@ from .. import settings
 from ..capture import scope
 from ..sdks.clients import Sender
 from .drivers import Driver
-from .loop import Strategy, Ending, Halt, Limits, Loop, converse
+from .loop import Ending, Halt, Limits, Loop, Strategy, converse
 from .toolbox import Toolbox, error_result
 from .tools import Tool
 

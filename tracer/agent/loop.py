@@ -95,7 +95,9 @@ def converse(body: Json, strategy: Strategy, limits: Limits) -> Loop:
             )  # before the tools: their results could never be sent
         if not added and reply.stop == "calls":
             results = yield RunTools(calls := reply.message.calls)
-            added = results if isinstance(results, Halt) else strategy.write_answers([*zip(calls, results, strict=True)])
+            added = (
+                results if isinstance(results, Halt) else strategy.write_answers([*zip(calls, results, strict=True)])
+            )
         if isinstance(added, Halt):
             return Ending(added, replies, [*dialect.history(body), *reply.echo])
         body = strategy.advance(body, reply, added)
@@ -148,6 +150,3 @@ class _Budget:
         if self._unpriced:
             return Halt("budget", "a reply could not be priced, so the budget cannot be kept")
         return None
-
-
-Course = Strategy

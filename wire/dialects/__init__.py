@@ -12,9 +12,19 @@ from .cohere import Cohere
 from .cohere_v1 import CohereV1
 from .openai import OpenAI
 from .openai_responses import OpenAIResponses
+from .spelling import Spelling
 from .streams import read_events
 
-__all__ = ["DIALECTS", "Dialect", "dialect_named", "error_message", "parse_model", "whole_body"]
+__all__ = [
+    "DIALECTS",
+    "Dialect",
+    "dialect_hinted_by",
+    "dialect_named",
+    "dialect_spelled_by",
+    "error_message",
+    "parse_model",
+    "whole_body",
+]
 
 DIALECTS: dict[str, Dialect] = {
     dialect.api: dialect for dialect in (Anthropic(), Cohere(), CohereV1(), OpenAI(), OpenAIResponses())
@@ -28,6 +38,26 @@ def dialect_named(api: str) -> Dialect:
     if api not in DIALECTS:
         raise RunbackError(f"There is no API named {api!r}. Choose from {', '.join(DIALECTS)}.")
     return DIALECTS[api]
+
+
+def dialect_hinted_by(names: str) -> Dialect:
+    """The likeliest API for a provider's and a model's name. Most servers copy OpenAI's."""
+    names = f" {names.lower()}"
+    for dialect in DIALECTS.values():
+        if any(hint in names for hint in dialect.name_hints):
+            return dialect
+    return DIALECTS["openai"]
+
+
+def dialect_spelled_by(request: Json, likely: Dialect) -> Dialect:
+    """The API that a request from a file was written for. Where plain text leaves that open, the likely one."""
+    if "messages" not in request:
+        holding = [dialect for dialect in DIALECTS.values() if request.keys() & dialect.history_fields]
+        return max(holding, key=lambda dialect: dialect.history_key in request, default=likely)
+    spelling = Spelling.of(request)
+    if recognising := [dialect for dialect in DIALECTS.values() if dialect.recognises(spelling)]:
+        return max(recognising, key=lambda dialect: dialect.distinctness)
+    return likely if likely.could_take(spelling) else DIALECTS["openai"]
 
 
 def parse_model(model: str) -> tuple[Dialect | None, str]:

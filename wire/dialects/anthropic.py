@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -23,10 +24,12 @@ from ..messages import (
     ToolSpec,
 )
 from ..reply import Reply, Stop, Usage
-from . import streams
-from .base import Altered, Answer, Dialect, Rewrite, ToolSlot
+from . import chat_style, streams
+from .base import Altered, Answer, Dialect, Rewrite, Route, ToolSlot
 from .openai_usage import stated_cost
 from .refusals import CLAUDE_SAMPLING, SAMPLING_VERSION
+from .spelling import Spelling
+from .streams import aws_frames
 
 _STOPS: dict[str | None, Stop] = {
     "end_turn": "answer",
@@ -44,6 +47,12 @@ _STOPS: dict[str | None, Stop] = {
 _THINKING = ("thinking", "redacted_thinking")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_ON_A_CLOUD = re.compile(
+    r"/model/(?P<bedrock>[^/]*(?:anthropic|claude|arn:)[^/]*)/invoke(?:-with-response-stream)?$"
+    r"|/publishers/anthropic/models/(?!count-tokens:)(?P<vertex>[^/]+):(?:rawPredict|streamRawPredict)$"
+)
+_OWN_BLOCK_TYPES = {"tool_use", "tool_result", "server_tool_use", "image", "redacted_thinking"}
+_OWN_BLOCK_KEYS = {"signature", "source", "cache_control"}
 
 
 class Anthropic(Dialect):
@@ -65,6 +74,35 @@ class Anthropic(Dialect):
     has_error_flag = True
     takes_later_system = False
     opens_with_user = True
+    kept_headers = ("anthropic-beta", "anthropic-version")
+    bulky_fields = ("system",)
+    sealed_fields = ("signature", "encrypted_content", "encrypted_index", "encrypted_stdout")
+    structure_fields = ("stop_reason", "tool_use_id", "media_type", "previous_message_id", "service_tier")
+    distinctness = 4
+    name_hints = ("claude", "anthropic")
+    tool_marker = "input_schema"
+
+    def match(self, path: str) -> Route | None:
+        found = _ON_A_CLOUD.search(path)
+        if found is None:
+            return super().match(path)
+        return Route(
+            path[: found.start()],
+            model=unquote(found["bedrock"] or found["vertex"]),
+            streams=path.endswith(("-stream", ":streamRawPredict")),
+            cloud="aws.bedrock" if found["bedrock"] else "gcp.vertex_ai",
+        )
+
+    def recognises(self, spelling: Spelling) -> bool:
+        if "system" in spelling.request or "input_schema" in spelling.keys or spelling.types & _OWN_BLOCK_TYPES:
+            return True
+        return "tool_calls" not in spelling.keys and any(_OWN_BLOCK_KEYS & block.keys() for block in spelling.blocks)
+
+    def could_take(self, spelling: Spelling) -> bool:
+        return not chat_style.is_used_in(spelling)
+
+    def is_sealed_data(self, holder: Json) -> bool:
+        return holder.get("type") in ("base64", "redacted_thinking")
 
     def _read_message(self, message: Json) -> Message:
         role = message["role"] if message["role"] in ("assistant", "system") else "user"
@@ -131,12 +169,19 @@ class Anthropic(Dialect):
             return body | {"tool_choice": {"type": "tool", "name": choice.name, **kept}}
         return body | {"tool_choice": {"type": "any" if choice.mode == "required" else choice.mode, **kept}}
 
+    def forbids_parallel_calls(self, body: Json) -> bool:
+        return bool(as_object(body.get("tool_choice")).get("disable_parallel_tool_use"))
+
     def output_schema(self, body: Json) -> Json | None:
         return as_object(as_object(body.get("output_config")).get("format") or body.get("output_format")).get("schema")
 
     def with_output_schema(self, body: Json, schema: Json, changes: Changes) -> Json:
-        from anthropic import transform_schema  # here, since recording must not load an SDK
-
+        try:
+            from anthropic import transform_schema  # here, since recording must not load an SDK
+        except ImportError:
+            detail = "the output schema was left out: fitting it to Anthropic needs a recent `anthropic` package"
+            changes.add("dropped_parameter", detail)
+            return body
         try:
             fitted = transform_schema(schema)
         except (ValueError, TypeError):
@@ -167,6 +212,12 @@ class Anthropic(Dialect):
             carried={"container": container["id"]} if (container := body.get("container")) else {},
         )
 
+    def readable_response(self, body: bytes, content_type: str) -> bytes | str:
+        return aws_frames.wrapped_events(body) if aws_frames.is_framed(body, content_type) else body
+
+    def write_stream(self, body: Json) -> str:
+        return streams.write_events(streams.anthropic_events(body))
+
     def assemble(self, events: list[Json]) -> Json:
         return streams.anthropic(events)
 
@@ -192,6 +243,9 @@ class Anthropic(Dialect):
 
     def continues(self, body: Json) -> str | None:
         return as_text(as_object(body.get("thread")).get("previous_message_id")) or None
+
+    def hosted_names(self, body: Json) -> list[str]:
+        return [as_text(as_object(server).get("name")) for server in as_list(body.get("mcp_servers"))]
 
     def inherit(self, body: Json, earlier: Json) -> Json:
         return without(body, "thread") | {key: earlier[key] for key in ("system", "tools") if key in earlier}

@@ -8,8 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 from ..changes import Changes
 from ..jsontext import Json, as_list, as_object, as_text, parse_object, readable, without
 from ..messages import Media, Message, Opaque, Text, ToolCall, ToolChoice, ToolResult, ToolSpec
+from ..paths import value_at, with_value, without_path
 from ..reply import Reply
 from . import fitting
+from .spelling import Spelling
 
 Answer = tuple[ToolCall, ToolResult]
 # Given a result in a history, returns it as it should be: the same, or with another id or content.
@@ -23,6 +25,16 @@ class Altered(NamedTuple):
     model: bool
 
 
+class Route(NamedTuple):
+    """What the path of a model call says."""
+
+    prefix: str  # the part that belongs to the base URL
+    model: str | None = None
+    streams: bool = False
+    cloud: str | None = None  # that serves the API, by its name in OpenTelemetry's conventions
+    is_compaction: bool = False
+
+
 class ToolSlot(NamedTuple):
     """Where a tool is defined in a request."""
 
@@ -32,18 +44,33 @@ class ToolSlot(NamedTuple):
 
 
 class Dialect(ABC):
-    """One API's wire format. Methods never change their arguments."""
+    """One API's wire format. Methods never change their arguments.
+
+    A `body` is the request as it is sent, except that `model` and `stream` are always fields at its top. Where an API
+    has them in the path, `match` reads them from there and `address` puts them back.
+    """
 
     api: ClassVar[str]
-    provider: ClassVar[str]
+    provider: ClassVar[str]  # whose SDK sends it, and whose prices apply
     path: ClassVar[str]
     history_key: ClassVar[str] = "messages"
     # A request to this path with none of these fields is some other service's.
     telling_fields: ClassVar[tuple[str, ...]] = ("model", "messages")
+    # The only headers that are stored: they change what the API does, and hold no secret.
+    kept_headers: ClassVar[tuple[str, ...]] = ()
+    tools_path: ClassVar[str] = "tools"  # dotted
     schema_key: ClassVar[str] = "parameters"
+    # Fields that only the model needs, which recording does not parse. The tools' are left unparsed too.
+    bulky_fields: ClassVar[tuple[str, ...]] = ()
+    # Signed or encoded fields, at any depth. They look like keys, and masking one byte would spoil them.
+    sealed_fields: ClassVar[tuple[str, ...]] = ()
+    # Fields that a replay needs to put the request together again, which a user's masking function does not see.
+    structure_fields: ClassVar[tuple[str, ...]] = ()
+    # Fields below which everything is the application's own data, whatever it is called.
+    data_fields: ClassVar[tuple[str, ...]] = ()
     # Reply fields that repeat the request, and so are worth storing once per run.
     echoed_fields: ClassVar[tuple[str, ...]] = ()
-    # Neutral parameter name -> this API's names, the one to write first.
+    # Neutral parameter name -> this API's dotted paths, the one to write first.
     parameters: ClassVar[dict[str, tuple[str, ...]]]
     # Further settings that only translation carries: neutral name -> this API's dotted path.
     options: ClassVar[dict[str, str]] = {}
@@ -58,6 +85,50 @@ class Dialect(ABC):
     takes_later_system: ClassVar[bool] = True  # on every model
     opens_with_user: ClassVar[bool] = False
     spreads_turns: ClassVar[bool] = False  # one reply is several messages
+    has_plan_field: ClassVar[bool] = False  # text beside calls has a place of its own
+
+    # The URL
+
+    def match(self, path: str) -> Route | None:
+        """`None` for a path that is no model call of this API."""
+        return Route(path.removesuffix(self.path)) if path.endswith(self.path) else None
+
+    def address(self, body: Json) -> tuple[str, Json]:
+        """The path below the base URL that a request is sent to, and the body that is sent there."""
+        return self.path, body
+
+    def unstreamed(self, body: Json) -> Json:
+        return without(body, "stream", "stream_options")
+
+    def is_deferred(self, body: Json) -> bool:
+        """Whether the reply is made in the background, for a later request to fetch."""
+        return False
+
+    def fetched_reply(self, path: str) -> str | None:
+        """The id of the deferred reply that a request to this path fetches."""
+        return None
+
+    # Recognising the API in a file
+
+    # Where several dialects recognise a request, the highest wins: its marks are the least likely to be another's.
+    distinctness: ClassVar[int] = 10
+    name_hints: ClassVar[tuple[str, ...]] = ()  # in the names of its provider and models, each after a space
+    tool_marker: ClassVar[str | None] = None  # a field that only its tool definitions have
+    message_types: ClassVar[frozenset[str]] = frozenset()  # of messages that have no role
+    is_camel_case: ClassVar[bool] = False
+
+    @property
+    def history_fields(self) -> tuple[str, ...]:
+        """The fields that can hold a request's messages."""
+        return (self.history_key,)
+
+    @abstractmethod
+    def recognises(self, spelling: Spelling) -> bool:
+        """Whether a request has marks of this API."""
+
+    def could_take(self, spelling: Spelling) -> bool:
+        """Whether messages that no dialect recognises are also valid here."""
+        return self.history_key == "messages"
 
     # History
 
@@ -122,8 +193,29 @@ class Dialect(ABC):
 
     # Tools
 
+    @property
+    def tool_fields(self) -> tuple[str, ...]:
+        """The fields at the top of a request that hold its tools."""
+        return (self.tools_path.partition(".")[0],)
+
+    def tool_entries(self, body: Json) -> list[Any]:
+        """The tools as the API spells them, with those that are built into the provider."""
+        return as_list(value_at(body, self.tools_path))
+
+    def with_tools(self, body: Json, written: list[Json]) -> Json:
+        """The request with these tools, from `write_tool`, before any that it has."""
+        return with_value(body, self.tools_path, written + self.tool_entries(body))
+
+    def without_empty_tools(self, body: Json) -> Json:
+        """APIs refuse an empty list of tools, and settings for tools where there are none."""
+        if not self.tool_entries(body):
+            body = without_path(body, self.tools_path)
+        if next(self.tool_slots(body), None):
+            return body
+        return without(body, "tool_choice", "parallel_tool_calls")
+
     def tool_slots(self, body: Json) -> Iterator[ToolSlot]:
-        entries = as_list(body.get("tools"))
+        entries = self.tool_entries(body)
         for entry in entries:
             if isinstance(entry, dict):
                 yield ToolSlot(entries, entry, as_object(entry.get(as_text(entry.get("type")))) or entry)
@@ -132,7 +224,7 @@ class Dialect(ABC):
         """The function that the application runs; `None` for a tool that is built into the provider."""
         if slot.entry.get("type", "function") != "function" or not as_text(slot.definition.get("name")):
             return None
-        schema = as_object(slot.definition.get(self.schema_key)) or {"type": "object", "properties": {}}
+        schema = self.schema_of(slot.definition) or {"type": "object", "properties": {}}
         return ToolSpec(slot.definition["name"], as_text(slot.definition.get("description")), schema)
 
     def tools(self, body: Json) -> list[ToolSpec]:
@@ -146,16 +238,24 @@ class Dialect(ABC):
 
     def with_own_tools(self, body: Json) -> Json:
         """A copy of the request whose tool slots may be changed in place."""
-        return {key: copy.deepcopy(value) if key in ("tools", "functions") else value for key, value in body.items()}
+        return body | {field: copy.deepcopy(body[field]) for field in self.tool_fields if field in body}
+
+    def schema_of(self, definition: Json) -> Json:
+        """The schema in a slot's definition, not a copy."""
+        return as_object(definition.get(self.schema_key))
 
     def parameter_slots(self, definition: Json) -> Json:
-        return as_object(as_object(definition.get(self.schema_key)).get("properties"))
+        return as_object(self.schema_of(definition).get("properties"))
 
     @abstractmethod
     def tool_choice(self, body: Json) -> ToolChoice: ...
 
     @abstractmethod
     def with_tool_choice(self, body: Json, choice: ToolChoice, changes: Changes) -> Json: ...
+
+    def forbids_parallel_calls(self, body: Json) -> bool:
+        """Only where the API says so inside its tool choice, and not by a parameter."""
+        return False
 
     def unforced(self, body: Json) -> Json:
         """A forced choice would force every later turn too, and the model could never answer."""
@@ -186,6 +286,14 @@ class Dialect(ABC):
     @abstractmethod
     def _read_reply(self, body: Json) -> Reply: ...
 
+    def readable_response(self, body: bytes, content_type: str) -> bytes | str:
+        """A response as it is stored: a binary stream becomes the text of its events."""
+        return body
+
+    @abstractmethod
+    def write_stream(self, body: Json) -> str:
+        """The text of a stream that `assemble` makes this reply of. It stops short if the reply's own stream did."""
+
     @abstractmethod
     def assemble(self, events: list[Json]) -> Json:
         """The body that an unstreamed call would have returned, as far as the events go."""
@@ -204,6 +312,14 @@ class Dialect(ABC):
         """The id of a conversation whose history the provider holds."""
         return None
 
+    def has_stored_prompt(self, body: Json) -> bool:
+        """Whether the request names a prompt that the provider holds, and so needs no messages."""
+        return False
+
+    def hosted_names(self, body: Json) -> list[str]:
+        """What the provider would run for this request, by the names that `detach` looks for in `live`."""
+        return []
+
     def inherit(self, body: Json, earlier: Json) -> Json:
         """The request with the fields that the provider carries over from the one it continues."""
         return body
@@ -217,6 +333,12 @@ class Dialect(ABC):
             if body.get(field):
                 changes.add("dropped_parameter", f"`{field}` was left out: {reason}")
         return without(body, *(field for field in fields if body.get(field)))
+
+    # Masking
+
+    def is_sealed_data(self, holder: Json) -> bool:
+        """Whether this object's `data` is encoded or signed, and not the application's own."""
+        return False
 
     # What the API rejects
 

@@ -5,6 +5,15 @@ from typing import Any
 
 from ..jsontext import Json, as_object, as_text, readable
 from ..messages import Content, Media, Opaque, Part, Text, ToolCall
+from .spelling import Spelling
+
+
+def is_used_in(spelling: Spelling) -> bool:
+    if spelling.keys & {"tool_calls", "tool_call_id", "function", "function_call"}:
+        return True
+    if spelling.types & {"image_url", "file"}:
+        return True
+    return any(message.get("role") == "developer" for message in spelling.messages)
 
 
 def read_call(call: Json) -> ToolCall:

@@ -9,6 +9,7 @@ from ..messages import Content, Media, Message, Part, Plan, Text, Thinking, Tool
 from ..reply import Reply, Stop, Usage
 from . import chat_style, streams
 from .base import Answer, Dialect, Rewrite, as_document, from_document
+from .spelling import Spelling
 
 _UNCLEAN: dict[str, Stop] = {
     "MAX_TOKENS": "truncated",
@@ -36,6 +37,19 @@ class Cohere(Dialect):
     }
     understood_fields = Dialect.understood_fields | {"documents"}
     tool_name_pattern = r"[a-zA-Z_][a-zA-Z0-9_]{0,127}"
+    has_plan_field = True
+    bulky_fields = ("documents",)
+    structure_fields = ("finish_reason", "tool_call_id")
+    data_fields = ("arguments", "data", "documents", "tool_output")
+    distinctness = 2
+    name_hints = ("cohere", " command")
+
+    def recognises(self, spelling: Spelling) -> bool:
+        return bool(
+            spelling.keys & {"tool_plan", "citations"}
+            or spelling.types & {"document", "thinking"}
+            or spelling.request.keys() & {"documents", "p", "k"}
+        )
 
     def _read_message(self, message: Json) -> Message:
         role, blocks = message["role"], chat_style.blocks(message.get("content"))
@@ -108,6 +122,9 @@ class Cohere(Dialect):
             citations=as_list(turn.get("citations")),
             detail=as_text(body.get("error")) or None,
         )
+
+    def write_stream(self, body: Json) -> str:
+        return streams.write_events(streams.cohere_events(body))
 
     def assemble(self, events: list[Json]) -> Json:
         return streams.cohere(events)

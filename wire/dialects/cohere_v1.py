@@ -5,11 +5,12 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from ..changes import Changes
-from ..jsontext import Json, as_list, as_object, as_text, canonical, readable, without
+from ..jsontext import Json, as_list, as_object, as_text, canonical, dumps, readable, without
 from ..messages import Message, Part, Plan, Role, Text, ToolCall, ToolChoice, ToolResult, ToolSpec
 from ..reply import Reply
 from . import cohere, streams
 from .base import Answer, Dialect, Rewrite, ToolSlot, as_document, from_document
+from .spelling import Spelling
 
 _ROLES: dict[str, Role] = {"USER": "user", "CHATBOT": "assistant", "SYSTEM": "system", "TOOL": "tool"}
 _PYTHON_TYPES = {
@@ -37,6 +38,19 @@ class CohereV1(Dialect):
     )
     tool_name_pattern = cohere.Cohere.tool_name_pattern
     has_call_ids = False
+    has_plan_field = True
+    bulky_fields = ("preamble", "documents")
+    structure_fields = ("finish_reason",)
+    data_fields = ("outputs", "documents")
+    distinctness = 5
+    tool_marker = "parameter_definitions"
+
+    @property
+    def history_fields(self) -> tuple[str, ...]:
+        return ("chat_history", "chatHistory", "message")  # the second is the JavaScript SDK's
+
+    def recognises(self, spelling: Spelling) -> bool:
+        return bool(spelling.keys & {"message", "tool_results"}) and "content" not in spelling.keys
 
     def history(self, body: Json) -> list[Any]:
         history = list(super().history(body))
@@ -155,6 +169,9 @@ class CohereV1(Dialect):
             citations=as_list(body.get("citations")),
         )
 
+    def write_stream(self, body: Json) -> str:
+        return "".join(f"{dumps(event).decode()}\n" for event in streams.cohere_v1_events(body))
+
     def assemble(self, events: list[Json]) -> Json:
         return streams.cohere_v1(events)
 
@@ -169,6 +186,9 @@ class CohereV1(Dialect):
 
     def conversation(self, body: Json) -> str | None:
         return as_text(body.get("conversation_id")) or None
+
+    def hosted_names(self, body: Json) -> list[str]:
+        return [as_text(as_object(connector).get("id")) for connector in as_list(body.get("connectors"))]
 
     def detach(self, body: Json, live: Collection[str], changes: Changes) -> Json:
         body = self.drop_fields(body, ["conversation_id"], "a replay keeps no history on the server", changes)

@@ -11,6 +11,7 @@ from ..reply import Reply, Stop
 from . import chat_style, streams
 from .base import Answer, Dialect, Rewrite, ToolSlot
 from .openai_usage import read_usage, write_usage
+from .spelling import Spelling
 
 _UNCLEAN: dict[str | None, Stop] = {
     "length": "truncated",
@@ -28,6 +29,8 @@ SHARED_OPTIONS = (
     "prompt_cache_key",
     "prompt_cache_retention",
 )
+# Gateways that copy OpenAI's APIs pass Anthropic's headers on to Claude.
+KEPT_HEADERS = ("openai-beta", "anthropic-beta", "anthropic-version")
 
 
 class OpenAI(Dialect):
@@ -41,6 +44,19 @@ class OpenAI(Dialect):
     options: ClassVar = {name: name for name in (*SHARED_OPTIONS, "reasoning_effort", "verbosity")}
     understood_fields = Dialect.understood_fields | {"functions", "function_call"}
     call_id_pattern = r".{1,40}"
+    kept_headers = KEPT_HEADERS
+    sealed_fields = ("signature", "file_data")
+    structure_fields = ("object", "finish_reason", "tool_call_id", "service_tier")
+    data_fields = ("arguments", "metadata")
+    distinctness = 1
+    tool_marker = "function"
+
+    def recognises(self, spelling: Spelling) -> bool:
+        """Cohere spells the rest alike, but refuses text beside calls."""
+        return any(message.get("tool_calls") and as_text(message.get("content")) for message in spelling.messages)
+
+    def is_sealed_data(self, holder: Json) -> bool:
+        return "format" in holder  # audio, or a gateway's encrypted reasoning
 
     def _read_message(self, message: Json) -> Message:
         role = message["role"]
@@ -98,6 +114,14 @@ class OpenAI(Dialect):
             edited[0] = edited[0] | {"role": "developer"}
         return self.with_history(body, edited)
 
+    @property
+    def tool_fields(self) -> tuple[str, ...]:
+        return ("tools", "functions")
+
+    def without_empty_tools(self, body: Json) -> Json:
+        body = super().without_empty_tools(body)
+        return without(body, "functions") if body.get("functions") == [] else body
+
     def tool_slots(self, body: Json) -> Iterator[ToolSlot]:
         yield from super().tool_slots(body)
         functions = as_list(body.get("functions"))
@@ -141,6 +165,9 @@ class OpenAI(Dialect):
             citations=as_list(turn.get("annotations")),
             detail=as_text(turn.get("refusal") or as_object(body.get("error")).get("message")) or None,
         )
+
+    def write_stream(self, body: Json) -> str:
+        return streams.write_events(streams.openai_events(body))
 
     def assemble(self, events: list[Json]) -> Json:
         return streams.openai(events)

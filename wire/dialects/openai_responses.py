@@ -1,5 +1,6 @@
 """OpenAI's Responses API, whose history is a flat list of items."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -22,9 +23,11 @@ from ..messages import (
 )
 from ..reply import Reply, Stop
 from . import openai, streams
-from .base import Altered, Answer, Dialect, Rewrite, ToolSlot
+from .base import Altered, Answer, Dialect, Rewrite, Route, ToolSlot
 from .openai_usage import read_usage, write_usage
+from .spelling import Spelling
 
+_FETCH = re.compile(r"/responses/([\w-]+)(?:/cancel)?$")
 _INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "truncated", "content_filter": "refused"}
 _UNCLEAN: dict[str | None, Stop] = {
     "failed": "provider_error",
@@ -54,6 +57,30 @@ class OpenAIResponses(Dialect):
     keeps_requests = True
     understood_fields = frozenset({"model", "input", "instructions", "tools", "tool_choice"})
     call_id_pattern = r".{1,64}"
+    kept_headers = openai.KEPT_HEADERS
+    bulky_fields = ("instructions",)
+    sealed_fields = ("encrypted_content", "file_data")
+    structure_fields = ("object", "status", "call_id", "previous_response_id", "service_tier")
+    data_fields = ("arguments", "metadata")
+    distinctness = 3
+    message_types = frozenset(
+        "message function_call function_call_output reasoning input_text output_text input_image input_file".split()
+    )
+
+    def match(self, path: str) -> Route | None:
+        if path.endswith("/responses/compact"):
+            return Route(path.removesuffix("/responses/compact"), is_compaction=True)
+        return super().match(path)
+
+    def is_deferred(self, body: Json) -> bool:
+        return bool(body.get("background"))
+
+    def fetched_reply(self, path: str) -> str | None:
+        found = _FETCH.search(path)
+        return found[1] if found else None
+
+    def recognises(self, spelling: Spelling) -> bool:
+        return bool(spelling.types & self.message_types)
 
     def history(self, body: Json) -> list[Any]:
         given = body.get("input")
@@ -120,6 +147,10 @@ class OpenAIResponses(Dialect):
             return super().with_system(body, text)
         return body | {"instructions": text} if text else without(body, "instructions")
 
+    def with_tools(self, body: Json, written: list[Json]) -> Json:
+        kept = [entry for entry in self.tool_entries(body) if entry.get("tools", True)]  # not an emptied namespace
+        return body | {"tools": written + kept}
+
     def tool_slots(self, body: Json) -> Iterator[ToolSlot]:
         for slot in super().tool_slots(body):
             if slot.entry.get("type") == "namespace":
@@ -173,6 +204,9 @@ class OpenAIResponses(Dialect):
             detail=as_text(refusal or as_object(body.get("error")).get("message")) or None,
         )
 
+    def write_stream(self, body: Json) -> str:
+        return streams.write_events(streams.openai_responses_events(body))
+
     def assemble(self, events: list[Json]) -> Json:
         return streams.openai_responses(events)
 
@@ -194,6 +228,13 @@ class OpenAIResponses(Dialect):
     def conversation(self, body: Json) -> str | None:
         held = body.get("conversation")
         return as_text(as_object(held).get("id") or held) or None
+
+    def has_stored_prompt(self, body: Json) -> bool:
+        return bool(body.get("prompt"))
+
+    def hosted_names(self, body: Json) -> list[str]:
+        labels = (as_text(slot.entry.get("server_label")) for slot in self.tool_slots(body))
+        return [*filter(None, labels), "prompt"]
 
     def inherit(self, body: Json, earlier: Json) -> Json:
         return without(body, "previous_response_id")

@@ -1,12 +1,26 @@
-"""Streams put back together: each function turns one API's events into its unstreamed reply.
+"""Each API's stream, both ways: events put together into the unstreamed reply, and a reply cut into events.
 
 Servers that copy an API number and cut their fragments in their own ways, so an index is only ever a hint.
 """
 
-from .chat_completions import openai
-from .cohere_chat import cohere, cohere_v1
-from .events import INCOMPLETE, read_events
-from .messages import anthropic
-from .responses import openai_responses
+from .chat_completions import openai, openai_events
+from .cohere_chat import cohere, cohere_events, cohere_v1, cohere_v1_events
+from .events import INCOMPLETE, read_events, write_events
+from .messages import anthropic, anthropic_events
+from .responses import openai_responses, openai_responses_events
 
-__all__ = ["INCOMPLETE", "anthropic", "cohere", "cohere_v1", "openai", "openai_responses", "read_events"]
+__all__ = [
+    "INCOMPLETE",
+    "anthropic",
+    "anthropic_events",
+    "cohere",
+    "cohere_events",
+    "cohere_v1",
+    "cohere_v1_events",
+    "openai",
+    "openai_events",
+    "openai_responses",
+    "openai_responses_events",
+    "read_events",
+    "write_events",
+]

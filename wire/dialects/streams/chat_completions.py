@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions stream, which announces nothing: where one call or thought ends has to be inferred."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from ...jsontext import Json, as_list, as_object, as_text, parse_object, without
@@ -38,6 +39,25 @@ def openai(events: list[Json]) -> Json:
             body["usage"] = without(as_object(body["usage"]), "completion_tokens", "total_tokens")
     assembled = [{"index": index} | choices[index].assembled() for index in sorted(choices)]
     return body | {"object": "chat.completion", "choices": assembled}
+
+
+def openai_events(body: Json) -> Iterator[Json]:
+    frame = without(body, "choices", "usage", "error", INCOMPLETE) | {"object": "chat.completion.chunk"}
+    for position, choice in enumerate(as_list(body.get("choices"))):
+        index, message = choice.get("index", position), as_object(choice.get("message"))
+        deltas = [{"role": "assistant"}, without(message, "role", "tool_calls")]
+        for number, call in enumerate(as_list(message.get("tool_calls"))):
+            deltas.append({"tool_calls": [call | {"index": number}]})
+        for delta in filter(None, deltas):
+            yield frame | {"choices": [{"index": index, "delta": delta, "finish_reason": None}]}
+        if choice.get("finish_reason"):
+            yield frame | {"choices": [{"index": index, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    if body.get("usage"):
+        yield frame | {"choices": [], "usage": body["usage"]}
+    if body.get("error"):
+        yield {"error": body["error"]}
+    if INCOMPLETE not in body:
+        yield DONE
 
 
 class _Choice:

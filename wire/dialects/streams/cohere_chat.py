@@ -1,6 +1,8 @@
 """The streams of Cohere's two Chat APIs."""
 
-from ...jsontext import Json, as_list, as_object
+from collections.abc import Iterator
+
+from ...jsontext import Json, as_list, as_object, without
 from .events import INCOMPLETE
 from .fragments import Growing, Parts, given
 
@@ -62,3 +64,42 @@ def cohere_v1(events: list[Json]) -> Json:
                 break
     growing.finish()
     return body | ending
+
+
+def cohere_events(body: Json) -> Iterator[Json]:
+    def event(kind: str, index: int, **fields: object) -> Json:
+        return {"type": kind, "index": index, "delta": {"message": fields}}
+
+    message = as_object(body.get("message"))
+    yield {"type": "message-start", "id": body.get("id"), "delta": {"message": {"role": "assistant"}}}
+    for index, block in enumerate(as_list(message.get("content"))):
+        field = "thinking" if block.get("type") == "thinking" else "text"
+        yield event("content-start", index, content=block | {field: ""})
+        yield event("content-delta", index, content={field: block.get(field)})
+        yield {"type": "content-end", "index": index}
+    if message.get("tool_plan"):
+        yield {"type": "tool-plan-delta", "delta": {"message": {"tool_plan": message["tool_plan"]}}}
+    for index, call in enumerate(as_list(message.get("tool_calls"))):
+        function = as_object(call.get("function"))
+        yield event("tool-call-start", index, tool_calls=call | {"function": function | {"arguments": ""}})
+        yield event("tool-call-delta", index, tool_calls={"function": {"arguments": function.get("arguments")}})
+        yield {"type": "tool-call-end", "index": index}
+    for index, citation in enumerate(as_list(message.get("citations"))):
+        yield event("citation-start", index, citations=citation)
+        yield {"type": "citation-end", "index": index}
+    if INCOMPLETE not in body:
+        yield {"type": "message-end", "delta": without(body, "id", "message")}
+
+
+def cohere_v1_events(body: Json) -> Iterator[Json]:
+    going_on = {"is_finished": False}
+    yield going_on | {"event_type": "stream-start", "generation_id": body.get("generation_id")}
+    if body.get("text"):
+        yield going_on | {"event_type": "text-generation", "text": body["text"]}
+    if body.get("tool_calls"):
+        yield going_on | {"event_type": "tool-calls-generation", "tool_calls": body["tool_calls"]}
+    if body.get("citations"):
+        yield going_on | {"event_type": "citation-generation", "citations": body["citations"]}
+    if INCOMPLETE not in body:
+        reason = body.get("finish_reason")
+        yield {"is_finished": True, "event_type": "stream-end", "finish_reason": reason, "response": body}

@@ -1,6 +1,8 @@
 """Anthropic's Messages stream."""
 
-from ...jsontext import Json, as_list, as_object, parse_object, without
+from collections.abc import Iterator
+
+from ...jsontext import Json, as_list, as_object, parse_object, readable, without
 from .fragments import Growing, Parts, given
 
 # The deltas that add text, and the type of block that each implies where a server starts none.
@@ -62,3 +64,34 @@ def _add_delta(blocks: Parts, index: int | None, delta: Json, growing: Growing) 
 def _counts(usage: Json) -> Json:
     """These are running totals, not additions. A gateway can send zeros for the input that it counted at the start."""
     return usage if any(usage.get(name) for name in _INPUT_COUNTS) else without(usage, *_INPUT_COUNTS)
+
+
+def anthropic_events(message: Json) -> Iterator[Json]:
+    ending = {key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details") if key in message}
+    usage = {"output_tokens": 0} | as_object(message.get("usage"))
+    opening = without(message, "error") | dict.fromkeys(ending) | {"content": [], "usage": usage}
+    yield {"type": "message_start", "message": opening}
+    for index, block in enumerate(as_list(message.get("content"))):
+        empty, deltas = _cut(block)
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    if message.get("error"):
+        yield {"type": "error", "error": message["error"]}
+    elif message.get("stop_reason"):
+        yield {"type": "message_delta", "delta": ending, "usage": usage}
+        yield {"type": "message_stop"}
+
+
+def _cut(block: Json) -> tuple[Json, list[Json]]:
+    """The fields that a block starts empty with, and the deltas that fill them."""
+    match block:
+        case {"type": "text", "text": text}:
+            return {"text": ""}, [{"type": "text_delta", "text": text}]
+        case {"type": "thinking", "thinking": thinking, "signature": signature}:
+            thought = {"type": "thinking_delta", "thinking": thinking}
+            return {"thinking": "", "signature": ""}, [thought, {"type": "signature_delta", "signature": signature}]
+        case {"input": arguments}:
+            return {"input": {}}, [{"type": "input_json_delta", "partial_json": readable(arguments)}]
+    return {}, []

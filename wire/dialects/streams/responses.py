@@ -1,5 +1,6 @@
 """OpenAI's Responses stream."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ...jsontext import Json, as_list, as_object, without
@@ -106,3 +107,40 @@ def _hints(item_type: Any, index: Any, item_id: Any, call_id: Any) -> list[tuple
         hints.append(("at", index))
     hints.append(("latest",))
     return [(item_type, *hint) for hint in hints]
+
+
+def openai_responses_events(body: Json) -> Iterator[Json]:
+    opening = body | {"status": "in_progress", "output": [], "usage": None}
+    events: list[Json] = [{"type": "response.created", "response": opening}]
+    for index, item in enumerate(as_list(body.get("output"))):
+        events += _item_events(index, item)
+    status = body.get("status") or "completed"
+    if status not in ("queued", "in_progress"):
+        ending = status if status in ("completed", "failed") else "incomplete"
+        events.append({"type": f"response.{ending}", "response": body})
+    for number, event in enumerate(events):
+        yield event | {"sequence_number": number}
+
+
+def _item_events(index: int, item: Json) -> Iterator[Json]:
+    place = {"output_index": index, "item_id": item.get("id")}
+    added = {"type": "response.output_item.added", "output_index": index}
+    if item.get("type") == "function_call":
+        yield added | {"item": item | {"arguments": ""}}
+        yield place | {"type": "response.function_call_arguments.delta", "delta": item.get("arguments")}
+        yield place | {"type": "response.function_call_arguments.done", "arguments": item.get("arguments")}
+    elif item.get("type") == "message":
+        yield added | {"item": item | {"content": []}}
+        for position, part in enumerate(as_list(item.get("content"))):
+            yield from _part_events(place | {"content_index": position}, part)
+    else:
+        yield added | {"item": item}
+    yield {"type": "response.output_item.done", "output_index": index, "item": item}
+
+
+def _part_events(place: Json, part: Json) -> Iterator[Json]:
+    kind, field = ("refusal", "refusal") if part.get("type") == "refusal" else ("output_text", "text")
+    yield place | {"type": "response.content_part.added", "part": part | {field: ""}}
+    yield place | {"type": f"response.{kind}.delta", "delta": part.get(field), "logprobs": []}
+    yield place | {"type": f"response.{kind}.done", field: part.get(field), "logprobs": []}
+    yield place | {"type": "response.content_part.done", "part": part}

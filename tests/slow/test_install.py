@@ -124,7 +124,7 @@ def provider(monkeypatch):
 def assert_stored_whole(store, provider):
     stored = store.load("last")
     assert stored.text == "Three."
-    assert stored.cost_usd > 0
+    assert stored.steps[0].cost_usd > 0
     assert replay.dry_run(stored.id, from_step=2).request == provider.requests[1]
 
 

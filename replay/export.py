@@ -1,7 +1,7 @@
 """A run as a request to any API, as a script that sends it, or as the HTTP exchanges that it was."""
 
 import pprint
-from typing import Any
+from typing import Unpack
 
 from ..runs.records import Expectations
 from ..runs.run import Run
@@ -9,11 +9,11 @@ from ..store import Store
 from ..store.store import StoreLike
 from ..wire.dialects import dialect_named
 from ..wire.errors import RunbackError
-from ..wire.jsontext import Json, without
+from ..wire.jsontext import Json
 from .engine.starts import first_step
-from .sending.request_plan import Script
+from .sending.request_plan import RequestPlan
 from .single import DryRun
-from .spec.edits import Edits
+from .spec import EditKeywords, Edits
 
 _SCRIPT = '''"""Sends step {step} of run {run_id} again. The SDK's environment gives the key and endpoint."""
 
@@ -61,45 +61,54 @@ def as_wire(run: str | Run, *, store: StoreLike = None) -> list[Json]:
 
 
 def as_request(
-    run: str | Run, api: str | None = None, *, from_step: int | str | None = None, store: StoreLike = None, **edits: Any
+    run: str | Run,
+    api: str | None = None,
+    *,
+    from_step: int | str | None = None,
+    store: StoreLike = None,
+    **edits: Unpack[EditKeywords],
 ) -> DryRun:
     """The run's last request, or that of `from_step`, for any API."""
-    script = _script(run, api, from_step, store, edits, sends=False)
-    return DryRun(script.request(script.start), list(script.changes), None)
+    return request_of(Store(store).load(run), api, from_step, Edits.of(edits))
 
 
 def as_script(
-    run: str | Run, *, from_step: int | str | None = None, store: StoreLike = None, **edits: Any
+    run: str | Run, *, from_step: int | str | None = None, store: StoreLike = None, **edits: Unpack[EditKeywords]
 ) -> tuple[str, DryRun]:
     """Python that sends that request with the provider's SDK alone. The transcript is in it only as literals."""
-    script = _script(run, None, from_step, store, edits, sends=True)
-    request = without(script.request(script.start), "stream", "stream_options")
-    template, call, required = _CALLS[script.target.api]
+    return script_of(Store(store).load(run), from_step, Edits.of(edits))
+
+
+def request_of(run: Run, api: str | None, from_step: int | str | None, edits: Edits) -> DryRun:
+    plan = _plan(run, api, from_step, edits, sends=False)
+    return DryRun(plan.request(plan.start), list(plan.changes), None)
+
+
+def script_of(run: Run, from_step: int | str | None, edits: Edits) -> tuple[str, DryRun]:
+    plan = _plan(run, None, from_step, edits, sends=True)
+    request = plan.target.unstreamed(plan.request(plan.start))
+    template, call, required = _CALLS[plan.target.api]
     send = template.format(call=call, required=",\n    ".join(f'{name}=REQUEST["{name}"]' for name in required))
     source = _SCRIPT.format(
-        step=script.from_step,
-        run_id=script.run.run_id,
-        sdk=script.target.provider,
+        step=plan.from_step,
+        run_id=run.run_id,
+        sdk=plan.target.provider,
         request=pprint.pformat(request, width=110, sort_dicts=False),
-        headers=repr(script.headers),
+        headers=repr(plan.headers),
         send=send,
     )
-    return source, DryRun(request, list(script.changes), None)
+    return source, DryRun(request, list(plan.changes), None)
 
 
-def _script(
-    run: str | Run, api: str | None, from_step: int | str | None, store: StoreLike, edits: Json, *, sends: bool
-) -> Script:
-    found = Store(store).load(run)
-    found.require_transcript()
-    if not found.steps:
-        raise RunbackError(f"Run {found.run_id} made no model call.")
-    last = found.steps[-1].number + 1 if found.trailing else "last"
-    start = first_step(found, last if from_step is None else from_step, Expectations(), (), focused=False)
-    given = Edits.of(edits)
-    script = Script(found, start, given, sends=sends, target=dialect_named(api) if api else None)
-    if api and script.target.api != api:
-        raise RunbackError(f"--as {api} and --model {given.model} name different APIs.")
-    if script.target.provider != script.source.provider and script.model and not given.model:
-        script.changes.add("incomplete", f"the model is still {script.model}. Name one of {api} with --model.")
-    return script
+def _plan(run: Run, api: str | None, from_step: int | str | None, edits: Edits, *, sends: bool) -> RequestPlan:
+    run.require_transcript()
+    if not run.steps:
+        raise RunbackError(f"Run {run.run_id} made no model call.")
+    last = run.steps[-1].number + 1 if run.trailing else "last"
+    start = first_step(run, last if from_step is None else from_step, Expectations(), (), focused=False)
+    plan = RequestPlan(run, start, edits, sends=sends, target=dialect_named(api) if api else None)
+    if api and plan.target.api != api:
+        raise RunbackError(f"--as {api} and --model {edits.model} name different APIs.")
+    if plan.target.provider != plan.source.provider and plan.model and not edits.model:
+        plan.changes.add("incomplete", f"the model is still {plan.model}. Name one of {api} with --model.")
+    return plan

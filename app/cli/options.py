@@ -1,11 +1,13 @@
 """SELECTION, EDIT, CHECK and the other groups of options, read into what the Python API takes."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 import typer
 
-from ...replay.spec import Spec
+from ...replay.spec import Edits, Spec
+from ...replay.spec.keywords import without_unset
 from ...replay.spec.loading import load_object, names_code
 from ...store import Selection
 from ...store.importers.reading import read_text
@@ -41,6 +43,26 @@ def _json_or_text(flag: str, given: str) -> Any:
     return json_or_text(given, f"{flag}: {given[:80]!r}")
 
 
+def _replacements(given: Many) -> dict[str, str]:
+    """Both sides are free text, so a second `=` could belong to either."""
+    replacements = {}
+    for item in given or ():
+        sides = [side.replace("\\=", "=") for side in re.split(r"(?<!\\)=", item)]
+        if len(sides) != 2 or not sides[0]:
+            raise RunbackError(f"--system-replace {item!r}: write it as OLD=NEW, with \\= for each = in either text.")
+        replacements[text(sides[0])] = text(sides[1])
+    return replacements
+
+
+def _schemas(given: Many) -> Edits:
+    """One at a time, so that two flags for one parameter are merged."""
+    merged = Edits()
+    for item in given or ():
+        for target, patch in pairs("--schema", "TOOL.PARAM=JSON", [item]).items():
+            merged |= Edits.of({"schema": {target: _json_or_text("--schema", text(patch))}})
+    return merged
+
+
 def selection(
     runs: Annotated[
         Many, typer.Argument(metavar="[RUN]...", help="Ids, prefixes or `last`.", show_default=False)
@@ -66,25 +88,40 @@ def selection(
 
 
 def edits(
+    edit: Annotated[Many, _option("Edit", "--edit", "FILE", "Edits as a JSON object. Flags go on top.")] = None,
     model: Annotated[str | None, _option("Edit", "--model", "API:NAME", "Another model, on any API.")] = None,
     describe: Annotated[
         Many, _option("Edit", "--describe", "TOOL[.PARAM]=TEXT", "A new description. @file reads the text.")
     ] = None,
+    schema: Annotated[
+        Many, _option("Edit", "--schema", "TOOL.PARAM=JSON", "Merged into that parameter's schema.")
+    ] = None,
     tools: Annotated[str | None, _option("Edit", "--tools", "FILE|module:attr", "Offer these tools instead.")] = None,
     drop_tool: Annotated[Many, _option("Edit", "--drop-tool", "TOOL", "Stop offering a tool.")] = None,
     system: Annotated[str | None, _option("Edit", "--system", "TEXT", "A new system prompt, or @file.")] = None,
+    system_replace: Annotated[
+        Many, _option("Edit", "--system-replace", "OLD=NEW", "Change some text in each run's prompt.")
+    ] = None,
+    system_append: Annotated[
+        Many, _option("Edit", "--system-append", "TEXT", "Add a paragraph to each run's prompt.")
+    ] = None,
     set_: Annotated[Many, _option("Edit", "--set", "KEY=VALUE", "A request field. null removes it.")] = None,
     result: Annotated[Many, _option("Edit", "--result", "STEP.POSITION=TEXT", "What a call returns instead.")] = None,
 ) -> Json:
-    return {
+    keywords = {
+        "edit": edit,
         "model": model,
+        "schema": _schemas(schema).schema,
         "describe": {key: text(value) for key, value in pairs("--describe", "TOOL=TEXT", describe).items()},
         "tools": tools,
         "drop_tool": drop_tool,
         "system": system and text(system),
+        "system_replace": _replacements(system_replace),
+        "system_append": [text(paragraph) for paragraph in system_append or ()],
         "set": {key: _json_or_text("--set", value) for key, value in pairs("--set", "KEY=VALUE", set_).items()},
         "result": {key: text(value) for key, value in pairs("--result", "STEP.POSITION=TEXT", result).items()},
     }
+    return without_unset(keywords)
 
 
 def expectations(

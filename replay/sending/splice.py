@@ -1,14 +1,24 @@
 """Changing the turns inside a recorded history, and nothing else in it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from ...runs.run import Step
 from ...wire.dialects import Dialect
 from ...wire.messages import Message, Text, ToolCall, ToolResult
 from ...wire.reply import Reply
 from ...wire.turns import Turn, turn_key, turns_from_end
+
+
+def reply_of(step: Step, new_names: Mapping[str, str]) -> Message:
+    """What the model said at a step, with its calls under the names that translation gave their tools."""
+    parts = list(step.reply.message.parts) if step.reply else []
+    for index, part in enumerate(parts):
+        if isinstance(part, ToolCall) and part.name in new_names:
+            parts[index] = replace(part, name=new_names[part.name])
+    return Message("assistant", tuple(parts))
 
 
 def locate(dialect: Dialect, history: list[Any], replies: Sequence[Message]) -> dict[int, Turn]:
@@ -28,7 +38,8 @@ def locate(dialect: Dialect, history: list[Any], replies: Sequence[Message]) -> 
             if index < limit
         )
         if match := next(options, None):
-            limit, found[match[0]] = match[0], match[1]
+            limit, turn = match
+            found[limit] = turn
     return found
 
 

@@ -1,31 +1,38 @@
 """What a replay changes in the recorded requests."""
 
-import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypedDict
 
+from ...runs.stored_edits import edits_in_words
 from ...tracer.agent.tools import Tool
 from ...wire.changes import Changes
 from ...wire.definitions import Definition
 from ...wire.dialects import Dialect
-from ...wire.errors import RunbackError, unknown
-from ...wire.jsontext import Json, as_list, as_object, readable, without
-from ...wire.messages import ToolChoice
+from ...wire.errors import RunbackError
+from ...wire.jsontext import Json, readable, without
 from ...wire.paths import with_value
-from .flags import Flag, as_json, literal, optional, repeated
-from .keywords import Keywords, json_value, text, without_unset
+from . import edit_files, prompts, tool_edits
+from .edit_files import EditFile
+from .flags import Flag, edit_flags
+from .keywords import MAX_DEPTH, Keywords, json_object, json_value, text, without_unset
 from .loading import ToolsGiven, as_data, load_tools, tools_given
+
+_PLACE = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
 
 
 class EditKeywords(TypedDict, total=False):
+    edit: EditFile | Sequence[EditFile] | None  # the other keywords are laid over these
     model: str | None
     describe: Mapping[str, str] | None
+    schema: Mapping[str, Mapping[str, Any]] | None
     tools: ToolsGiven | None
     drop_tool: str | Iterable[str] | None
     system: str | None
+    system_replace: Mapping[str, str] | None
+    system_append: str | Iterable[str] | None
     set: Mapping[str, Any] | None
     result: Mapping[str, Any] | None
 
@@ -34,147 +41,188 @@ class EditKeywords(TypedDict, total=False):
 class Edits:
     model: str | None = None
     describe: Mapping[str, str] = field(default_factory=dict)  # "tool" or "tool.parameter" -> its description
+    schema: Mapping[str, Json] = field(default_factory=dict)  # the same -> what to merge into its schema
     tools: ToolsGiven | None = None  # replaces the functions that the run offered
-    drop_tool: Sequence[str] = ()
+    drop_tool: tuple[str, ...] = ()
     system: str | None = None
+    system_replace: Mapping[str, str] = field(default_factory=dict)  # old text -> new text
+    system_append: str | None = None
     set: Mapping[str, Any] = field(default_factory=dict)  # "field" or "field.inner" -> value; None removes it
-    result: Mapping[str, Any] = field(default_factory=dict)  # "step.position" -> what that call returns instead
+    result: Mapping[str, str] = field(default_factory=dict)  # "step.position" -> what that call returns instead
+
+    # As data
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Edits":
+        """From `EditKeywords`, or from what `to_json` gave."""
         given = Keywords(keywords)
         edits = cls.read(given)
         given.refuse_others()
         return edits
 
     @classmethod
+    def from_file(cls, file: EditFile) -> "Edits":
+        """From an edit file or its object, which need not be trusted."""
+        place, keywords = edit_files.read_object(file)
+        try:
+            given = Keywords(keywords)
+            edits = cls._read_own(given)
+            given.refuse_others("edit")
+            edit_files.require_only_data(keywords.get("tools"), edits.set)
+            _ = edits.loaded_tools  # a bad definition is reported with the file's name
+        except RunbackError as error:
+            raise RunbackError(f"{place}: {error}") from None
+        return edits
+
+    @classmethod
     def read(cls, given: Keywords) -> "Edits":
-        return cls(
+        edits = cls()
+        for from_file in given.many("edit", lambda name, file: cls.from_file(file)):
+            edits |= from_file
+        return edits | cls._read_own(given)
+
+    @classmethod
+    def _read_own(cls, given: Keywords) -> "Edits":
+        edits = cls(
             model=given.one("model", text) or None,
             describe=given.mapping("describe", text),
+            schema=given.mapping("schema", json_object),
             tools=given.one("tools", tools_given),
             drop_tool=given.many("drop_tool", text),
             system=given.one("system", text),
+            system_replace=given.mapping("system_replace", text),
+            system_append=_paragraphs(given.many("system_append", text)),
             set=given.mapping("set", json_value),
             result=given.mapping("result", lambda name, value: readable(json_value(name, value))),
         )
+        for path in edits.set:
+            if path.count(".") > MAX_DEPTH:
+                raise RunbackError(f"set names a field that is more than {MAX_DEPTH} levels deep.")
+        _ = edits.results  # reports a place that is not one
+        return edits
 
     def to_json(self) -> Json:
-        keywords = without_unset(
-            {
-                "model": self.model,
-                "describe": dict(self.describe),
-                "drop_tool": list(self.drop_tool),
-                "system": self.system,
-                "set": dict(self.set),
-                "result": dict(self.result),
-            }
-        )
-        if isinstance(self.tools, str):
-            keywords["tools"] = self.tools
-        elif self.tools is not None:
-            keywords["tools"] = [as_data(definition) for definition, _ in self.loaded_tools]
-        return keywords
+        """Its keywords. Tools that are given by name are not loaded."""
+        keywords = {
+            "model": self.model,
+            "describe": dict(self.describe),
+            "schema": dict(self.schema),
+            "drop_tool": list(self.drop_tool),
+            "system": self.system,
+            "system_replace": dict(self.system_replace),
+            "system_append": self.system_append,
+            "set": dict(self.set),
+            "result": dict(self.result),
+        }
+        if self.tools is None or isinstance(self.tools, str):
+            return without_unset(keywords | {"tools": self.tools})
+        return without_unset(keywords) | {"tools": self._tools_as_data()}
+
+    def to_file_object(self) -> Json:
+        """What an edit file holds: as `to_json`, but with the tools' definitions in place of their name."""
+        return self.to_json() if self.tools is None else self.to_json() | {"tools": self._tools_as_data()}
 
     def flags(self) -> list[Flag]:
-        return [
-            *optional("--model", self.model),
-            *repeated("--describe", (f"{key}={literal(new)}" for key, new in self.describe.items())),
-            *optional("--tools", self.tools),
-            *repeated("--drop-tool", self.drop_tool),
-            *optional("--system", self.system and literal(self.system)),
-            *repeated("--set", (f"{key}={as_json(value)}" for key, value in self.set.items())),
-            *repeated("--result", (f"{key}={literal(new)}" for key, new in self.result.items())),
-        ]
+        return [flag for keyword, value in self.to_json().items() for flag in edit_flags(keyword, value)]
+
+    def summary(self) -> list[str]:
+        return edits_in_words(self.to_json())
+
+    def __bool__(self) -> bool:
+        return self != Edits()
+
+    def __or__(self, later: "Edits") -> "Edits":
+        """Both edits. Where they change the same thing, the later one wins."""
+        return Edits(
+            model=later.model or self.model,
+            describe={**self.describe, **later.describe},
+            schema=_merged(self.schema, later.schema),
+            tools=self.tools if later.tools is None else later.tools,
+            drop_tool=tuple(dict.fromkeys([*self.drop_tool, *later.drop_tool])),
+            system=self.system if later.system is None else later.system,
+            system_replace={**self.system_replace, **later.system_replace},
+            system_append=_paragraphs([self.system_append, later.system_append]),
+            set=without(dict(self.set), *later.set) | dict(later.set),  # they are applied in order
+            result={**self.result, **later.result},
+        )
 
     @cached_property
     def loaded_tools(self) -> list[tuple[Definition, Tool | None]]:
+        """Reads or imports them, if they are given by name."""
         return [] if self.tools is None else load_tools(self.tools)
 
     @cached_property
     def results(self) -> dict[tuple[int, int], str]:
-        places = {key: re.fullmatch(r"(\d+)\.(\d+)", key) for key in self.result}
-        if wrong := [key for key, place in places.items() if not place]:
-            raise RunbackError(f"--result {wrong[0]}: name the call as STEP.POSITION, such as 2.1.")
-        return {(int(place[1]), int(place[2])): readable(self.result[key]) for key, place in places.items() if place}
+        """By step and position."""
+        results = {}
+        for key, result in self.result.items():
+            if not (place := _PLACE.fullmatch(key)):
+                raise RunbackError(f"--result {key}: name the call as STEP.POSITION, such as 2.1.")
+            results[int(place[1]), int(place[2])] = result
+        return results
 
-    def summary(self) -> list[str]:
-        said = [f"model {self.model}"] if self.model else []
-        said += [f"describe {name}: {text}" for name, text in self.describe.items()]
-        said += (
-            [f"tools {', '.join(tool.spec.name for tool, _ in self.loaded_tools)}"] if self.tools is not None else []
-        )
-        said += [f"drop tool {name}" for name in self.drop_tool]
-        said += [f"system: {self.system}"] if self.system is not None else []
-        said += [f"set {key}={readable(value)}" for key, value in self.set.items()]
-        return said + [f"result {key}: {readable(text)}" for key, text in self.result.items()]
+    def _tools_as_data(self) -> list[Json]:
+        return [as_data(definition) for definition, _ in self.loaded_tools]
 
-    def on_tools(self, dialect: Dialect, body: Json, changes: Changes, applied: "set[str]") -> Json:
-        """`applied` gathers the edits that found their tool."""
+    # On a request
+
+    @property
+    def changes_prompt(self) -> bool:
+        return self.system is not None or bool(self.system_replace or self.system_append)
+
+    def on_prompt(self, dialect: Dialect, body: Json) -> tuple[Json, list[str]]:
+        """The request, and the texts to replace that its prompt does not have."""
+        missing: list[str] = []
+        if self.system is not None:
+            body = dialect.with_system(body, self.system)
+        if self.system_replace:
+            blocks = prompts.blocks_of(dialect, body)
+            missing = [old for old in self.system_replace if not any(old in block for block in blocks)]
+            body = prompts.with_replaced(dialect, body, self.system_replace)
+        if self.system_append:
+            body = prompts.with_appended(dialect, body, self.system_append)
+        return body, missing
+
+    def on_tools(self, dialect: Dialect, body: Json, changes: Changes) -> Json:
         if self.tools is None and not self.describe and not self.drop_tool:
             return body
-        body = dialect.with_own_tools(body)
-        if self.tools is not None:
-            body = self._replace_tools(dialect, body, changes)
-        for slot in list(dialect.tool_slots(body)):
-            name = str(slot.definition.get("name") or slot.entry.get("type"))
-            if name in self.drop_tool:
-                slot.siblings.remove(slot.entry)
-                applied.add(name)
-            for key in (key for key in self.describe if key == name or key.startswith(f"{name}.")):
-                if (described := _described(dialect, slot.definition, key[len(name) + 1 :])) is not None:
-                    described["description"] = self.describe[key]
-                    applied.add(key)
-        return self._without_dangling_choice(dialect, body, changes)
+        body = self._with_given_tools(dialect, body, changes)
+        tool_edits.drop(dialect, body, self.drop_tool)
+        tool_edits.describe(dialect, body, self.describe)
+        return tool_edits.without_dangling_choice(dialect, body, changes)
 
-    def require_applied(self, dialect: Dialect, bodies: Sequence[Json], applied: "set[str]") -> None:
-        if missed := [key for key in (*self.describe, *self.drop_tool) if key not in applied]:
-            given = [definition.spec for definition, _ in self.loaded_tools]
-            tools = {tool.name: tool for tool in given or (tool for body in bodies for tool in dialect.tools(body))}
-            name, _, parameter = missed[0].partition(".")
-            if parameter and name in tools:
-                raise unknown(f"parameter of {name}", parameter, as_object(tools[name].schema.get("properties")))
-            raise unknown("tool", missed[0], tools)
-
-    def on_parameters(self, body: Json) -> Json:
-        for key, value in self.set.items():
-            body = with_value(body, key, value)
+    def on_schemas(self, dialect: Dialect, body: Json, changes: Changes) -> Json:
+        if self.schema:
+            body = dialect.with_own_tools(body)
+            tool_edits.merge_schemas(dialect, body, self.schema, changes)
         return body
 
-    def _replace_tools(self, dialect: Dialect, body: Json, changes: Changes) -> Json:
-        names = {definition.spec.name for definition, _ in self.loaded_tools}
-        for slot in list(dialect.tool_slots(body)):
-            if tool := dialect.read_tool(slot):
-                slot.siblings.remove(slot.entry)
-                if tool.name not in names:
-                    changes.add("dropped_tool", f"{tool.name} is not among the tools given, and is no longer offered")
-        built_in = [entry for entry in as_list(body.get("tools")) if entry.get("tools", True)]
-        written = [copy.deepcopy(definition.written(dialect, changes)) for definition, _ in self.loaded_tools]
-        return body | {"tools": written + built_in}
+    def on_parameters(self, body: Json) -> Json:
+        for path, value in self.set.items():
+            body = with_value(body, path, value)
+        return body
 
-    def _without_dangling_choice(self, dialect: Dialect, body: Json, changes: Changes) -> Json:
-        names = [slot.definition.get("name") for slot in dialect.tool_slots(body)]
-        if (forced := dialect.tool_choice(body).name) and forced not in names:
-            changes.add("adapted_parameter", f"`tool_choice` no longer forces {forced}, which is gone")
-            body = dialect.with_tool_choice(body, ToolChoice("auto"), changes)
-        emptied = [key for key in ("tools", "functions") if body.get(key) == []]
-        return without(body, *emptied, *(() if names else ("tool_choice", "parallel_tool_calls")))
+    def require_targets(self, dialect: Dialect, bodies: Sequence[Json]) -> None:
+        """Reports a tool or parameter that is named here, and is in none of the requests."""
+        if self.describe or self.schema or self.drop_tool:
+            offered = [self._with_given_tools(dialect, body, Changes()) for body in bodies]
+            tool_edits.require_targets(dialect, offered, [*self.describe, *self.schema])
+            tool_edits.require_whole_tools(dialect, offered, self.drop_tool)
 
-
-def _described(dialect: Dialect, definition: Json, path: str) -> Json | None:
-    """The tool itself, or the schema of the parameter at a dotted path."""
-    found: Any = definition
-    parameters = dialect.parameter_slots(definition)
-    for name in path.split(".") if path else ():
-        if not isinstance(found := parameters.get(name), dict):
-            return None
-        parameters = _inner_parameters(found, as_object(definition.get(dialect.schema_key)))
-    return found
+    def _with_given_tools(self, dialect: Dialect, body: Json, changes: Changes) -> Json:
+        body = dialect.with_own_tools(body)
+        if self.tools is None:
+            return body
+        return tool_edits.replace_all(dialect, body, [definition for definition, _ in self.loaded_tools], changes)
 
 
-def _inner_parameters(schema: Json, root: Json) -> Json:
-    """Through a list, an optional value or a reference, as pydantic writes them."""
-    for _ in range(4):
-        named = as_object(root.get("$defs")).get(str(schema.get("$ref")).rpartition("/")[2])
-        schema = as_object(named or schema.get("items") or next(iter(as_list(schema.get("anyOf"))), None)) or schema
-    return as_object(schema.get("properties"))
+def _paragraphs(texts: Iterable[str | None]) -> str | None:
+    return "\n\n".join(dict.fromkeys(filter(None, texts))) or None
+
+
+def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Json:
+    merged = dict(earlier)
+    for key, value in later.items():
+        are_objects = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merged(merged[key], value) if are_objects else value
+    return merged

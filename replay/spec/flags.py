@@ -7,10 +7,9 @@ from typing import Any
 
 Flag = tuple[str, str | None]  # its name, and its value unless it is a switch
 
-
-def literal(text: str) -> str:
-    """For a flag that reads `@file`."""
-    return "@" + text if text.startswith("@") else text
+# Every other edit takes text, or `@file`.
+_NAMES = ("model", "tools")
+_JSON_VALUES = ("set", "schema")
 
 
 def as_json(value: Any) -> str:
@@ -25,6 +24,34 @@ def optional(flag: str, value: object) -> list[Flag]:
 
 def repeated(flag: str, values: Iterable[str]) -> list[Flag]:
     return [(flag, value) for value in values]
+
+
+def edit_flags(keyword: str, value: Any) -> list[Flag]:
+    """The flags of one edit. What they cannot spell goes to `--edit` as JSON."""
+    values = _flag_values(keyword, value)
+    if values is None or not all(written.replace("\n", "").isprintable() for written in values):
+        return [("--edit", as_json({keyword: value}))]
+    return repeated("--" + keyword.replace("_", "-"), values)
+
+
+def _flag_values(keyword: str, value: Any) -> list[str] | None:
+    if isinstance(value, str):
+        return [value if keyword in _NAMES else _literal(value)]
+    if isinstance(value, list):
+        return None if keyword == "tools" else value
+    if keyword == "system_replace":
+        if any("\\" in old + new for old, new in value.items()):
+            return None
+        return ["=".join(_literal(side).replace("=", "\\=") for side in pair) for pair in value.items()]
+    if any("=" in key for key in value):
+        return None
+    write = as_json if keyword in _JSON_VALUES else _literal
+    return [f"{key}={write(item)}" for key, item in value.items()]
+
+
+def _literal(text: str) -> str:
+    """For a flag that reads `@file`."""
+    return "@" + text if text.startswith("@") else text
 
 
 def command_line(words: Iterable[str], flags: Iterable[Flag]) -> str:

@@ -34,10 +34,10 @@ class Keywords:
         given = self.one(name, _named_values) or {}
         return {key: read(f"{name}[{key[:80]!r}]", value) for key, value in given.items()}
 
-    def refuse_others(self) -> None:
+    def refuse_others(self, kind: str = "option") -> None:
         for name in self._given:
             if name not in self._known:
-                raise unknown("option", str(name)[:80], self._known)
+                raise unknown(kind, str(name)[:80], self._known)
 
 
 def wrong_type(name: str, expected: str, value: object) -> RunbackError:

@@ -63,6 +63,16 @@ def _sent_to(stream: Path) -> Iterator[Path]:
             shutil.copyfileobj(draft, file)
 
 
+def is_folder(output: str) -> bool:
+    return output.endswith("/") or Path(output).is_dir()
+
+
+def in_folder(folder: str, name: str) -> Path:
+    """Makes the folder, for its owner alone, if it is not there."""
+    Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Path(folder, name)
+
+
 def is_stream(path: Path) -> bool:
     if _descriptor_of(path) is not None:
         return True

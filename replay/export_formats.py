@@ -1,0 +1,100 @@
+"""Selected runs in any of the formats that `runback export` has."""
+
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..runs.display.json_text import json_text
+from ..store import Selection, Store
+from ..store.exporters import views
+from ..store.exporters.files import in_folder, is_folder, write_export
+from ..store.exporters.view_files import write_views
+from ..store.importers import atif, bundle
+from ..wire.changes import Change
+from ..wire.dialects import DIALECTS
+from ..wire.errors import RunbackError
+from .export import as_wire, request_of, script_of
+from .spec import Edits
+
+FORMATS = ("wire", *DIALECTS, "python", "atif", "bundle", "csv", "parquet")
+
+
+class Exported(NamedTuple):
+    content: Iterable[bytes] = ()  # where no output was named
+    files: Sequence[Path] = ()
+    changes: Sequence[Change] = ()  # how the requests differ from the recorded ones
+
+
+def export(
+    store: Store,
+    selection: Selection,
+    format: str,
+    *,
+    output: str | None = None,
+    view: str | None = None,
+    from_step: int | str | None = None,
+    edits: Edits | None = None,
+) -> Exported:
+    """`output` is a file, or a folder if it is one or ends with a slash."""
+    kind = "python" if format == "script" else format
+    if kind not in FORMATS:
+        raise RunbackError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
+    if kind not in (*DIALECTS, "python") and (from_step or edits):
+        raise RunbackError(f"--as {format} exports runs as they are. Edits and --from-step go with an API or python.")
+    if output == "":
+        raise RunbackError("--output is empty. Name a file or a folder, or leave it out.")
+    if kind in ("csv", "parquet"):
+        return _views(store, selection, kind, view, output)
+
+    if not (run_ids := store.select(selection)):
+        raise RunbackError("No run matches, so there is nothing to export.")
+    if output and is_folder(output):
+        if kind != "bundle":
+            raise RunbackError(f"{output} is a folder, and --as {format} writes one file. Name the file.")
+        return _bundle_for_each(store, run_ids, output)
+    exported = _runs(store, run_ids, kind, from_step, edits or Edits())
+    if output is None:
+        return exported
+    write_export(output, exported.content)
+    return Exported(files=[Path(output)], changes=exported.changes)
+
+
+def _views(store: Store, selection: Selection, kind: str, view: str | None, output: str | None) -> Exported:
+    if output:
+        return Exported(files=write_views(store, selection, kind, view, output))
+    if kind == "parquet":
+        raise RunbackError("Parquet needs --output: a file for one view, or a folder for all of them.")
+    text = io.StringIO()
+    views.write_csv(store, selection, view or "runs", text)
+    return Exported([text.getvalue().encode()])
+
+
+def _bundle_for_each(store: Store, run_ids: list[str], folder: str) -> Exported:
+    files = [in_folder(folder, f"{run_id}.json") for run_id in run_ids]
+    for run_id, file in zip(run_ids, files, strict=True):
+        write_export(file, bundle.export(store, [run_id]))
+    return Exported(files=files)
+
+
+def _runs(store: Store, run_ids: list[str], kind: str, from_step: int | str | None, edits: Edits) -> Exported:
+    if kind == "bundle":
+        return Exported(bundle.export(store, run_ids))
+    if kind == "python":
+        if len(run_ids) > 1:
+            raise RunbackError(f"A script sends one run, and {len(run_ids):,} are selected.")
+        source, planned = script_of(store.load(run_ids[0]), from_step, edits)
+        return Exported([source.encode()], changes=planned.changes)
+    runs = store.load_all(run_ids)
+    if kind == "wire":
+        return Exported(_as_json([[exchange for run in runs for exchange in as_wire(run, store=store)]]))
+    if kind == "atif":
+        return Exported(_as_json([atif.write_atif(run) for run in runs]))
+    requests = [request_of(run, kind, from_step, edits) for run in runs]
+    changes = dict.fromkeys(change for planned in requests for change in planned.changes)
+    return Exported(_as_json([planned.request for planned in requests]), changes=list(changes))
+
+
+def _as_json(documents: list[Any]) -> list[bytes]:
+    """One document alone, or several as an array."""
+    return [json_text(documents[0] if len(documents) == 1 else documents).encode(), b"\n"]

@@ -1,8 +1,8 @@
 """The models in a store, side by side."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
-from ...store import Selection
+from ...store import Conditions, Selection
 from ...store.store import Selector, StoreLike
 from .pricing import PricesGiven
 from .scope import selected
@@ -26,7 +26,7 @@ _MODELS = """
 
 
 def models(
-    selection: Selector = None, *, store: StoreLike = None, prices: PricesGiven = None, **conditions: Any
+    selection: Selector = None, *, store: StoreLike = None, prices: PricesGiven = None, **conditions: Unpack[Conditions]
 ) -> "DataFrame":
     """One row a model, from the runs that it had. That is no experiment: `replay.compare` is."""
     with selected(store, Selection.of(selection, **conditions), prices) as scope:

@@ -2,9 +2,9 @@
 
 import math
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
-from ...store import Selection
+from ...store import Conditions, Selection
 from ...store.selection import moment
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
@@ -24,7 +24,7 @@ def bill_change(
     by: str | None = None,
     store: StoreLike = None,
     prices: PricesGiven = None,
-    **conditions: Any,
+    **conditions: Unpack[Conditions],
 ) -> "DataFrame":
     """The selection's period against the one just before it, one row a group.
 

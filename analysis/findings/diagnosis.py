@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from ...runs.display import html, outline
 from ...runs.display.wording import shortened
 from ...runs.run import Call, Run
-from ...store import Selection, Store, tables
+from ...store import Conditions, Selection, Store, tables
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
 from . import signals
@@ -73,7 +73,7 @@ def findings(
     store: StoreLike = None,
     writes: Sequence[str] = (),
     on_run: Callable[[int], object] = lambda total: None,
-    **conditions: Any,
+    **conditions: Unpack[Conditions],
 ) -> "DataFrame":
     """One row a finding, for every selected run. A run with none has one row, of kind `nothing found`
     or, if it was pruned, `no transcript`.
@@ -90,15 +90,21 @@ def findings(
     return DataFrame(rows, columns=["run_id", "status", *Finding.__dataclass_fields__]).astype({"step": "Int64"})
 
 
-def failures(selection: Selector = None, *, store: StoreLike = None, **options: Any) -> "DataFrame":
+def failures(
+    selection: Selector = None,
+    *,
+    store: StoreLike = None,
+    writes: Sequence[str] = (),
+    on_run: Callable[[int], object] = lambda total: None,
+    **conditions: Unpack[Conditions],
+) -> "DataFrame":
     """The selection's failed runs, grouped by finding, commonest first. A run can be in several groups."""
     import duckdb
 
-    chosen = selection if isinstance(selection, Selection) else Selection()
-    if options.get("ok", chosen.ok) and not options.get("failed", chosen.failed):
+    chosen = Selection.of(selection, **conditions)
+    if chosen.ok and not chosen.failed:
         raise RunbackError("Only failed runs are grouped, so leave out --ok. To read a passing run: runback why RUN")
-    options |= {"failed": True, "ok": False}
-    found = findings(selection, store=store, **options)
+    found = findings(chosen, store=store, writes=writes, on_run=on_run, failed=True, ok=False)
     query = """
         SELECT kind, subject, count(DISTINCT run_id) AS runs, runs / (SELECT count(DISTINCT run_id) FROM found) AS share,
                first(run_id ORDER BY run_id DESC) AS example, first(evidence ORDER BY run_id DESC, step) AS evidence,

@@ -3,8 +3,9 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar, overload
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack, overload
 
+from ...wire import extras
 from ...wire.jsontext import Json, without
 from ...wire.messages import ToolSpec
 from ..capture import current, joining
@@ -31,6 +32,7 @@ class Tool:
         schema: Json | None = None,
         read_only: bool | None = None,
     ) -> None:
+        extras.require("agent")
         import docstring_parser
         import jsonschema.validators
         import referencing
@@ -83,17 +85,18 @@ def as_tool(given: "Tool | Callable[..., Any]", name: str | None = None) -> Tool
     return given if isinstance(given, Tool) else Tool(given, **options)
 
 
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    schema: Json | None
+    read_only: bool | None
+
+
 @overload
-def tool(function: _Function, /, **options: Any) -> _Function: ...
+def tool(function: _Function, /, **options: Unpack[ToolOptions]) -> _Function: ...
 @overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    schema: Json | None = None,
-    read_only: bool | None = None,
-) -> Callable[[_Function], _Function]: ...
-def tool(function: Any = None, /, **options: Any) -> Any:
+def tool(**options: Unpack[ToolOptions]) -> Callable[[_Function], _Function]: ...
+def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Marks a function as a tool, with the options of `Tool`.
 
     It stays an ordinary function. When your own loop or a framework calls it for the model, the call is timed.

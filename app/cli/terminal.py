@@ -1,21 +1,17 @@
 """The terminal. Transcripts are other people's text, so everything printed passes through `plain`."""
 
-import json
-import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
-import msgspec
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ...runs.display.wording import UNSAFE, visible
+from ...runs.display.json_text import json_text
+from ...runs.display.wording import visible
 
 _UNWRAPPED = 100_000
 
@@ -89,26 +85,7 @@ def progress(description: str) -> Iterator[Callable[..., None]]:
         yield lambda total=None: bar.update(task, advance=1, total=total)
 
 
-def json_text(value: Any) -> str:
-    text = json.dumps(_finite(value), indent=2, ensure_ascii=False, default=_jsonable)
-    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
 def print_json(value: Any) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(json_text(value).encode() + b"\n")
     sys.stdout.buffer.flush()
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key if isinstance(key, str) else str(key): _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return f"{value.isoformat()}Z"
-    return float(value) if isinstance(value, Decimal) else msgspec.to_builtins(value, enc_hook=str)

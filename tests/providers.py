@@ -1,6 +1,7 @@
 """Stand-ins for the five APIs, behind the real SDKs. They spell replies themselves, without Runback's dialects."""
 
 import importlib
+import inspect
 import itertools
 import json
 import threading
@@ -205,7 +206,7 @@ def http_library(api):
 
 
 def sdk_client(api, http, max_retries=0):
-    prefix = "Async" * isinstance(http, httpx.AsyncClient | httpx2.AsyncClient)
+    prefix = "Async" if isinstance(http, httpx.AsyncClient | httpx2.AsyncClient) else ""
     options = {"api_key": "test-key", "base_url": URL, "max_retries": max_retries}
     if api == "anthropic":
         import anthropic
@@ -214,7 +215,10 @@ def sdk_client(api, http, max_retries=0):
     if api.startswith("cohere"):
         import cohere
 
-        return getattr(cohere, f"{prefix}Client{'V2' * (api == 'cohere')}")(httpx_client=http, **options)
+        make = getattr(cohere, f"{prefix}ClientV2" if api == "cohere" else f"{prefix}Client")
+        if "max_retries" not in inspect.signature(make).parameters:  # as in version 5
+            del options["max_retries"]
+        return make(httpx_client=http, **options)
     import openai
 
     return getattr(openai, f"{prefix}OpenAI")(http_client=http, **options | {"base_url": f"{URL}/v1"})

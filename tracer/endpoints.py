@@ -1,20 +1,12 @@
-"""Which HTTP requests are model calls."""
+"""Which URLs are those of model calls."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, urlsplit
 
 from ..wire.dialects import DIALECTS, Dialect
 from .masking.redactor import mask_secrets
-
-# The only headers that are kept: they change what the API does, and hold no secret.
-KEPT_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
-
-_CLOUD_CLAUDE = re.compile(
-    r"/model/(?P<bedrock>[^/]*(?:anthropic|claude|arn:)[^/]*)/invoke(?:-with-response-stream)?$"
-    r"|/publishers/anthropic/models/(?!count-tokens:)(?P<vertex>[^/]+):(?:rawPredict|streamRawPredict)$"
-)
 
 
 class Endpoint(NamedTuple):
@@ -22,33 +14,45 @@ class Endpoint(NamedTuple):
     base_url: str  # as the SDK would be given it; never with a user, password or query
     host: str
     port: int
-    model: str | None = None  # Bedrock and Vertex name the model in the path
+    provider: str  # by its name in OpenTelemetry's conventions
+    model: str | None = None  # where the path names it
+    streams: bool = False  # where the path says so
     api_version: str | None = None  # Azure names it in the query
     is_compaction: bool = False
 
 
 @lru_cache(maxsize=256)
+def find_endpoint(url: str) -> Endpoint | None:
+    parts = urlsplit(url)
+    for dialect in DIALECTS.values():
+        route = dialect.match(parts.path)
+        if route is None:
+            continue
+        address = parts.netloc.rpartition("@")[2]
+        host = re.sub(r":\d+$", "", address)
+        usual_port = 443 if parts.scheme == "https" else 80
+        return Endpoint(
+            dialect,
+            base_url=mask_secrets(f"{parts.scheme}://{address}{route.prefix}"),
+            host=host,
+            port=parts.port or usual_port,
+            provider=route.cloud or dialect.provider,
+            model=route.model,
+            streams=route.streams,
+            api_version=dict(parse_qsl(parts.query)).get("api-version"),
+            is_compaction=route.is_compaction,
+        )
+    return None
+
+
+def reply_fetched_at(url: str) -> str | None:
+    """The id of a reply that was made in the background, and that a request to this URL fetches."""
+    path = urlsplit(url).path
+    return next(filter(None, (dialect.fetched_reply(path) for dialect in DIALECTS.values())), None)
+
+
+KEPT_HEADERS = DIALECTS["openai"].kept_headers
+
+
 def endpoint_at(scheme: str, netloc: bytes, raw_path: bytes) -> Endpoint | None:
-    path, _, query = raw_path.decode("ascii", "replace").partition("?")
-    if is_compaction := path.endswith("/responses/compact"):
-        path = path.removesuffix("/compact")
-    if cloud := _CLOUD_CLAUDE.search(path):
-        dialect, prefix, model = DIALECTS["anthropic"], path[: cloud.start()], cloud["bedrock"] or cloud["vertex"]
-    elif dialect := next((dialect for dialect in DIALECTS.values() if path.endswith(dialect.path)), None):
-        prefix, model = path.removesuffix(dialect.path), None
-    else:
-        return None
-    address = netloc.decode("ascii", "replace")
-    host, port = re.sub(r":\d+$", "", address), re.search(r":(\d+)$", address)
-    base_url = mask_secrets(f"{scheme}://{address}{prefix}")
-    usual_port = 443 if scheme == "https" else 80
-    api_version = dict(parse_qsl(query)).get("api-version")
-    return Endpoint(
-        dialect,
-        base_url,
-        host,
-        int(port[1]) if port else usual_port,
-        model and unquote(model),
-        api_version,
-        is_compaction,
-    )
+    return find_endpoint(f"{scheme}://{netloc.decode()}{raw_path.decode()}")

@@ -6,11 +6,10 @@ from itertools import chain, takewhile
 from typing import Any
 
 from ..runs.pieces import split
-from ..wire.jsontext import Json, loads
+from ..wire.jsontext import Json, as_text, loads
 from ..wire.messages import Message
 from .endpoints import Endpoint
 
-_BULKY_FIELDS = frozenset({"system", "instructions", "preamble", "tools", "functions", "documents"})
 _MOST_RECENT = 256
 
 
@@ -19,11 +18,20 @@ class Outgoing:
         self.endpoint, self.dialect, self.headers = endpoint, endpoint.dialect, headers
         self.split = split(body, self.dialect.history_key, previous and previous.split)
         texts = self.split.fields
-        self.fields: Json = (
-            previous.fields
-            if previous and previous.split.fields is texts
-            else {key: loads(text) for key, text in texts.items() if text and key not in _BULKY_FIELDS}
-        )
+        self.fields: Json
+        if previous and previous.split.fields is texts:
+            self.fields = previous.fields
+        else:
+            bulky = self.dialect.bulky_fields + self.dialect.tool_fields
+            self.fields = {key: loads(text) for key, text in texts.items() if text and key not in bulky}
+
+    @property
+    def model(self) -> str:
+        return self.endpoint.model or as_text(self.fields.get("model"))
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.endpoint.streams or bool(self.fields.get("stream"))
 
     @property
     def is_model_call(self) -> bool:

@@ -1,23 +1,27 @@
 """`playback`: recorded replies served to the user's own loop, with no network and no key."""
 
 import os
-import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import zip_longest
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from ...runs.display.outline import from_difference
-from ...runs.run import Attempt, Run, Step
+from ...runs.run import Run, Step
 from ...store import Store
 from ...store.importers.bundle import read_runs
 from ...store.store import StoreLike
 from ...tracer import settings
-from ...tracer.capture import background, current
-from ...tracer.endpoints import Endpoint, endpoint_at
+from ...tracer.capture import current
+from ...tracer.capture.transport import body_of
+from ...tracer.endpoints import Endpoint, find_endpoint, reply_fetched_at
 from ...tracer.masking.redactor import Redactor
-from ...tracer.sdks import clients
+from ...tracer.sdks import SDKS, clients, http_libraries
+from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, dumps, loads, readable
 
 _SHOWN_DIFFERENCES = 5
@@ -25,6 +29,12 @@ _SHOWN_DIFFERENCES = 5
 
 class PlaybackMiss(AssertionError):
     """The program sent a request that the recording does not hold, or left some of the recording unplayed."""
+
+
+class Served(NamedTuple):
+    status: int
+    content_type: str
+    content: bytes
 
 
 class Playback:
@@ -35,37 +45,56 @@ class Playback:
         for run in runs:
             run.require_transcript()
             self.unplayed += [step for step in run.steps if step.attempts[-1].status]
-        self.played: dict[str, Attempt] = {}  # by the reply's id, for a program that fetches a background response
+        self.played: dict[str, Step] = {}  # by the reply's id, for a program that fetches a background response
         self.misses: list[PlaybackMiss] = []
         self._total = len(self.unplayed)
         self._mask = Redactor(settings.current().redact_store)
         self._mutex = threading.Lock()
 
-    def answer(self, endpoint: Endpoint, content: bytes) -> Attempt:
-        sent: Json = loads(content)
-        forms = (sent, self._mask.value(sent))
+    def respond(self, method: str, url: str, header_names: Iterable[str], body: bytes) -> Served | None:
+        """`None` for a request that is none of a model's business, such as a tool's."""
+        if fetched := self.played.get(reply_fetched_at(url) or ""):
+            return _served(fetched, as_stream=False)
+        endpoint = find_endpoint(url) if method == "POST" else None
+        if endpoint is None:
+            prefixes = tuple(sdk.header_prefix for sdk in SDKS.values())
+            if not any(name.lower().startswith(prefixes) for name in header_names):
+                return None
+            miss = PlaybackMiss(f"{urlsplit(url).path} is no model call, and is never recorded.")
+            self.misses.append(miss)
+            raise miss
+        sent: Json = loads(body)
+        return _served(self._take(endpoint, sent), as_stream=endpoint.streams or bool(sent.get("stream")))
+
+    def _take(self, endpoint: Endpoint, sent: Json) -> Step:
+        sent = _with_model(sent, endpoint.model)
+        masked = self._mask.value(sent)
         with self._mutex:
-            if step := next((step for step in self.unplayed if step.request in forms), None):
-                self.unplayed.remove(step)
-                if step.reply and step.reply.id:
-                    self.played[step.reply.id] = step.attempts[-1]
-                return step.attempts[-1]
-            self.misses.append(miss := _miss_for(endpoint)(self._explain(forms[1])))
-        raise miss
+            step = next((step for step in self.unplayed if _recorded(step) in (sent, masked)), None)
+            if step is None:
+                miss = _miss_for(endpoint)(self._explain(masked))
+                self.misses.append(miss)
+                raise miss
+            self.unplayed.remove(step)
+            if step.reply and step.reply.id:
+                self.played[step.reply.id] = step
+            return step
 
     def _explain(self, sent: Json) -> str:
         if not self.unplayed:
             return f"The recording is used up: all its {self._total} steps have been played, and another request came."
-        differences, step = min(
-            ((list(_differences(s.request, sent, "")), s) for s in self.unplayed), key=lambda d: len(d[0])
-        )
-        more = len(differences) - _SHOWN_DIFFERENCES
-        lines = [*differences[:_SHOWN_DIFFERENCES], *([f"  and {more} more"] if more > 0 else [])]
+        compared = [(list(_differences(_recorded(step), sent, "")), step) for step in self.unplayed]
+        differences, step = min(compared, key=lambda both: len(both[0]))
+        lines = differences[:_SHOWN_DIFFERENCES]
+        if len(differences) > len(lines):
+            lines.append(f"  and {len(differences) - len(lines)} more")
         return f"The request differs from the recorded step {step.number}:\n" + "\n".join(lines)
 
 
 class _Transport:
-    def __init__(self, playback: Playback, library: Any, inner: Any) -> None:
+    """Puts a playback in front of a transport of either HTTP library."""
+
+    def __init__(self, playback: Playback, library: ModuleType, inner: Any) -> None:
         self._playback, self._library, self._inner = playback, library, inner
 
     def handle_request(self, request: Any) -> Any:
@@ -75,27 +104,12 @@ class _Transport:
         return self._respond(request) or await self._inner.handle_async_request(request)
 
     def _respond(self, request: Any) -> Any:
-        url = request.url
-        if fetched := self._playback.played.get(background.response_id_in(url.raw_path) or ""):
-            return self._response(fetched)
-        if request.method != "POST" or not (endpoint := endpoint_at(url.scheme, url.netloc, url.raw_path)):
-            if any(name.startswith(("x-stainless-", "x-fern-")) for name in request.headers):  # an SDK's, not a tool's
-                self._playback.misses.append(
-                    miss := PlaybackMiss(f"{url.path} is no model call, and is never recorded.")
-                )
-                raise miss
+        served = self._playback.respond(request.method, str(request.url), request.headers, body_of(request))
+        if served is None:
             return None
-        attempt = self._playback.answer(endpoint, request.content)
-        if attempt.request.get("stream") and attempt.status == 200 and not isinstance(attempt.response, str):
-            raise _miss_for(endpoint)("This stream was left early or held a secret, so its events were not kept.")
-        return self._response(attempt)
-
-    def _response(self, attempt: Attempt) -> Any:
-        streamed = isinstance(response := attempt.response, str)
         # Only a step's last attempt is served, so there is nothing for the SDK to wait for and retry.
-        headers = {"content-type": "text/event-stream" if streamed else "application/json", "x-should-retry": "false"}
-        content = response.encode("utf-8", "replace") if streamed else dumps(response)
-        return self._library.Response(attempt.status, headers=headers, content=content)
+        headers = {"content-type": served.content_type, "x-should-retry": "false"}
+        return self._library.Response(served.status, headers=headers, content=served.content)
 
 
 @contextmanager
@@ -107,17 +121,17 @@ def playback(
     A request that differs from the recorded one raises `PlaybackMiss` with the difference. With `whole`, so does a
     block that ends before the recording does. Your tools run as they always do.
     """
-    import httpx
-    import httpx2
-
     if isinstance(recording, os.PathLike) or (isinstance(recording, str) and _is_path(recording)):
         recording = read_runs(recording)
     served = Playback([Store(store).load(recording)] if isinstance(recording, str | Run) else recording)
     with ExitStack() as stack:
         stack.enter_context(current.paused())  # no model is called, so there is no run and no cost
         stack.enter_context(clients.placeholder_keys())
-        for library in (httpx, httpx2):
-            stack.callback(clients.wrap_transports(library, lambda inner, lib=library: _Transport(served, lib, inner)))
+        for library in http_libraries.installed():
+            try:
+                stack.callback(http_libraries.wrap_transports(library, partial(_Transport, served, library)))
+            except http_libraries.Moved:  # its requests would go to the real server
+                raise RunbackError(f"Nothing can be played: {http_libraries.not_known(library.__name__)}") from None
         yield served
     if served.misses:  # the program caught it, but the test must still fail
         raise served.misses[0]
@@ -129,10 +143,29 @@ def _is_path(given: str) -> bool:
     return not given.isalnum() or os.path.isfile(given)
 
 
+def _with_model(body: Json, model: str | None) -> Json:
+    """A model that the path names counts as part of the request."""
+    return body | {"model": model} if model else body
+
+
+def _recorded(step: Step) -> Json:
+    return _with_model(step.request, step.sent.model if step.sent else None)
+
+
+def _served(step: Step, *, as_stream: bool) -> Served:
+    attempt = step.attempts[-1]
+    status, response = attempt.status or 200, attempt.response
+    if as_stream and status == 200 and isinstance(response, dict):  # it held a secret, or was left early
+        response = step.dialect.write_stream(response)
+    if isinstance(response, str):
+        return Served(status, "text/event-stream", response.encode("utf-8", "replace"))
+    return Served(status, "application/json", dumps(response))
+
+
 def _miss_for(endpoint: Endpoint) -> type[PlaybackMiss]:
-    """Anthropic's SDK retries any exception but its own, and then calls it a connection error."""
-    sdk = sys.modules.get("anthropic") if endpoint.dialect.api == "anthropic" else None
-    return type("PlaybackMiss", (PlaybackMiss, sdk.AnthropicError), {}) if sdk else PlaybackMiss
+    sdk = SDKS.get(endpoint.dialect.provider)
+    unretried = sdk.unretried_error() if sdk else None
+    return type("PlaybackMiss", (PlaybackMiss, unretried), {}) if unretried else PlaybackMiss
 
 
 def _differences(recorded: Any, sent: Any, path: str) -> Iterator[str]:

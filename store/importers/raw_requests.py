@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ...tracer.endpoints import endpoint_at
+from ...tracer.endpoints import find_endpoint
 from ...wire.dialects import DIALECTS, Dialect, dialect_spelled_by
 from ...wire.errors import BadRecord
 from ...wire.jsontext import Json, as_object, as_text, without
@@ -133,10 +133,12 @@ def read_exchanges(exchanges: list[Any], supplied: Supplied, name: str) -> Draft
         if not is_exchange(exchange):
             raise BadRecord(f"exchange {number} has no request and response")
         request, status = exchange["request"], exchange.get("status")
-        endpoint = endpoint_at("https", b"", as_text(exchange.get("path")).encode("utf-8", "replace"))
+        endpoint = find_endpoint(f"https://localhost/{as_text(exchange.get('path'))}")
         dialect = DIALECTS.get(as_text(exchange.get("api"))) or (
             endpoint.dialect if endpoint else recognise(request, supplied)
         )
+        if endpoint and endpoint.model and not request.get("model"):
+            request = {"model": endpoint.model} | request
         attempt = attempt + 1 if request == failed else 1
         if isinstance(status, str | float):
             status = msgspec.convert(status, int, strict=False)

@@ -4,11 +4,12 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from ...runs.display import html
 from ...runs.display.wording import facts, plural
 from ...runs.prices import is_priced
+from ...wire import extras
 from ...wire.changes import Changes
 from ...wire.jsontext import Json
 from ...wire.reply import Failure
@@ -22,6 +23,7 @@ from .toolbox import Toolbox, error_result
 from .tools import Tool
 
 Check = Callable[[str], object]
+JsonValue: TypeAlias = "str | int | float | bool | Sequence[JsonValue] | Mapping[str, object] | None"
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,10 @@ class Agent:
         max_result_bytes: int | None = None,
         check: Check | None = None,
         headers: Mapping[str, str] | None = None,
-        **parameters: Any,
+        **parameters: JsonValue,
     ) -> None:
-        sender = Sender(client, api)
+        extras.require("agent")
+        sender = Sender(client, api, needs_records=False)
         self._dialect = dialect = sender.dialect
         guards = (max_steps, max_total_tokens, max_cost, tool_timeout, max_result_bytes)
         if any(limit is not None and limit <= 0 for limit in guards):
@@ -92,15 +95,16 @@ class Agent:
         if max_cost is not None and not is_priced(model, dialect.provider, sender.base_url):
             raise ValueError(f"{model} has no known price, so max_cost cannot be kept. Use max_total_tokens.")
         toolbox = Toolbox(tools, timeout=tool_timeout, max_result_bytes=max_result_bytes)
-        for unfit in (name for name in toolbox.tools if not re.fullmatch(dialect.tool_name_pattern, name)):
-            raise ValueError(f"{dialect.api} refuses the tool name {unfit!r}. Give it one with tracer.tool(name=…).")
+        for named in toolbox.tools:
+            if not re.fullmatch(dialect.tool_name_pattern, named):
+                raise ValueError(
+                    f"{dialect.api} refuses the tool name {named!r}. Give it one with tracer.tool(name=…)."
+                )
         defined = [dialect.write_tool(tool.spec, Changes()) for tool in toolbox.tools.values()]
-        self._request = {
-            "model": model,
-            **dialect.required_defaults,
-            **({"tools": defined} if defined else {}),
-            **parameters,
-        }
+        request: Json = {"model": model, **dialect.required_defaults}
+        if defined:
+            request = dialect.with_tools(request, defined)
+        self._request = request | parameters
         self._driver = Driver(sender, toolbox, headers or {})
         self._limits = Limits(max_steps, max_total_tokens, max_cost, sender.base_url)
         self._name, self._system, self._check = name, system, check
@@ -140,7 +144,8 @@ class Agent:
         with scope.named(self._name, conversation, tags, writes=self._writes, span_default="steps") as run:
             ending = await self._driver.adrive(self._loop(prompt, messages))
             with _Judging(ending, check or self._check) as judging:
-                judging.verdict = await verdict if inspect.isawaitable(verdict := judging.ask()) else verdict
+                verdict = judging.ask()
+                judging.verdict = await verdict if inspect.isawaitable(verdict) else verdict
             return _conclude(run, ending, judging.halt)
 
     def _loop(self, prompt: str | Sequence[Json], earlier: Sequence[Json]) -> Loop:

@@ -4,6 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...runs.display.wording import plural
 from ...runs.prices import cost_usd
 from ...runs.sellers import seller_at
 from ...wire.dialects import Dialect
@@ -86,29 +87,40 @@ def converse(body: Json, strategy: Strategy, limits: Limits) -> Loop:
         replies.append(reply)
         budget.spend(reply, as_text(body.get("model")))
 
-        added: Any = _unclean(reply) or strategy.review(reply) or []
-        if not added and reply.stop == "answer":
-            added = yield AskUser(reply)
-        if not isinstance(added, Halt):
-            added = (
-                budget.exhausted(strategy.spent_besides) or added
-            )  # before the tools: their results could never be sent
-        if not added and reply.stop == "calls":
-            results = yield RunTools(calls := reply.message.calls)
-            added = (
-                results if isinstance(results, Halt) else strategy.write_answers([*zip(calls, results, strict=True)])
-            )
+        added = yield from _respond(reply, strategy, budget)
         if isinstance(added, Halt):
             return Ending(added, replies, [*dialect.history(body), *reply.echo])
         body = strategy.advance(body, reply, added)
 
 
+def _respond(
+    reply: Reply, strategy: Strategy, budget: "_Budget"
+) -> Generator[RunTools | AskUser, Any, list[Json] | Halt]:
+    """The messages that answer a reply, or why the run ends with it."""
+    if halt := _unclean(reply) or strategy.review(reply):
+        return halt
+    said: list[Json] | Halt = []
+    if reply.stop == "answer":
+        said = yield AskUser(reply)
+    if isinstance(said, Halt):
+        return said
+    if halt := budget.exhausted(strategy.spent_besides):  # before the tools: their results could never be sent
+        return halt
+    if reply.stop != "calls":
+        return said
+    calls = reply.message.calls
+    results = yield RunTools(calls)
+    if isinstance(results, Halt):
+        return results
+    return strategy.write_answers(list(zip(calls, results, strict=True)))
+
+
 def _unclean(reply: Reply) -> Halt | None:
     if reply.stop in ("answer", "calls", "pause"):
         return None
-    detail = f"the reply stopped with {reply.finish_reason or 'no reason'}" + (
-        f": {reply.detail}" if reply.detail else ""
-    )
+    detail = f"the reply stopped with {reply.finish_reason or 'no reason'}"
+    if reply.detail:
+        detail += f": {reply.detail}"
     return Halt(FAILURE_OF_STOP.get(reply.stop, "unfinished"), detail)
 
 
@@ -140,7 +152,7 @@ class _Budget:
     def exhausted(self, spent_besides: float) -> Halt | None:
         limits = self._limits
         if self._steps >= limits.steps:
-            return Halt("step_cap", f"no answer within {limits.steps} step{'s' * (limits.steps != 1)}")
+            return Halt("step_cap", f"no answer within {plural(limits.steps, 'step')}")
         if limits.tokens is not None and self._tokens >= limits.tokens:
             return Halt("budget", f"{self._tokens:,} tokens were spent, of a budget of {limits.tokens:,}")
         if limits.cost_usd is not None and (cost := self._cost + spent_besides) >= limits.cost_usd:

@@ -1,32 +1,28 @@
-"""Responses that OpenAI makes in the background. The request that fetches one completes the step that asked for it."""
+"""Replies that a provider makes in the background. The request that fetches one completes the step that asked for it."""
 
 import os
-import re
 from collections import OrderedDict
 
 from ...wire.dialects import whole_body
 from ...wire.reply import Reply
+from ..endpoints import reply_fetched_at
 from .exchange import Exchange, read_response
 
 _MOST_AWAITED = 1024
-_FETCH = re.compile(rb"/responses/([\w-]+)(?:/cancel)?(?:\?|$)")
 _awaited: OrderedDict[str, Exchange] = OrderedDict()
 
 
 def note(exchange: Exchange, reply: Reply) -> None:
-    if reply.stop == "left" and reply.id and exchange.request.fields.get("background"):
+    request = exchange.request
+    if reply.stop == "left" and reply.id and request.dialect.is_deferred(request.fields):
         _awaited[reply.id] = exchange
         if len(_awaited) > _MOST_AWAITED:
             _awaited.popitem(last=False)
 
 
-def response_id_in(raw_path: bytes) -> str | None:
-    named = _FETCH.search(raw_path)
-    return named[1].decode() if named else None
-
-
-def begin_fetch(raw_path: bytes) -> Exchange | None:
-    if not _awaited or (response_id := response_id_in(raw_path)) is None:
+def begin_fetch(url: str) -> Exchange | None:
+    response_id = reply_fetched_at(url) if _awaited else None
+    if response_id is None:
         return None
     asked = _awaited.get(response_id)
     return _Fetch(asked, response_id) if asked and asked.recorder.pid == os.getpid() else None

@@ -1,6 +1,7 @@
 """One HTTP attempt at a model call, from its request until the caller has read the response."""
 
 import os
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -26,22 +27,29 @@ class Exchange:
         self.started = time.perf_counter()
         self.status: int | None = None
         self.chunks: list[bytes] = []
-        self.decode: Callable[[bytes], bytes | str] = bytes
-        self._unfinished = {"it": True}
+        self.decompress: Callable[[bytes], bytes] = bytes  # for chunks that still have a content encoding
+        self._content_type = ""
+        self._finished = threading.Lock()  # held from the first `finish` on
 
-    def finish_by_exit(self) -> None:
-        """A stream that the program neither finishes nor closes still counts, as far as it was read."""
-        _streams.add(self)
+    def respond(self, status: int, content_type: str) -> None:
+        """The response has begun. A stream that the program never finishes or closes counts as far as it was read."""
+        self.status, self._content_type = status, content_type
+        if self.request.is_streamed:
+            _streams.add(self)
 
     def finish(self, error: BaseException | None = None) -> None:
-        if self._unfinished.pop("it", False):  # atomic, unlike testing and setting a flag
+        if self._finished.acquire(blocking=False):
             writer.outside_writes(self._finish, error)
 
     @harmless
     def _finish(self, error: BaseException | None) -> None:
-        if self.recorder.pid == os.getpid():
-            body, self.chunks = self.decode(b"".join(self.chunks)) if self.chunks else None, []
-            self.deliver(body, error and error_text(error))
+        if self.recorder.pid != os.getpid():
+            return
+        chunks, self.chunks = self.chunks, []
+        body = None
+        if chunks:
+            body = self.request.dialect.readable_response(self.decompress(b"".join(chunks)), self._content_type)
+        self.deliver(body, error and error_text(error))
 
     def deliver(self, body: bytes | str | None, error: str | None) -> None:
         self.recorder.finish(self, self.status, body, error)
@@ -59,5 +67,10 @@ def read_response(body: bytes | str | None) -> Any:
     return value if is_document else body.decode("utf-8", "replace")
 
 
+def _finish_streams() -> None:
+    for exchange in list(_streams):
+        exchange.finish()
+
+
 _streams: weakref.WeakSet[Exchange] = weakref.WeakSet()
-writer.before_exit.append(lambda: [exchange.finish() for exchange in list(_streams)])
+writer.before_exit.append(_finish_streams)

@@ -1,29 +1,21 @@
-"""Recording at the HTTP transport: the request's bytes as sent, the response's as the caller reads them."""
+"""Recording at a transport of `httpx` or `httpx2`: the request's bytes as sent, the response's as the caller reads them."""
 
-import base64
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from ...wire.jsontext import loads
-from ..endpoints import KEPT_HEADERS, endpoint_at
-from ..masking.redactor import note_credentials
 from ..never_raise import harmless
-from ..outgoing import Outgoing
-from . import background, current, joining, scope
+from . import entry
 from .exchange import Exchange
-from .recorder import Recorder
 
 # True while Runback's own loop sends, which is recorded even through a client that was never passed to `record`.
 own_call: ContextVar[bool] = ContextVar("runback_own_call", default=False)
 
-at_first_call: list[Callable[[], object]] = []
 _REDIRECTED = "runback.redirected"
-_KEPT_HEADERS = frozenset(name.encode() for name in KEPT_HEADERS)
 _SHORT_ERROR_BYTES = 65536
 
 
@@ -63,81 +55,42 @@ def recording(transport: Any) -> RecordingTransport:
     return transport if isinstance(transport, RecordingTransport) else RecordingTransport(transport)
 
 
+def body_of(request: Any) -> bytes:
+    try:
+        return request.content
+    except RuntimeError:  # the library's RequestNotRead: an upload that is still a stream is no model call
+        return b""
+
+
 @harmless
 def _begin(request: Any) -> Exchange | None:
-    if current.is_paused():
-        return None
-    if redirected := request.extensions.get(_REDIRECTED):  # wherever it leads, it is the same step
-        return redirected.recorder.begin(redirected.request, after=redirected)
-    url = request.url
-    if request.method != "POST" or not (endpoint := endpoint_at(url.scheme, url.netloc, url.raw_path)):
-        return background.begin_fetch(url.raw_path)
-    body = getattr(request, "_content", b"")  # an upload that is still a stream is no model call
-    if not body.startswith(b"{"):
-        return None
-    raw_headers = request.headers.raw
-    note_credentials(raw_headers)
-    headers = {key.decode(): value.decode() for name, value in raw_headers if (key := name.lower()) in _KEPT_HEADERS}
-    if recorder := current.recorder():
-        exchange = _begin_in_run(recorder, Outgoing(endpoint, headers, body, recorder.last_request))
-    else:
-        exchange = joining.begin(endpoint, headers, body, scope.enclosing_id())
-    while exchange and at_first_call:
-        at_first_call.pop()()
-    return exchange
-
-
-def _begin_in_run(recorder: Recorder, request: Outgoing) -> Exchange | None:
-    if not request.is_model_call:
-        return None
-    recorder.last_request = request
-    return recorder.begin(request)
+    earlier = request.extensions.get(_REDIRECTED)
+    return entry.begin(request.method, str(request.url), request.headers.raw, body_of(request), after=earlier)
 
 
 @harmless
 def _follow(exchange: Exchange, request: Any, response: Any) -> None:
-    exchange.status = response.status_code
+    # Reading the raw pairs once costs less than one of the library's lookups.
+    headers = {name.lower(): value for name, value in response.headers.raw}
+    exchange.respond(response.status_code, headers.get(b"content-type", b"").decode("latin-1"))
     if response.has_redirect_location:
         request.extensions = {**request.extensions, _REDIRECTED: exchange}  # which the library copies to the next hop
-    library = sys.modules[type(response).__module__.partition(".")[0]]
-    if hasattr(response, "_content"):  # already read and decoded, as an in-process transport's can be
+    if response.is_stream_consumed:  # already read and decoded, as an in-process transport's can be
         exchange.chunks.append(response.content)
-        exchange.decode = partial(readable_body, headers=response.headers)
         exchange.finish()
-    else:
-        # Reading the raw pairs once costs less than one of the library's lookups.
-        headers = {name.lower(): value for name, value in response.headers.raw}
-        if b"content-encoding" in headers or headers.get(b"content-type") != b"application/json":
-            exchange.decode = partial(_decode, library, response.headers)
-        if exchange.request.fields.get("stream") or exchange.request.endpoint.model:
-            exchange.finish_by_exit()
-        is_short_error = response.status_code >= 400 and 0 < int(headers.get(b"content-length", 0)) < _SHORT_ERROR_BYTES
-        response.stream = _copier(library)(response.stream, exchange, drain=is_short_error)
+        return
+    library = sys.modules[type(response).__module__.partition(".")[0]]
+    if b"content-encoding" in headers:
+        exchange.decompress = partial(_decompress, library, response.headers)
+    is_short_error = response.status_code >= 400 and 0 < int(headers.get(b"content-length", 0)) < _SHORT_ERROR_BYTES
+    response.stream = _copier(library)(response.stream, exchange, drain=is_short_error)
 
 
-def _decode(library: ModuleType, headers: Any, raw: bytes) -> bytes | str:
-    if "content-encoding" in headers:
-        decoded: list[bytes] = []
-        with suppress(library.DecodingError):  # a compressed stream that was left early has no proper end
-            decoded.extend(library.Response(200, headers=headers, stream=library.ByteStream(raw)).iter_bytes())
-        raw = b"".join(decoded)
-    return readable_body(raw, headers)
-
-
-def readable_body(body: bytes, headers: Any) -> bytes | str:
-    """Bedrock wraps Anthropic's events in binary frames; they are kept as the server-sent events that they hold."""
-    if not body.startswith(b"\0") or "vnd.amazon.eventstream" not in headers.get("content-type", ""):
-        return body
-    from botocore.eventstream import EventStreamBuffer  # pyright: ignore[reportMissingImports]
-
-    frames = EventStreamBuffer()
-    frames.add_data(body)
-    events = (
-        base64.b64decode(payload["bytes"]) if "bytes" in payload else b'{"type":"error","error":%b}' % frame.payload
-        for frame in frames
-        if (payload := loads(frame.payload))
-    )
-    return "".join(f"event: {loads(event).get('type')}\ndata: {event.decode()}\n\n" for event in events)
+def _decompress(library: ModuleType, headers: Any, raw: bytes) -> bytes:
+    decoded: list[bytes] = []
+    with suppress(library.DecodingError):  # a compressed stream that was left early has no proper end
+        decoded.extend(library.Response(200, headers=headers, stream=library.ByteStream(raw)).iter_bytes())
+    return b"".join(decoded)
 
 
 @cache

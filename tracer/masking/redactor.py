@@ -2,9 +2,9 @@
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...wire.dialects import Dialect
+from ...wire.dialects import DIALECTS, Dialect
 from ...wire.jsontext import Json, dumps, loads, parse_object, readable
 from ...wire.masked import FAILED, MASK
 from ..never_raise import report_once
@@ -16,19 +16,28 @@ from .secrets import has_hint, holds_key, mask_field, mask_secrets
 
 __all__ = ["Redactor", "mask_secrets", "note_credentials"]
 
-# Signed or encoded: these hold things that look like keys, and one changed byte spoils them.
-_SEALED_FIELDS = frozenset({"signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "file_data"})
-_SEALED_DATA_TYPES = ("base64", "redacted_thinking")
-# A replay needs these to put the request together again, so a user's function does not see them.
-_STRUCTURE = frozenset(
-    """type role id name model object status finish_reason stop_reason tool_use_id tool_call_id call_id media_type
-    previous_response_id previous_message_id required tool_choice service_tier $ref""".split()
-)
-# Below these, every field is the application's own data, whatever it is called.
-_USER_DATA = frozenset({"data", "outputs", "tool_output", "metadata", "arguments", "documents"})
+# The structure that all APIs and JSON Schema share. Each dialect names its own.
+_SHARED_STRUCTURE = ("type", "role", "id", "name", "model", "tool_choice", "required", "$ref")
 
 _HEADERS_FIELD = re.compile(rb'headers"\s*:')
 _REMEMBERED_BYTES = 100_000
+
+
+class _Fields(NamedTuple):
+    """The dialects' field names taken together, since a piece of text does not say which API it is of."""
+
+    sealed: frozenset[str]
+    structure: frozenset[str]
+    data: frozenset[str]
+
+
+@lru_cache(maxsize=1)
+def _fields_of(*dialects: Dialect) -> _Fields:
+    return _Fields(
+        sealed=frozenset().union(*(dialect.sealed_fields for dialect in dialects)),
+        structure=frozenset(_SHARED_STRUCTURE).union(*(dialect.structure_fields for dialect in dialects)),
+        data=frozenset().union(*(dialect.data_fields for dialect in dialects)),
+    )
 
 
 def _has_hint(json_text: bytes) -> bool:
@@ -57,6 +66,7 @@ def _label(holder: dict[str, Any], key: str) -> str:
 class Redactor:
     def __init__(self, custom: Redact | None = None) -> None:
         self._custom = custom
+        self._fields = _fields_of(*DIALECTS.values())
         known.note_environment()
 
     def piece(self, text: bytes, field: str | None = None) -> bytes:
@@ -110,7 +120,7 @@ class Redactor:
     def value(self, value: Any, field: str | None = None, *, own: bool = False) -> Any:
         if isinstance(value, str):
             return self._string(value, field or "", own)
-        own = own or field in _USER_DATA
+        own = own or field in self._fields.data
         if isinstance(value, list):
             return [self.value(item, field, own=own) for item in value]
         if isinstance(value, dict):
@@ -125,7 +135,9 @@ class Redactor:
 
     def _member(self, holder: dict[str, Any], key: str) -> Any:
         value, kind = holder[key], holder.get("type")
-        if key in _SEALED_FIELDS or (key == "data" and (kind in _SEALED_DATA_TYPES or "format" in holder)):
+        if key in self._fields.sealed:
+            return value
+        if key == "data" and any(dialect.is_sealed_data(holder) for dialect in DIALECTS.values()):
             return value
         if key == "dependentRequired":  # a schema's lists of property names
             return value
@@ -142,7 +154,7 @@ class Redactor:
             text = mask_field(field, text)
             if text == MASK:
                 return MASK
-        if (not own and field in _STRUCTURE) or (text.startswith("data:") and ";base64," in text[:100]):
+        if (not own and field in self._fields.structure) or (text.startswith("data:") and ";base64," in text[:100]):
             return text
         if field == "arguments" and (arguments := parse_object(text)) is not None:  # must stay JSON
             masked = self.data(arguments)

@@ -4,11 +4,9 @@ import sys
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from ...wire.jsontext import as_text
 from ...wire.reply import Reply
 from ..never_raise import harmless
 from ..outgoing import Outgoing
-from .spans import provider_name
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import Histogram, MeterProvider
@@ -16,19 +14,24 @@ if TYPE_CHECKING:
 
 @harmless
 def measure(request: Outgoing, seconds: float, reply: Reply | None, error: str | None) -> None:
-    if not (api := sys.modules.get("opentelemetry.metrics")) or not (made := _histograms(api.get_meter_provider())):
+    api = sys.modules.get("opentelemetry.metrics")
+    histograms = _histograms(api.get_meter_provider()) if api else None
+    if histograms is None:
         return
-    (duration, tokens), endpoint = made, request.endpoint
+    duration, tokens = histograms
+    endpoint = request.endpoint
     attributes = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": provider_name(endpoint),
-        "gen_ai.request.model": endpoint.model or as_text(request.fields.get("model")),
+        "gen_ai.provider.name": endpoint.provider,
+        "gen_ai.request.model": request.model,
         "server.address": endpoint.host,
     }
     if reply and reply.model:
         attributes["gen_ai.response.model"] = reply.model
     duration.record(seconds, attributes | {"error.type": error} if error else attributes)
-    for kind, count in (("input", reply.usage.input), ("output", reply.usage.output)) if reply else ():
+    if reply is None:
+        return
+    for kind, count in (("input", reply.usage.input), ("output", reply.usage.output)):
         if count is not None:
             tokens.record(count, attributes | {"gen_ai.token.type": kind})
 

@@ -8,10 +8,10 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
 
-from ...wire.jsontext import Json, as_text
+from ...wire.jsontext import Json
 from ...wire.messages import ToolCall, ToolResult
+from ...wire.paths import value_at
 from ...wire.reply import Reply
-from ..endpoints import Endpoint
 from ..never_raise import harmless, report_once
 from ..outgoing import Outgoing
 from .span_content import Content
@@ -47,23 +47,21 @@ def _tracer_of(provider: TracerProvider) -> Tracer:
 def _private_tracer() -> Tracer | None:
     from importlib.metadata import entry_points
 
-    from opentelemetry.sdk.trace import TracerProvider as SdkProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    try:
+        from opentelemetry.sdk.trace import TracerProvider as SdkProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ModuleNotFoundError:
+        report_once("otlp", "no spans are exported without OpenTelemetry's SDK. Install runback-tracer[otlp].")
+        return None
 
     protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-    name = "otlp_proto_grpc" if protocol == "grpc" else "otlp_proto_http"
-    for exporter in entry_points(group="opentelemetry_traces_exporter", name=name):
+    transport = "grpc" if protocol == "grpc" else "http"
+    for exporter in entry_points(group="opentelemetry_traces_exporter", name=f"otlp_proto_{transport}"):
         provider = SdkProvider()
         provider.add_span_processor(BatchSpanProcessor(exporter.load()()))
         return _tracer_of(provider)
-    report_once("grpc", "no spans are exported: gRPC needs the package opentelemetry-exporter-otlp-proto-grpc.")
+    report_once("otlp", f"no spans are exported without the package opentelemetry-exporter-otlp-proto-{transport}.")
     return None
-
-
-def provider_name(endpoint: Endpoint) -> str:
-    if endpoint.model:
-        return "gcp.vertex_ai" if "/projects/" in endpoint.base_url else "aws.bedrock"
-    return endpoint.dialect.provider
 
 
 class RunSpans:
@@ -92,11 +90,10 @@ class RunSpans:
     @harmless
     def start_chat(self, step: int, request: Outgoing) -> Span:
         """Never made current: a stream can end in another task than the one that began it."""
-        endpoint = request.endpoint
-        model = endpoint.model or as_text(request.fields.get("model"))
+        endpoint, model = request.endpoint, request.model
         attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": provider_name(endpoint),
+            "gen_ai.provider.name": endpoint.provider,
             "gen_ai.request.model": model,
             "server.address": endpoint.host,
             "server.port": endpoint.port,
@@ -106,7 +103,7 @@ class RunSpans:
         }
         for parameter in _REQUEST_PARAMETERS:
             for field in endpoint.dialect.parameters.get(parameter, ()):
-                if isinstance(value := request.fields.get(field), int | float):
+                if isinstance(value := value_at(request.fields, field), int | float):
                     attributes[f"gen_ai.request.{parameter}"] = value
         return self._tracer.start_span(f"chat {model}".strip(), self._parent, SpanKind.CLIENT, attributes)
 

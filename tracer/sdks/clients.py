@@ -1,27 +1,28 @@
-"""Every use of an SDK's private attributes is in this file."""
+"""Recording a client, sending through one and making one, whichever SDK it is of."""
 
 import os
-import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, TypeVar
-from urllib.parse import urlencode
 
-from ...wire.dialects import DIALECTS, dialect_named, whole_body
+from ...wire.dialects import dialect_named, whole_body
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from ...wire.reply import Reply
 from .. import settings
 from ..capture.exchange import read_response
-from ..capture.transport import own_call, readable_body, recording
-from . import origins
-from .origins import AZURE, SERVICES
+from ..capture.transport import own_call, recording
+from ..never_raise import report_once
+from . import SDKS, Sdk, http_libraries, origins, sdk_for
+from .base import Connection
+from .http_libraries import Moved, not_known
 
 _Client = TypeVar("_Client")
 
 _NO_KEY = "none"  # the SDKs want one, and a local server takes any
-_advice_if_refused: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # by HTTP client
+_advice_if_refused: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # by client
 
 
 def record(client: _Client) -> _Client:
@@ -29,212 +30,158 @@ def record(client: _Client) -> _Client:
 
     Its `with_options` copies are recorded too. A plain `httpx` or `httpx2` client is also accepted.
     """
-    _hook(_http_client(client)).always = True
-    if silence := getattr(client, "_set_open_telemetry", None):  # or each call's tokens would be on two spans
-        silence(False)
+    sdk = None if http_libraries.is_client(client) else _sdk_of(client)
+    try:
+        if sdk:
+            sdk.hook(client, always=True)
+        else:
+            http_libraries.hook(client, always=True)
+    except Moved:
+        _report_unrecorded(sdk.package if sdk else http_libraries.library_of(type(client)).__name__)
     settings.current()  # fixes where the store is, before the program changes directory
     return client
 
 
-class _Hook:
-    """Replaces an HTTP client's choice of transport, which covers its proxies and mounts too."""
-
-    def __init__(self, http: Any) -> None:
-        self._http = weakref.ref(http)  # or the client's connections would wait for the cycle collector
-        self.always = False
-
-    def __call__(self, url: Any) -> Any:
-        http: Any = self._http()
-        transport = type(http)._transport_for_url(http, url)
-        return recording(transport) if self.always or own_call.get() else transport
+def record_library(library: ModuleType) -> bool:
+    """Records every client of `httpx` or `httpx2`, present and future. False if it cannot."""
+    try:
+        http_libraries.wrap_transports(library, recording)
+    except Moved:
+        _report_unrecorded(library.__name__)
+        return False
+    return True
 
 
-def _hook(http: Any) -> _Hook:
-    if not isinstance(http._transport_for_url, _Hook):
-        http._transport_for_url = _Hook(http)
-    return http._transport_for_url
-
-
-def wrap_transports(library: Any, wrap: Callable[[Any], Any]) -> Callable[[], None]:
-    """Wraps the transport of every client of `httpx` or `httpx2`, present and future. Returns the way back."""
-    originals = {kind: kind._transport_for_url for kind in (library.Client, library.AsyncClient)}
-    for kind, choose in originals.items():
-        kind._transport_for_url = lambda self, url, choose=choose: wrap(choose(self, url))
-
-    def restore() -> None:
-        for kind, choose in originals.items():
-            kind._transport_for_url = choose
-
-    return restore
+def _report_unrecorded(package: str) -> None:
+    report_once(("moved", package), f"the agent goes on, but calls are not recorded: {not_known(package)}")
 
 
 @contextmanager
-def placeholder_keys() -> Iterator[None]:
-    """Lets clients be built where no request will leave the process."""
-    missing = [service.key_variables[0] for service in SERVICES.values() if not service.key_variable]
-    os.environ.update(dict.fromkeys(missing, _NO_KEY))
+def _needed_for_sending(sdk: Sdk) -> Iterator[None]:
     try:
         yield
-    finally:
-        for name in missing:
-            os.environ.pop(name, None)
+    except Moved:
+        raise RunbackError(f"Nothing can be sent: {not_known(sdk.package)}") from None
 
 
-def _http_client(client: Any) -> Any:
-    wrapper = getattr(client, "_client_wrapper", None)
-    for candidate in (client, getattr(client, "_client", None), wrapper and wrapper.httpx_client.httpx_client):
-        if hasattr(candidate, "_transport_for_url"):
-            return candidate
+def _sdk_of(client: Any, *, or_lookalike: bool = True) -> Sdk:
+    """A lookalike is a wrapper around a client, or a client that was generated in the same way, such as Groq's."""
+    for sdk in SDKS.values():
+        if sdk.made(client):
+            return sdk
+    if or_lookalike:
+        for sdk in SDKS.values():
+            if http_libraries.is_client(sdk.http_client(client)):
+                return sdk
     raise TypeError(f"Expected an Anthropic, Cohere or OpenAI client, not {type(client).__name__}.")
 
 
 class Sender:
     """Posts raw bodies through a user's SDK client, which keeps its keys and retries.
 
-    The typed methods would refuse fields that they do not know, and so change a recorded request.
+    The typed methods would refuse fields that they do not know, and so change a recorded request. A replay is judged
+    by its records, so it cannot go on without them; an `Agent` can, and passes `needs_records=False`.
     """
 
-    def __init__(self, client: Any, api: str | None = None) -> None:
-        self._client, self._http = client, _http_client(client)
-        self._library = sys.modules[next(name for name in reversed(_packages(self._http)) if name.startswith("httpx"))]
-        provider = next((name for name in _packages(client) if name in SERVICES), None)
-        if provider is None:
-            raise TypeError(f"Expected an Anthropic, Cohere or OpenAI client, not {type(client).__name__}.")
-        is_v1 = provider == "cohere" and not any(kind.__name__.endswith("V2Client") for kind in type(client).__mro__)
-        self.dialect = dialect_named(api or ("cohere-v1" if is_v1 else provider))
-        if self.dialect.provider != provider:
-            raise RunbackError(f"A client of {provider} cannot send {self.dialect.api} requests.")
-        self.is_async = isinstance(self._http, self._library.AsyncClient)
-        _hook(self._http)
+    def __init__(self, client: Any, api: str | None = None, *, needs_records: bool = True) -> None:
+        self._client = client
+        self._sdk = sdk = _sdk_of(client, or_lookalike=False)
+        self.dialect = dialect_named(api or sdk.usual_api(client))
+        if self.dialect.provider != sdk.provider:
+            raise RunbackError(f"A client of {sdk.provider} cannot send {self.dialect.api} requests.")
+        self.is_async = sdk.is_async(client)
+        with _needed_for_sending(sdk):
+            self._post = sdk.poster(client)
+            try:
+                sdk.hook(client, always=False)
+            except Moved:
+                if needs_records:
+                    raise
+                _report_unrecorded(sdk.package)
 
     @property
     def base_url(self) -> str:
         return address_of(self._client).partition("?")[0]
 
     def send(self, body: Json, headers: Mapping[str, str]) -> Reply | None:
+        with self._own_call():
+            return self._read(self._post(*self.dialect.address(body), headers))
+
+    async def asend(self, body: Json, headers: Mapping[str, str]) -> Reply | None:
+        with self._own_call():
+            return self._read(await self._post(*self.dialect.address(body), headers))
+
+    @contextmanager
+    def _own_call(self) -> Iterator[None]:
         token = own_call.set(True)
         try:
-            return self._read(self._post(body, headers))
+            yield
         except Exception as error:
-            if getattr(error, "status_code", None) in (401, 403) and self._http in _advice_if_refused:
-                error.add_note(_advice_if_refused[self._http])
+            if getattr(error, "status_code", None) in (401, 403) and self._client in _advice_if_refused:
+                error.add_note(_advice_if_refused[self._client])
             raise
         finally:
             own_call.reset(token)
 
-    async def asend(self, body: Json, headers: Mapping[str, str]) -> Reply | None:
-        token = own_call.set(True)
-        try:
-            return self._read(await self._post(body, headers))
-        finally:
-            own_call.reset(token)
-
-    def _post(self, body: Json, headers: Mapping[str, str]) -> Any:
-        if self.dialect.provider == "cohere":
-            http = self._client._client_wrapper.httpx_client
-            sent = {"content-type": "application/json", **headers}
-            return http.request(self.dialect.path[1:], method="POST", json=body, headers=sent)
-        response_type = sys.modules["httpx2"].Response
-        return self._client.post(
-            self.dialect.path, body=body, cast_to=response_type, options={"headers": dict(headers)}
-        )
-
     def _read(self, response: Any) -> Reply | None:
-        body = read_response(readable_body(response.content, response.headers))
-        if not response.is_success:  # only Cohere's raw request returns one
-            raise _cohere_error(response, body)
+        content_type = response.headers.get("content-type", "")
+        body = read_response(self.dialect.readable_response(response.content, content_type))
+        if not response.is_success:
+            raise self._sdk.error_for(response.status_code, response.headers, body)
         return self.dialect.read_reply(whole_body(self.dialect, body))
-
-
-def _packages(instance: object) -> list[str]:
-    return [kind.__module__.partition(".")[0] for kind in type(instance).__mro__]
-
-
-def _cohere_error(response: Any, body: Any) -> Exception:
-    """The exception that the SDK's own methods raise for this response."""
-    import cohere.errors
-    from cohere.core.api_error import ApiError
-
-    for name in cohere.errors.__all__:
-        with suppress(TypeError):
-            error = getattr(cohere.errors, name)(body=body, headers=dict(response.headers))
-            if error.status_code == response.status_code:
-                return error
-    return ApiError(status_code=response.status_code, headers=dict(response.headers), body=body)
 
 
 def address_of(client: Any) -> str:
     """Where an SDK client sends its requests, with any query that it adds to them."""
-    if wrapper := getattr(client, "_client_wrapper", None):
-        return wrapper.get_base_url()
-    url, query = str(getattr(client, "base_url", "")), getattr(client, "default_query", None)
-    return f"{url}?{urlencode(query)}" if query else url
+    sdk = _sdk_of(client, or_lookalike=False)
+    with _needed_for_sending(sdk):
+        return sdk.address(client)
 
 
 def connect(
-    api: str, base_url: str | None = None, *, key_env: str | None = None, api_version: str | None = None, **options: Any
+    api: str,
+    base_url: str | None = None,
+    *,
+    key_env: str | None = None,
+    api_version: str | None = None,
+    max_retries: int | None = None,
+    http_client: object = None,
 ) -> Any:
     """A client for `base_url`, or for the server that the SDK's environment names.
 
     The environment's key and headers go only to the origin that they were set for. Any other gets the key in the
     variable `key_env`, or none. `api_version` is Azure's.
     """
-    provider = DIALECTS[api].provider
+    sdk = sdk_for(dialect_named(api))
     if base_url is not None:
         origins.check_address(base_url)
-    url = base_url or SERVICES[provider].base_url
-    service = _service_at(url, provider)
-    variable = key_env or (service and service.key_variable)
+    url = base_url or sdk.service.base_url
+    service = sdk.service_at(url)
+    variable = key_env or (service.key_variable if service else None)
     if not variable and base_url is None:
-        wanted = (service or SERVICES[provider]).key_variables[0]
+        wanted = (service or sdk.service).key_variables[0]
         raise RunbackError(f"There is no key for {api}. Set {wanted}, or pass --base-url for a local server.")
     key = origins.read_key(variable) if variable else _NO_KEY
 
-    if provider == "anthropic":
-        import anthropic
-
-        options["auth_token" if variable == "ANTHROPIC_AUTH_TOKEN" else "api_key"] = key
-        client = anthropic.Anthropic(base_url=url, **options)
-    elif provider == "cohere":
-        import cohere
-
-        client = cohere.ClientV2(key, base_url=url, **options)
-    else:
-        client = _openai_client(url, variable, key, api_version, options)
-    if service is None and provider != "cohere":
-        _forget_environment(client)
+    options = {"max_retries": max_retries, "http_client": http_client}
+    given = {name: value for name, value in options.items() if value is not None}
+    with _needed_for_sending(sdk):
+        client = sdk.connect(Connection(url, key, variable, service is None, api_version, given))
     if not variable:
         advice = f"Set {service.key_variables[0]}, or" if service else "The environment's key is for another, so"
-        _advice_if_refused[_http_client(client)] = (
+        _advice_if_refused[client] = (
             f"No key was sent to this server. {advice} name the variable that holds its key with --key-env NAME."
         )
     return client
 
 
-def _service_at(url: str, provider: str) -> origins.Service | None:
-    """Whose variables were set for this origin. One gateway can front both OpenAI and Azure."""
-    services = [SERVICES[provider]]
-    if provider == "openai":
-        services.insert(1 if origins.same_place(url, services[0].base_url) else 0, AZURE)
-    here = [service for service in services if service.is_at(url)]
-    return max(here, key=lambda service: service.key_variable is not None, default=None)
-
-
-def _openai_client(url: str, variable: str | None, key: str, api_version: str | None, options: dict[str, Any]) -> Any:
+@contextmanager
+def placeholder_keys() -> Iterator[None]:
+    """Lets clients be built where no request will leave the process."""
+    missing = [sdk.service.key_variables[0] for sdk in SDKS.values() if not sdk.service.key_variable]
+    os.environ.update(dict.fromkeys(missing, _NO_KEY))
     try:
-        import openai
-    except ImportError:
-        raise RunbackError("OpenAI's APIs need its SDK. Install it with: pip install openai") from None
-    if api_version and not url.rstrip("/").endswith("/v1"):
-        options["azure_ad_token" if variable == "AZURE_OPENAI_AD_TOKEN" else "api_key"] = key
-        return openai.AzureOpenAI(base_url=url, api_version=api_version, **options)
-    query = {"api-version": api_version} if api_version else None
-    return openai.OpenAI(base_url=url, api_key=key, default_query=query, **options)
-
-
-def _forget_environment(client: Any) -> None:
-    """The SDKs read these from the environment whatever they are given."""
-    client._custom_headers = {}
-    for name in ("organization", "project", "admin_api_key"):
-        if hasattr(client, name):
-            setattr(client, name, None)
+        yield
+    finally:
+        for name in missing:
+            os.environ.pop(name, None)

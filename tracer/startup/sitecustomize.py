@@ -22,11 +22,8 @@ def _tell(stage: str) -> None:
 
 def _record(library: Any) -> None:
     try:
-        clients = importlib.import_module("runback.tracer.sdks.clients")
-        transport = importlib.import_module("runback.tracer.capture.transport")
-        clients.wrap_transports(library, transport.recording)
-        transport.at_first_call.append(lambda: _tell("called"))
-        _tell("hooked")
+        startup = importlib.import_module("runback.tracer.startup")
+        _tell("hooked" if startup.hook(library, lambda: _tell("called")) else "moved")
     except Exception as error:
         _tell("refused")
         print(f"runback: nothing is recorded, since {sys.executable} cannot use Runback: {error}", file=sys.stderr)
@@ -46,7 +43,12 @@ class _Watcher:
             self.awaited.add(name)  # asking whether a library exists is not importing it
         if spec and spec.loader:
             load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (load(module), _record(module))
+
+            def load_and_record(module: Any) -> None:
+                load(module)
+                _record(module)
+
+            spec.loader.exec_module = load_and_record
         return spec
 
 

@@ -9,7 +9,7 @@ from ..changes import Changes
 from ..jsontext import Json, as_list, as_object, as_text, parse_object, readable, without
 from ..messages import Media, Message, Opaque, Text, ToolCall, ToolChoice, ToolResult, ToolSpec
 from ..paths import value_at, with_value, without_path
-from ..reply import Reply
+from ..reply import Reply, Usage
 from . import fitting
 from .spelling import Spelling
 
@@ -281,7 +281,12 @@ class Dialect(ABC):
         try:
             return self._read_reply(body)
         except _MALFORMED:
+            error = as_object(body).get("error")
+        if not error:
             return None
+        # Gateways answer 200 at once to keep the connection open, and can then only report a failure in the body.
+        detail = as_text(as_object(error).get("message")) or readable(error)
+        return Reply(Message("assistant", ()), [], "provider_error", None, Usage(), detail=detail)
 
     @abstractmethod
     def _read_reply(self, body: Json) -> Reply: ...

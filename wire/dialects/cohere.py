@@ -11,6 +11,7 @@ from . import chat_style, streams
 from .base import Answer, Dialect, Rewrite, as_document, from_document
 from .spelling import Spelling
 
+_CLEAN = ("", "COMPLETE", "STOP_SEQUENCE", "TOOL_CALL")
 _UNCLEAN: dict[str, Stop] = {
     "MAX_TOKENS": "truncated",
     "ERROR_LIMIT": "truncated",
@@ -155,8 +156,8 @@ def read_stop(message: Message, body: Json) -> Stop:
     if streams.INCOMPLETE in body:
         return "left"
     reason = as_text(body.get("finish_reason"))
-    if reason in _UNCLEAN and (message.calls or not message.text):
-        return _UNCLEAN[reason]
+    if reason.upper() not in _CLEAN and (message.calls or not message.text):
+        return _UNCLEAN.get(reason, "unfinished")
     return "calls" if message.calls else "answer"
 
 

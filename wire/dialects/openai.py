@@ -13,10 +13,30 @@ from .base import Answer, Dialect, Rewrite, ToolSlot
 from .openai_usage import read_usage, write_usage
 from .spelling import Spelling
 
-_UNCLEAN: dict[str | None, Stop] = {
+# With the words of servers that copy the API. Any other reason is unclean, so that a reply cut short never passes.
+_CLEAN = (
+    "",
+    "stop",
+    "tool_calls",
+    "function_call",
+    "eos",
+    "eos_token",
+    "end_turn",
+    "stop_sequence",
+    "tool_use",
+    "tool_call",
+    "complete",
+    "completed",
+)
+_UNCLEAN: dict[str, Stop] = {
     "length": "truncated",
+    "max_tokens": "truncated",
+    "model_length": "truncated",  # Mistral
     "content_filter": "refused",
+    "refusal": "refused",
     "error": "provider_error",
+    "insufficient_system_resource": "provider_error",  # DeepSeek
+    "function_call_filter": "provider_error",  # Gemini, for a malformed call
 }
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty", "stop")
 # Options that the Responses API spells alike.
@@ -147,19 +167,24 @@ class OpenAI(Dialect):
         turn = {**choice["message"], "role": "assistant"}
         message = self._read_message(turn)
         reason = as_text(choice.get("finish_reason")) or None
+        word = (reason or "").partition(":")[0].lower()
         if body.get("error"):
             stop = "provider_error"
         elif streams.INCOMPLETE in body:
             stop = "left"
+        elif word not in _CLEAN:
+            stop = _UNCLEAN.get(word, "unfinished")
+        elif turn.get("refusal"):
+            stop = "refused"
         else:
-            stop = _UNCLEAN.get(reason, "refused" if turn.get("refusal") else "calls" if message.calls else "answer")
+            stop = "calls" if message.calls else "answer"
         return Reply(
             message,
             # Some servers send an empty `tool_calls`, which OpenAI refuses in a request.
             echo=[turn if turn.get("tool_calls") else without(turn, "tool_calls")] if message.parts else [],
             stop=stop,
             finish_reason=reason,
-            usage=read_usage(body, "prompt", "completion"),
+            usage=read_usage(body, "prompt", "completion", has_output=bool(message.text or message.calls)),
             id=as_text(body.get("id")) or None,
             model=as_text(body.get("model")) or None,
             citations=as_list(turn.get("annotations")),

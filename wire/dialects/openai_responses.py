@@ -190,14 +190,18 @@ class OpenAIResponses(Dialect):
         reason = as_text(as_object(body.get("incomplete_details")).get("reason"))
         if status == "incomplete":
             stop = _INCOMPLETE.get(reason, "unfinished")
+        elif status not in (None, "completed"):
+            stop = _UNCLEAN.get(status, "unfinished")
+        elif refusal:
+            stop = "refused"
         else:
-            stop = _UNCLEAN.get(status, "refused" if refusal else "calls" if message.calls else "answer")
+            stop = "calls" if message.calls else "answer"
         return Reply(
             message,
             echo=items,
             stop=stop,
             finish_reason=reason or status,
-            usage=read_usage(body, "input", "output"),
+            usage=read_usage(body, "input", "output", has_output=bool(message.text or message.calls)),
             id=as_text(body.get("id")) or None,
             model=as_text(body.get("model")) or None,
             citations=[note for block in blocks for note in as_list(block.get("annotations"))],

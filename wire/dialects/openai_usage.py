@@ -14,12 +14,16 @@ from ..reply import Usage
 _TICKS_PER_DOLLAR = 10**10  # xAI's unit
 
 
-def read_usage(body: Json, given: str, made: str) -> Usage:
+def read_usage(body: Json, given: str, made: str, *, has_output: bool = False) -> Usage:
     """Both OpenAI APIs count alike, under other names. Cached tokens are part of the input."""
     usage = as_object(body.get("usage")) or as_object(as_object(body.get("x_groq")).get("usage"))
     read, written = as_count(usage.get(f"{given}_tokens")), as_count(usage.get(f"{made}_tokens"))
     if read == 0 and not written:  # a server that does not count fills in zeros
         return Usage(cost=stated_cost(usage))
+    if read == 0:  # and some fill in only the count that they lack
+        read = None
+    if written == 0 and has_output:
+        written = None
     of_input = as_object(usage.get(f"{given}_tokens_details"))
     of_output = as_object(usage.get(f"{made}_tokens_details"))
     tier = body.get("service_tier")

@@ -7,11 +7,12 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
-import httpx2
 import pytest
-from providers import URL, Provider, Raw, anthropic_events, ask, call, error, say, sdk_client, spell
+from providers import URL, Provider, Raw, anthropic_events, ask, call, error, http_library, say, sdk_client, spell
 
 from runback import replay, tracer
+
+HTTP = http_library("anthropic")
 
 
 def recorded_client(*script, **options):
@@ -62,9 +63,9 @@ def test_retries_are_attempts_of_one_step_with_their_error_bodies(scoped, store)
 
 def test_a_connection_error_reaches_the_caller_and_the_store(store):
     def refuse(request):
-        raise httpx2.ConnectError("no route")
+        raise HTTP.ConnectError("no route")
 
-    client = tracer.record(sdk_client("anthropic", httpx2.Client(transport=httpx2.MockTransport(refuse))))
+    client = tracer.record(sdk_client("anthropic", HTTP.Client(transport=HTTP.MockTransport(refuse))))
     with pytest.raises(anthropic.APIConnectionError), tracer.run():
         ask(client)
 
@@ -245,7 +246,7 @@ def test_cloud_clients_are_recorded_with_their_model_and_replayed(cloud, stream,
         return Raw(frames, headers={"content-type": "application/vnd.amazon.eventstream"})
 
     provider = Provider(reply)
-    shared = {"base_url": URL, "http_client": provider.http(httpx2)}
+    shared = {"base_url": URL, "http_client": provider.http(HTTP)}
     if cloud == "bedrock":
         model = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
         client = anthropic.AnthropicBedrock(

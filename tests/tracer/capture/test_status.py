@@ -8,12 +8,13 @@ import sys
 from pathlib import Path
 
 import cohere
-import httpx2
 import pytest
 import shop
-from providers import Provider, Raw, ask, call, say, sdk_client, spell
+from providers import Provider, Raw, ask, call, http_library, say, sdk_client, spell
 
 from runback import replay, tracer
+
+HTTP = http_library("anthropic")
 
 RUNBACK = str(Path(sys.executable).with_name("runback"))
 
@@ -124,10 +125,10 @@ def test_playback_adds_no_run_and_no_span(store, spans):
 def test_a_redirect_is_followed_to_its_reply(status, location, scoped, store):
     def answer(request):
         if request.url.path == "/v1/messages":
-            return httpx2.Response(status, headers={"location": location})
-        return httpx2.Response(200, json=spell("anthropic", say("Hi."), "claude-sonnet-4-6"))
+            return HTTP.Response(status, headers={"location": location})
+        return HTTP.Response(200, json=spell("anthropic", say("Hi."), "claude-sonnet-4-6"))
 
-    http = httpx2.Client(transport=httpx2.MockTransport(answer), follow_redirects=True)
+    http = HTTP.Client(transport=HTTP.MockTransport(answer), follow_redirects=True)
 
     (tracer.run()(ask) if scoped else ask)(tracer.record(sdk_client("anthropic", http)))
 
@@ -178,9 +179,10 @@ def test_a_cohere_error_is_stored_as_its_reason_without_headers(wrapped, store, 
 
 def responses_client(answer):
     def respond(request):
-        return httpx2.Response(200, json=answer(request))
+        return library.Response(200, json=answer(request))
 
-    return tracer.record(sdk_client("openai", httpx2.Client(transport=httpx2.MockTransport(respond))))
+    library = http_library("openai")
+    return tracer.record(sdk_client("openai", library.Client(transport=library.MockTransport(respond))))
 
 
 def test_compaction_counts_in_its_runs_tokens_and_is_no_turn(store):

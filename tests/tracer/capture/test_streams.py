@@ -2,17 +2,18 @@ import asyncio
 import gc
 
 import anthropic
-import httpx2
 import pytest
 from opentelemetry import trace
-from providers import MODELS, anthropic_events, ask, say, sdk_client, spell, sse
+from providers import MODELS, anthropic_events, ask, http_library, say, sdk_client, spell, sse
 
 from runback import tracer
+
+HTTP = http_library("anthropic")
 
 EVENTS = list(anthropic_events(spell("anthropic", say("First words and more."), MODELS["anthropic"])))
 
 
-class Trickle(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+class Trickle(HTTP.SyncByteStream, HTTP.AsyncByteStream):
     """Makes each event only when it is asked for."""
 
     def __init__(self, breaks_after=None):
@@ -21,7 +22,7 @@ class Trickle(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def __iter__(self):
         for event in EVENTS:
             if self.made == self.breaks_after:
-                raise httpx2.ReadError("cut off")
+                raise HTTP.ReadError("cut off")
             self.made += 1
             yield sse(event).encode()
 
@@ -30,11 +31,11 @@ class Trickle(httpx2.SyncByteStream, httpx2.AsyncByteStream):
             yield chunk
 
 
-def client_for(stream, kind=httpx2.Client):
+def client_for(stream, kind=HTTP.Client):
     def handle(request):
-        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=stream)
+        return HTTP.Response(200, headers={"content-type": "text/event-stream"}, stream=stream)
 
-    return tracer.record(sdk_client("anthropic", kind(transport=httpx2.MockTransport(handle))))
+    return tracer.record(sdk_client("anthropic", kind(transport=HTTP.MockTransport(handle))))
 
 
 def test_each_event_reaches_the_caller_before_the_next_is_made(store):
@@ -67,14 +68,14 @@ def leave_by_dropping():
 
 
 async def leave_by_async_break():
-    async with await ask(client_for(Trickle(), httpx2.AsyncClient), stream=True) as stream:
+    async with await ask(client_for(Trickle(), HTTP.AsyncClient), stream=True) as stream:
         async for event in stream:
             if event.type == "content_block_delta":
                 break
 
 
 async def leave_by_async_close():
-    stream = await ask(client_for(Trickle(), httpx2.AsyncClient), stream=True)
+    stream = await ask(client_for(Trickle(), HTTP.AsyncClient), stream=True)
     await anext(stream), await anext(stream), await anext(stream)
     await stream.close()
 
@@ -93,7 +94,7 @@ def test_a_stream_left_early_ends_one_span_and_keeps_what_was_read(leave, spans,
 
 
 def test_a_stream_that_breaks_raises_as_it_would_and_keeps_its_start(store):
-    with pytest.raises((httpx2.ReadError, anthropic.APIConnectionError)), tracer.run():
+    with pytest.raises((HTTP.ReadError, anthropic.APIConnectionError)), tracer.run():
         list(ask(client_for(Trickle(breaks_after=4)), stream=True))
 
     run = store.load("last")
@@ -103,7 +104,7 @@ def test_a_stream_that_breaks_raises_as_it_would_and_keeps_its_start(store):
 def test_a_stream_can_be_closed_from_another_task(spans, caplog):
     async def main():
         async with tracer.run("r"):
-            stream = await ask(client_for(Trickle(), httpx2.AsyncClient), stream=True)
+            stream = await ask(client_for(Trickle(), HTTP.AsyncClient), stream=True)
             await anext(stream)
             await asyncio.create_task(stream.close())
             trace.get_tracer("app").start_span("after").end()

@@ -1,0 +1,48 @@
+"""The one way into recording, for whatever sees a request go out. It knows no HTTP library.
+
+exchange = begin(method, url, headers, body)
+exchange.respond(status, content_type)
+exchange.chunks.append(chunk)  # for each one, as it passes
+exchange.finish()  # or, at any point, finish(error)
+"""
+
+from collections.abc import Callable, Sequence
+
+from ..endpoints import find_endpoint
+from ..masking.redactor import note_credentials
+from ..never_raise import harmless
+from ..outgoing import Outgoing
+from . import background, current, joining, scope
+from .exchange import Exchange
+
+at_first_call: list[Callable[[], object]] = []
+
+
+@harmless
+def begin(
+    method: str, url: str, headers: Sequence[tuple[bytes, bytes]], body: bytes, *, after: Exchange | None = None
+) -> Exchange | None:
+    """Writes down a request that is about to be sent, if it is a model call. `after` is one that was redirected here."""
+    if current.is_paused():
+        return None
+    if after:  # wherever it leads, it is the same step
+        return after.recorder.begin(after.request, after=after)
+    endpoint = find_endpoint(url) if method == "POST" else None
+    if endpoint is None:
+        return background.begin_fetch(url)
+    if not body.startswith(b"{"):
+        return None
+    note_credentials(headers)
+    wanted = endpoint.dialect.kept_headers
+    kept = {key: value.decode() for name, value in headers if (key := name.decode("latin-1").lower()) in wanted}
+    if recorder := current.recorder():
+        request = Outgoing(endpoint, kept, body, recorder.last_request)
+        if not request.is_model_call:
+            return None
+        recorder.last_request = request
+        exchange = recorder.begin(request)
+    else:
+        exchange = joining.begin(endpoint, kept, body, scope.enclosing_id())
+    while exchange and at_first_call:
+        at_first_call.pop()()
+    return exchange

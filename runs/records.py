@@ -2,21 +2,27 @@
 
 A record is a small event plus the pieces of JSON text that it is the first in its run to use. A run is rebuilt from
 its records in any order, and a repeated record changes nothing.
+
+Agents and readers run different versions, so an event that was read is written again as the text that it came as
+(`event_text`), with whatever this version does not know. A newer version may therefore add fields, values and kinds of
+event under the same format. It must keep a transcript's text in pieces, which every version knows how to drop.
 """
 
 import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from ..wire.changes import Change
+from ..wire.jsontext import Json, dumps, loads
 from ..wire.reply import Failure
 
+# Of journals, shipped records and bundles. It rises only when an older reader would misread what it does not know.
+RECORD_FORMAT = 2
 FORMAT_VERSION = 1
 LATEST = 2**53  # of the times that every database holds: microseconds, in the year 2255
 LARGEST = 2**31 - 1  # of the numbers of steps and pieces
@@ -29,17 +35,20 @@ Count = Annotated[int, Meta(ge=0, le=LARGEST)]
 PieceNumber = Annotated[int, Meta(ge=-LARGEST, le=LARGEST)]
 HttpStatus = Annotated[int, Meta(ge=0, le=999)]
 
-Origin = Literal["recorded", "imported", "replay"]
 Status = Literal["running", "ok", "failed", "unknown"]
-Fidelity = Literal["exact", "masked", "reconstructed"]
-Source = Literal["recorded", "edited", "fixture", "borrowed", "live"]
+# The values that this version writes, or any that a newer one does.
+Origin = Literal["recorded", "imported", "replay"] | str
+Fidelity = Literal["exact", "masked", "reconstructed"] | str
+Source = Literal["recorded", "edited", "fixture", "borrowed", "live"] | str
+Giver = Literal["person", "check", "model", "import"] | str
 
 # A JSON object by its fields. Each is one piece's number or, for a history, [first, last, first, last, …] of pieces.
 Layout = dict[str, PieceNumber | list[PieceNumber]]
 
 
-class _Event(Struct, tag_field="kind", omit_defaults=True, kw_only=True):
+class _Event(Struct, tag_field="kind", omit_defaults=True, kw_only=True, dict=True):
     run: str
+    read_from: ClassVar[bytes | None] = None  # `read_event` sets it on the instance; it is no field
 
 
 class Started(_Event, tag="start", kw_only=True):
@@ -51,7 +60,7 @@ class Started(_Event, tag="start", kw_only=True):
     conversation: str | None = None
     trace: str | None = None
     tags: dict[str, str] = {}
-    keep: Literal["all", "failed"] = "all"
+    keep: Literal["all", "failed"] | str = "all"
     scoped: bool = True  # false for calls that were joined into a run, which has no end of its own
     imported_at: int | None = None
     replay_api: str | None = None  # an import's model can belong to another API than its messages' spelling
@@ -108,30 +117,48 @@ class PlannedRun(Struct, array_like=True):
     group: int  # shared by the runs of one conversation
 
 
-class Plan(Struct, omit_defaults=True):
-    """What a comparison set out to run."""
+class PlannedArm(Struct, omit_defaults=True):
+    name: str
+    edit: dict[str, Any] = {}  # as an edit file has it
+
+
+class Skip(Struct):
+    """Why a selected run has no trials."""
+
+    reason: Literal["unusable", "left_out"] | str  # it could not be set up, or the experiment is not about such runs
+    detail: str
+
+
+class ExperimentPlan(Struct, omit_defaults=True):
+    """What an experiment set out to run."""
 
     trials: Count  # an arm, for each run
     runs: list[PlannedRun]
-    skipped: dict[str, str] = {}
+    skipped: dict[str, Skip | str] = {}  # format 1 has only the detail
     notes: list[str] = []
+    arms: list[PlannedArm] = []  # format 1 names none, and has `control` and `edited`
+    spec: dict[str, Any] = {}
+
+
+Plan = ExperimentPlan
 
 
 class ReplayNote(Struct, omit_defaults=True):
     outcome: str
     from_step: Count
-    edits: list[str] = []
+    edit: dict[str, Any] = {}  # the edits, as an edit file's object
+    edits: list[str] = []  # format 1 had them only in words
     changes: list[Change] = []
     renamed: dict[str, str] = {}  # a tool's name on the wire -> its name in the original
     trial: str | None = None  # its place in a comparison: experiment/arm/number
     cause: str | None = None  # of an unknown outcome
-    plan: Plan | None = None  # on the first trials of a comparison
+    plan: ExperimentPlan | None = None  # on the first trials of a comparison
 
 
 class Ended(_Event, tag="end", kw_only=True):
     at: Time | None
-    status: Status | None = None  # none: the last reply decides
-    failure: Failure | None = None
+    status: Status | str | None = None  # none: the last reply decides
+    failure: Failure | str | None = None
     detail: str | None = None
     replay: ReplayNote | None = None
     cost: Dollars | None = None  # of the whole run, as an imported file states it
@@ -141,7 +168,8 @@ class Ended(_Event, tag="end", kw_only=True):
     no_calls: bool = False  # neither it nor a sub-run had made a model call by then
 
     def without_text(self) -> "Ended":
-        return replace(self, detail=None, replay=self.replay and replace(self.replay, edits=[], changes=[]))
+        edits = ("replay.edit", "replay.edits", "replay.changes", "replay.plan.spec", "replay.plan.arms.edit")
+        return without_fields(self, "detail", *edits)
 
 
 class CallPattern(Struct, frozen=True, omit_defaults=True):
@@ -166,9 +194,35 @@ class Expectations(Struct, frozen=True, omit_defaults=True):
         return Expectations(masked(self.expect_calls), masked(self.forbid_calls), mask(self.expect_texts))
 
 
-class Marked(_Event, tag="mark", kw_only=True):
+class Label(_Event, tag="label", kw_only=True):
+    """A judgement of a run. A run has one label in force for each `name` and `given_by`; see `runs/labels.py`."""
+
+    name: str
+    given_by: Giver
+    author: str | None = None  # which check, model (`API:NAME`) or file format
+    at: Time = 0  # `Store.add_labels` fills it in. An import's label has no time.
+    passed: bool | None = None  # none: no verdict, as from a check that broke
+    step: Count | None = None
+    fingerprint: str | None = None  # equal where the check or the judge is, so that a run is not judged twice
+    sample: str | None = None  # the random draw that put the run before a person; none if they chose it
+    # These two come last, where `--containing` looks for them.
+    reason: str | None = None
+    expectations: Expectations | None = None
+
+
+class Unlabelled(_Event, tag="unlabel", kw_only=True):
+    """Takes back what was labelled under this name and giver until then."""
+
+    name: str
+    given_by: Giver
     at: Time
-    status: Literal["ok", "failed"] | None = None
+
+
+class Marked(_Event, tag="mark", kw_only=True):
+    """Format 1's label: a person's or, with no time, an import's. It is read, and never written."""
+
+    at: Time
+    status: Literal["ok", "failed"] | str | None = None
     step: Count | None = None
     note: str | None = None
     checks: Expectations | None = None
@@ -186,11 +240,15 @@ class Replaced(_Event, tag="replace", kw_only=True):
     """What follows is a fuller import of this run: all that is stored of it goes, but for its marks."""
 
 
+# A span's pieces are named by their digest, which is no `PieceNumber`, and a list names every item.
+SpanPieces = int | list[int]
+
+
 class Spanned(_Event, tag="span", kw_only=True):
     """A span that `serve` received. It belongs to no run yet: `run` is its trace's key."""
 
     span: dict[str, Any]
-    large: dict[str, int | list[int] | Layout] = {}  # attributes kept as pieces; here a list names every item
+    large: dict[str, SpanPieces | dict[str, SpanPieces]] = {}  # attributes that are kept as pieces
 
 
 class Relayed(_Event, tag="relayed", kw_only=True):
@@ -203,22 +261,91 @@ class Unreadable(_Event, tag="unreadable", kw_only=True):
     """Stands in memory for a stored event that cannot be read. The stored text is left as it is."""
 
 
+class Unknown(_Event, tag="unknown", kw_only=True):
+    """Stands in memory for a kind of event that a newer version wrote. It is stored and passed on as it came."""
+
+
 def trace_key(trace_id: str) -> str:
     return f"trace-{trace_id}"
 
 
+LabelEvent = Label | Unlabelled | Marked
 Event = (
-    Replaced | Started | Sent | Received | Trailed | ToolRan | Ended | Marked | Figures | Spanned | Relayed | Unreadable
+    Replaced
+    | Started
+    | Sent
+    | Received
+    | Trailed
+    | ToolRan
+    | Ended
+    | LabelEvent
+    | Figures
+    | Spanned
+    | Relayed
+    | Unreadable
+    | Unknown
 )
+EVENT_KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 
+_E = TypeVar("_E", bound=_Event)
 _decode_event = msgspec.json.Decoder(Event).decode
 
 
 def read_event(text: bytes | str) -> Event:
+    """Raises ValueError for a damaged event. What a newer version added is no damage."""
+    if isinstance(text, str):
+        text = text.encode()
     try:
-        return _decode_event(text)
-    except msgspec.DecodeError:  # a lone surrogate in a note or a tag
-        return msgspec.convert(json.loads(text), Event)
+        event = _decode_event(text)
+    except msgspec.DecodeError:  # an unknown kind, or a lone surrogate in a reason or a tag
+        event = _event_of(json.loads(text))
+    return remembering(event, text)
+
+
+def _event_of(fields: Any) -> Event:
+    match fields:
+        case {"kind": str(kind), "run": str(run)} if kind not in EVENT_KINDS:
+            return Unknown(run=run)
+    return msgspec.convert(fields, Event)
+
+
+def remembering(event: _E, text: bytes) -> _E:
+    """The event, which from here on is written as `text`."""
+    vars(event)["read_from"] = text
+    return event
+
+
+def event_text(event: _Event) -> bytes:
+    """What to store or send. Unlike `dumps`, it keeps what this version does not know of an event that was read."""
+    return event.read_from or dumps(event)
+
+
+def with_fields(event: _E, **changes: Any) -> _E:
+    """As msgspec's `replace`, but what this version does not know of the event stays."""
+    return _rewritten(event, loads(event_text(event)) | changes)
+
+
+def without_fields(event: _E, *paths: str) -> _E:
+    """The event with these fields at their defaults. `a.b` is the field `b` of `a`, or of each item of `a`."""
+    fields = loads(event_text(event))
+    for path in paths:
+        _remove(fields, *path.split("."))
+    return _rewritten(event, fields)
+
+
+def _remove(holder: Any, name: str, *inner: str) -> None:
+    if isinstance(holder, list):
+        for item in holder:
+            _remove(item, name, *inner)
+    elif isinstance(holder, dict) and inner:
+        _remove(holder.get(name), *inner)
+    elif isinstance(holder, dict):
+        holder.pop(name, None)
+
+
+def _rewritten(event: _E, fields: Json) -> _E:
+    text = dumps(fields)
+    return remembering(msgspec.convert(loads(text), type(event)), text)
 
 
 def history_lengths(event: Event) -> Iterator[int]:

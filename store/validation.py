@@ -4,12 +4,13 @@ Types and ranges are declared with the events, in `runs/records.py`. This adds w
 """
 
 import json
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 
 from ..runs.pieces import PATCH
 from ..runs.records import (
+    EVENT_KINDS,
     LARGEST,
     LATEST,
     Event,
@@ -17,20 +18,18 @@ from ..runs.records import (
     Record,
     Spanned,
     Started,
-    Status,
     Unreadable,
+    event_text,
     history_lengths,
     read_event,
 )
 from ..tracer.never_raise import report_once
 from ..wire.errors import BadRecord
 from ..wire.jsontext import Json, dumps
-from ..wire.reply import Failure
 from . import tables
 
 _MOST_MESSAGES = 1_000_000
 _SUMMARY_FIELDS = "status failure api provider model duration_ms input_tokens output_tokens cost_usd".split()
-_EVENTS = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _COLUMN_TYPES = {"VARCHAR": (str,), "BOOLEAN": (bool,), "DOUBLE": (int, float), "MAP(VARCHAR, VARCHAR)": (dict,)}
 # No row that is derived from valid records goes past these. A run ends at most one longest duration after `LATEST`.
 LATEST_IN_A_ROW, LARGEST_IN_A_ROW = 2 * LATEST, 1e30
@@ -39,7 +38,7 @@ LATEST_IN_A_ROW, LARGEST_IN_A_ROW = 2 * LATEST, 1e30
 def check(record: Record) -> None:
     """Raises BadRecord for one that later commands could not read."""
     try:
-        _checked(read_event(dumps(record.event)))
+        _checked(read_event(event_text(record.event)))
     except (ValueError, TypeError, RecursionError) as error:
         raise BadRecord(f"its {record.event.__struct_config__.tag!r} record is not valid: {error}") from None
     for number, text in record.pieces.items():
@@ -62,12 +61,12 @@ def read_stored(text: bytes | str, run_id: str = "") -> Event:
 def _salvaged(text: bytes | str, run_id: str) -> Event:
     try:
         given = json.loads(text)
-        run_id, kind = run_id or str(given["run"]), _EVENTS[given["kind"]]
-        fields = {"kind": given["kind"], "at": None}
-        for field in msgspec.structs.fields(kind):
-            if field.name in given and _is_a(field.type, given[field.name]):
-                fields[field.name] = given[field.name]
-        return _checked(msgspec.convert(fields, Event))
+        run_id, kind = run_id or str(given["run"]), EVENT_KINDS[given["kind"]]
+        types = {field.name: field.type for field in msgspec.structs.fields(kind)}
+        fields = {name: value for name, value in given.items() if _is_a(types.get(name, Any), value)}
+        if "at" in types:
+            fields.setdefault("at", None)
+        return _checked(read_event(dumps(fields)))
     except (ValueError, TypeError, KeyError, RecursionError):
         if not run_id:
             raise BadRecord("it belongs to no run") from None
@@ -94,11 +93,9 @@ def _checked(event: Event) -> Event:
 
 def _check_figures(figures: Figures) -> None:
     """They go into the tables as they are."""
-    _check_row(figures.summary, figures.run, "run_rows", ("steps", "tool_calls", "updated_at"))
+    _check_row(figures.summary, figures.run, "run_rows", ("status", "steps", "tool_calls", "updated_at"))
     if missing := [name for name in _SUMMARY_FIELDS if name not in figures.summary]:
         raise BadRecord(f"its figures lack {missing[0]}")
-    if not _is_a(Status, figures.summary["status"]) or not _is_a(Failure | None, figures.summary["failure"]):
-        raise BadRecord("its figures have an unknown status or failure")
     for row in figures.steps:
         _check_row(row, figures.run, "step_rows", ("step", "answered"))
     for row in figures.calls:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from filelock import lock_descriptor
 
-from ...runs.records import FORMAT_VERSION, Record
+from ...runs.records import RECORD_FORMAT, Record
 from ...tracer.journal import codec
 from ...tracer.journal.folder import JOURNALS, private, require_format
 from ..validation import read_stored
@@ -149,21 +149,24 @@ class Held:
         return {name.partition(".")[0] for name in _names(self._folder)}
 
     def read(self, run_id: str) -> list[Record]:
-        try:
-            return _parse(self._path(run_id).read_bytes(), "", 0)[0]
-        except FileNotFoundError:
-            return []
+        records: list[Record] = []
+        for path in self._paths(run_id):
+            with suppress(FileNotFoundError):
+                records += _parse(path.read_bytes(), "", 0)[0]
+        return records
 
     def add(self, run_id: str, records: Iterable[Record]) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        with open(self._path(run_id), "ab", opener=private) as file:
+        with open(self._paths(run_id)[-1], "ab", opener=private) as file:
             file.writelines(map(codec.pack, records))
             file.flush()
             os.fsync(file.fileno())
 
     def keep_only(self, run_ids: set[str]) -> None:
         for run_id in self.run_ids() - run_ids:
-            self._path(run_id).unlink()
+            for path in self._paths(run_id):
+                path.unlink(missing_ok=True)
 
-    def _path(self, run_id: str) -> Path:
-        return self._folder / f"{run_id}.v{FORMAT_VERSION}.journal"
+    def _paths(self, run_id: str) -> list[Path]:
+        """A run can be open across an upgrade, and so have a file in each format."""
+        return [self._folder / f"{run_id}.v{version}.journal" for version in range(1, RECORD_FORMAT + 1)]

@@ -10,8 +10,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...runs.records import Event, Received, Record, read_event
-from ...wire.jsontext import dumps
+from ...runs.records import Event, Received, Record, event_text, read_event
 
 _TAB, _LF, _CR = b"\t\n\r"
 _FLATTEN = bytes.maketrans(b"\t\n\r", b"   ")
@@ -20,7 +19,7 @@ _DEFLATE_REPLIES_FROM = 1024
 
 
 def pack(record: Record) -> bytes:
-    parts = [dumps(record.event)]
+    parts = [event_text(record.event)]
     for number, text in record.pieces.items():
         is_flat = _LF not in text and _TAB not in text and _CR not in text
         parts.append(b"%d:%b" % (number, text if is_flat else text.translate(_FLATTEN)))

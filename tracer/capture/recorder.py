@@ -21,10 +21,11 @@ from ..otel import metrics
 from ..otel.span_content import Content
 from ..otel.spans import RunSpans, find_tracer
 from ..outgoing import Outgoing
-from ..settings import Settings, SpanContent
+from ..settings import Settings
 from . import background
 from .error_text import error_text
 from .exchange import Exchange, read_response
+from .identity import Conclusion, Identity
 
 _REDIRECTS = range(300, 400)
 _MOST_WAITING = 256  # of calls without a result, and of failed requests that may be tried again
@@ -48,22 +49,29 @@ class Recorder:
     """One run, being written."""
 
     def __init__(
-        self,
-        settings: Settings,
-        *,
-        span_default: SpanContent = "names",
-        outer: "Recorder | None" = None,
-        **identity: Any,
+        self, settings: Settings, identity: Identity | None = None, outer: "Recorder | None" = None, **old: Any
     ) -> None:
+        identity = identity or Identity(**old)
         at = now()
         self.settings, self.run_id, self.pid = settings, new_run_id(at), os.getpid()
         self.redactor = Redactor(settings.redact_store)
         self.last_request: Outgoing | None = None
         self.last_failure: Failure | None = None  # of the newest exchange
-        self.copy: list[Record] | None = [] if identity.get("replay_of") else None  # a replay judges itself by it
+        self.copy: list[Record] | None = [] if identity.replay_of else None  # a replay judges itself by it
         self.on_finish: Callable[[Exchange, Reply | None], object] | None = None
-        keep = settings.keep if identity.get("scoped", True) else "all"  # a joined run is never known to be ok
-        self._started = Started(run=self.run_id, at=at, keep=keep, **identity)
+        self._started = Started(
+            run=self.run_id,
+            at=at,
+            name=identity.name,
+            origin=identity.origin,
+            parent=identity.parent,
+            replay_of=identity.replay_of,
+            conversation=identity.conversation,
+            tags=dict(identity.tags),
+            keep=settings.keep if identity.scoped else "all",  # a joined run is never known to be ok
+            scoped=identity.scoped,
+            writes=list(identity.writes),
+        )
         is_shipped = settings.ship_to and self._started.origin != "replay"  # a replay stays with its original
         self._journal = writer.shipper_for(settings) if is_shipped else writer.journal_for(settings.store)
         self._losses = -1
@@ -72,13 +80,13 @@ class Recorder:
         self._steps = self._written = self._dropped = 0
         self._is_known = False  # to the journal
         self.has_ended = self.has_sub_runs = False
-        self._verdict: dict[str, Any] = {}  # of the last ending
+        self._conclusion: Conclusion | None = None  # of the last ending
         self._waiting: list[WaitingCall] = []
         self._failed: dict[Hashable, _FailedAttempt] = {}
         self.spans: RunSpans | None = None
         if tracer := find_tracer():
             people = outer.spans.content.people if outer and outer.spans else None  # a sub-run is about the same people
-            content = Content(settings.span_content or span_default, settings.redact_spans, people)
+            content = Content(settings.span_content or identity.span_default, settings.redact_spans, people)
             self.spans = RunSpans(tracer, self.run_id, self.conversation, content)
 
     @property
@@ -236,18 +244,23 @@ class Recorder:
             claimed, self._waiting = self._waiting, []
         return [waiting for waiting in claimed if waiting.step == claimed[-1].step]
 
-    def end(self, **ending: Any) -> None:
-        ended = Ended(run=self.run_id, at=now(), no_calls=not self._steps and not self.has_sub_runs, **ending)
+    def end(self, conclusion: Conclusion | None = None) -> None:
+        """With no conclusion, the last reply decides how the run ended."""
+        ended = Ended(run=self.run_id, at=now(), no_calls=not self._steps and not self.has_sub_runs)
+        if conclusion:
+            ended.status, ended.failure, ended.replay = conclusion.status, conclusion.failure, conclusion.replay
+            ended.detail = conclusion.detail and self.redactor.text(conclusion.detail)
         with self._mutex:
-            again, self.has_ended, self._verdict = self.has_ended, True, ending
+            again = self.has_ended
+            self.has_ended, self._conclusion = True, conclusion
             self._pieces.release()
             self._recover()
-            self.write(replace(ended, detail=ended.detail and self.redactor.text(ended.detail)))
+            self.write(ended)
             failed, self._failed = self._failed, {}
         for attempt in failed.values():
             self._give_up(attempt)
         if self.spans and not again:
-            self.spans.end_run(ended.failure if ended.status else self.last_failure)
+            self.spans.end_run(conclusion.failure if conclusion else self.last_failure)
         self.last_request = None
 
     def end_with(self, error: BaseException) -> None:
@@ -255,14 +268,14 @@ class Recorder:
             failure = "cancelled"
         else:
             failure = "provider_error" if self.last_failure == "provider_error" else "exception"
-        self.end(status="failed", failure=failure, detail=error_text(error))
+        self.end(Conclusion(status="failed", failure=failure, detail=error_text(error)))
 
     def end_again(self, error: BaseException | None) -> None:
         """When work that outlived the run's block is over. A verdict that the block gave stands."""
         if not self.has_ended:
             return
-        if error is None or self._verdict:
-            self.end(**self._verdict)
+        if error is None or self._conclusion:
+            self.end(self._conclusion)
         else:
             self.end_with(error)
 
@@ -276,7 +289,10 @@ class Recorder:
             is_written = self._journal.append(record, is_last_word=self._is_known and isinstance(event, Ended))
             self._is_known |= is_written
             if isinstance(event, Sent | Received):
-                self._written, self._dropped = self._written + is_written, self._dropped + (not is_written)
+                if is_written:
+                    self._written += 1
+                else:
+                    self._dropped += 1
 
     def _recover(self) -> None:
         """Whatever the journal may have lost is written again, so that one failed write spoils no later step."""

@@ -3,16 +3,18 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
-from ...runs.records import new_run_id, now
+from ...runs.records import ReplayNote, new_run_id, now
 from ...wire.reply import Failure
 from .. import settings
 from ..never_raise import harmless
 from . import current, joining, propagation
+from .identity import Conclusion, Identity
 from .recorder import Recorder
 
 _P = ParamSpec("_P")
@@ -26,9 +28,11 @@ def enclosing_id() -> str | None:
 class Scope:
     """One run: a context manager, sync or async, and a decorator that makes each call of a function a run."""
 
-    def __init__(self, configured: settings.Settings | None = None, **identity: Any) -> None:
-        self._settings, self._identity = configured, identity
-        self._ending: dict[str, Any] = {}
+    def __init__(
+        self, configured: settings.Settings | None = None, identity: Identity | None = None, **old: Any
+    ) -> None:
+        self._settings, self._identity = configured, identity or Identity(**old)
+        self._conclusion: Conclusion | None = None
         self._tokens: list[Any] = []
         self.recorder: Recorder | None = None
         self.id = ""
@@ -37,12 +41,18 @@ class Scope:
         """Fails the run without raising, for a wrong answer that no exception shows."""
         self.conclude(status="failed", failure=failure, detail=None if reason is None else str(reason))
 
-    def conclude(self, **ending: Any) -> None:
-        self._ending = ending
-        if (
-            self.recorder and self.recorder.has_ended and self.recorder.pid == os.getpid()
-        ):  # a verdict that comes after the block still counts
-            harmless(self.recorder.end)(**ending)
+    def conclude(
+        self,
+        *,
+        status: str,
+        failure: Failure | None = None,
+        detail: str | None = None,
+        replay: ReplayNote | None = None,
+    ) -> None:
+        """Says how the run ended. This still counts when it comes after the block."""
+        self._conclusion = Conclusion(status=status, failure=failure, detail=detail, replay=replay)
+        if self.recorder and self.recorder.has_ended and self.recorder.pid == os.getpid():
+            harmless(self.recorder.end)(self._conclusion)
 
     def bind(self, function: Callable[_P, _T]) -> Callable[_P, _T]:
         """Carries the run into a thread of your own, which Python starts with an empty context."""
@@ -78,8 +88,8 @@ class Scope:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: Callable[_P, _T]) -> Callable[_P, _T]:
-        identity = self._identity | {"name": self._identity.get("name") or getattr(function, "__name__", None)}
-        fresh = functools.partial(Scope, self._settings, **identity)
+        identity = replace(self._identity, name=self._identity.name or getattr(function, "__name__", None))
+        fresh = functools.partial(Scope, self._settings, identity)
         called: Any = function
 
         def plain(*args: Any, **kwargs: Any) -> Any:
@@ -129,21 +139,21 @@ class Scope:
         return functools.wraps(function)(next((wrapper for fits, wrapper in kinds if fits(function)), plain))  # type: ignore[return-value]
 
     def _open(self) -> None:
-        self._ending = {}
+        self._conclusion = None
         self.recorder = self._start()
         self.id = self.recorder.run_id if self.recorder else new_run_id(now())
 
     @harmless
     def _start(self) -> Recorder | None:
-        identity, outer = dict(self._identity), current.enclosing()
-        is_replay = bool(identity.get("replay_of"))
+        identity, outer = self._identity, current.enclosing()
+        is_replay = bool(identity.replay_of)
         if current.is_paused() and not is_replay:
             return None
         propagation.install()
         if outer and not is_replay:
             outer.has_sub_runs = True
-            identity |= {"parent": outer.run_id, "conversation": identity.get("conversation") or outer.conversation}
-        recorder = Recorder(self._settings or settings.current(), outer=outer, **identity)
+            identity = replace(identity, parent=outer.run_id, conversation=identity.conversation or outer.conversation)
+        recorder = Recorder(self._settings or settings.current(), identity, outer)
         if not is_replay:
             recorder.on_finish = joining.await_results
         recorder.start()
@@ -152,8 +162,8 @@ class Scope:
     @harmless
     def _close(self, error: BaseException | None) -> None:
         if self.recorder and self.recorder.pid == os.getpid():
-            if error is None or (isinstance(error, SystemExit) and not error.code) or self._ending:
-                self.recorder.end(**self._ending)
+            if error is None or (isinstance(error, SystemExit) and not error.code) or self._conclusion:
+                self.recorder.end(self._conclusion)
             else:
                 self.recorder.end_with(error)
 
@@ -178,10 +188,19 @@ def run(name: str | None = None, *, conversation: object = None, tags: Mapping[s
     return named(name, conversation, tags)
 
 
-def named(name: object, conversation: object, tags: Mapping[str, object] | None, **identity: Any) -> Scope:
-    return Scope(
-        **identity,
+def named(
+    name: object,
+    conversation: object,
+    tags: Mapping[str, object] | None,
+    *,
+    writes: Sequence[str] = (),
+    span_default: settings.SpanContent = "names",
+) -> Scope:
+    identity = Identity(
         name=None if name is None else str(name),
         conversation=None if conversation is None else str(conversation),
         tags={str(key): str(value) for key, value in (tags or {}).items()},
+        writes=writes,
+        span_default=span_default,
     )
+    return Scope(identity=identity)

@@ -1,5 +1,6 @@
 """One OTLP/HTTP request, and what its answer means: https://opentelemetry.io/docs/specs/otlp/#otlphttp-response"""
 
+import math
 import time
 import urllib.error
 import urllib.request
@@ -56,7 +57,8 @@ class Endpoint:
             with error:
                 reason = _explained(error)
             if error.code in _RETRYABLE:
-                raise Unavailable(reason, _seconds_until(error.headers.get("retry-after", ""))) from None
+                wait = seconds_until(error.headers.get("retry-after", ""))
+                raise Unavailable(reason, min(wait, _LONGEST_RETRY_AFTER_SECONDS)) from None
             raise Refused(reason, error.code) from None
         except DecodeError:
             raise Refused("its answer is not OTLP's") from None
@@ -72,10 +74,10 @@ def _explained(error: urllib.error.HTTPError) -> str:
     return f"{reason}; {_HINTS[error.code]}" if error.code in _HINTS else reason
 
 
-def _seconds_until(retry_after: str) -> float:
+def seconds_until(retry_after: str) -> float:
     """The header is a number of seconds or a date. Anything else asks for no wait."""
     seconds = 0.0
     with suppress(ValueError, OverflowError):
         date = parsedate_tz(retry_after)
         seconds = mktime_tz(date) - time.time() if date else float(retry_after)
-    return min(seconds, _LONGEST_RETRY_AFTER_SECONDS) if seconds > 0 else 0
+    return seconds if 0 < seconds < math.inf else 0

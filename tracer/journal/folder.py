@@ -4,10 +4,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ...runs.records import FORMAT_VERSION
+from ...runs.records import RECORD_FORMAT
 from ...wire.errors import RunbackError
 
 JOURNALS = "journals"
+# Of the folder's layout alone. Older agents refuse a higher one, and their journals can still be folded.
+FOLDER_FORMAT = 1
 
 
 def private(path: str, flags: int) -> int:
@@ -22,19 +24,19 @@ def prepare(folder: Path) -> None:
         with suppress(PermissionError):  # a mounted volume can belong to someone else
             folder.chmod(0o700)
         _create(folder / ".gitignore", "*\n")
-    _create(folder / "format", f"{FORMAT_VERSION}\n")
+    _create(folder / "format", f"{FOLDER_FORMAT}\n")
     (folder / JOURNALS).mkdir(mode=0o700, exist_ok=True)
 
 
 def check_format(folder: Path) -> None:
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        require_format(int((folder / "format").read_text()), f"The store {folder}")
+        require_format(int((folder / "format").read_text()), f"The store {folder}", FOLDER_FORMAT)
 
 
-def require_format(version: int, what: str) -> None:
-    if version > FORMAT_VERSION:
+def require_format(version: int, what: str, newest: int = RECORD_FORMAT) -> None:
+    if version > newest:
         raise RunbackError(
-            f"{what} has format {version}, from a newer Runback; this one reads up to format {FORMAT_VERSION}. "
+            f"{what} has format {version}, from a newer Runback; this one reads up to format {newest}. "
             "It was left untouched. Upgrade Runback to use it."
         )
 

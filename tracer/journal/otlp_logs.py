@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from ...runs.records import FORMAT_VERSION
+from ...runs.records import RECORD_FORMAT
 
 SCOPE = "runback"
 SENDER, FORMAT = "runback.sender", "runback.format"  # of the resource
@@ -27,7 +27,7 @@ class Parcel(NamedTuple):
     body: str = ""
     part: str = ""  # DIGEST-NUMBER-COUNT
     presence: str = ""
-    format: str = str(FORMAT_VERSION)
+    format: str = str(RECORD_FORMAT)
 
     @classmethod
     def of(cls, resource: Mapping[str, object], attributes: Mapping[str, object], body: object) -> "Parcel":

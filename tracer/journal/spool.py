@@ -13,8 +13,8 @@ from pathlib import Path
 from ...runs.records import Record
 from ...wire.errors import RunbackError
 from . import codec, folder
+from .journal import Journal
 from .otlp_logs import Parcel
-from .writer import Journal
 
 _SEGMENT_BYTES = 2**20
 _ID_LENGTH = 18

@@ -68,6 +68,18 @@ class Started(_Event, tag="start", kw_only=True):
     from_spans: bool = False  # made from spans that `serve` received, and made again when more of them come
 
 
+class Loan(Struct, array_like=True):
+    """Says that some of a run's pieces are text that its writer shares among runs; see `tracer/journal/lending.py`.
+
+    Those that the record carries are put into the loan, and the fold fetches the rest from it.
+    """
+
+    key: str
+    own: list[PieceNumber]  # ranges of the run's pieces
+    shared: list[PieceNumber]  # the same pieces, as ranges of the loan's
+    hour: Count  # of this use, by the writer's clock, since 1970
+
+
 class Sent(_Event, tag="sent", kw_only=True):
     step: Count
     attempt: Count = 1
@@ -80,6 +92,7 @@ class Sent(_Event, tag="sent", kw_only=True):
     body: Layout
     fidelity: Fidelity = "exact"
     is_compaction: bool = False  # it asks for a shorter history, and is no turn of the conversation
+    loans: list[Loan] = []  # in journals and shipping alone: the fold takes it off
 
 
 class Received(_Event, tag="received", kw_only=True):
@@ -92,6 +105,7 @@ class Received(_Event, tag="received", kw_only=True):
     error: str | None = None
     masked: bool = False
     cost: Dollars | None = None  # as an imported file states it
+    loans: list[Loan] = []  # as in `Sent`
 
 
 class Trailed(_Event, tag="trail", kw_only=True):
@@ -257,6 +271,25 @@ class Relayed(_Event, tag="relayed", kw_only=True):
     sender: str
 
 
+class Lent(_Event, tag="lent", kw_only=True):
+    """Brings again the shared pieces of a record that may not have arrived. It is no part of its run."""
+
+    loans: list[Loan]
+
+
+class Sealed(_Event, tag="sealed", kw_only=True):
+    """Part of a loan, encrypted under a key that the store does not keep. `run` is the loan's name."""
+
+    text: str
+
+
+class LoanUsed(_Event, tag="used", kw_only=True):
+    """`run` names a writer and the hour in which it used the loan. `at` is when the store learnt of it."""
+
+    loan: str
+    at: Time
+
+
 class Unreadable(_Event, tag="unreadable", kw_only=True):
     """Stands in memory for a stored event that cannot be read. The stored text is left as it is."""
 
@@ -270,21 +303,9 @@ def trace_key(trace_id: str) -> str:
 
 
 LabelEvent = Label | Unlabelled | Marked
-Event = (
-    Replaced
-    | Started
-    | Sent
-    | Received
-    | Trailed
-    | ToolRan
-    | Ended
-    | LabelEvent
-    | Figures
-    | Spanned
-    | Relayed
-    | Unreadable
-    | Unknown
-)
+# A store writes these for itself, so it takes none of them from a sender or a bundle.
+StoreEvent = Replaced | Spanned | Relayed | Sealed | LoanUsed | Unreadable
+Event = Started | Sent | Received | Trailed | ToolRan | Ended | Figures | Lent | LabelEvent | StoreEvent | Unknown
 EVENT_KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 
 _E = TypeVar("_E", bound=_Event)
@@ -350,12 +371,21 @@ def _rewritten(event: _E, fields: Json) -> _E:
 
 def history_lengths(event: Event) -> Iterator[int]:
     """How many messages each of its histories names. Raises ValueError for ranges that lack an end."""
-    layout = event.body if isinstance(event, Sent | Received) and isinstance(event.body, dict) else {}
-    for ranges in [event.history] if isinstance(event, Trailed) else layout.values():
-        if isinstance(ranges, list):
-            if len(ranges) % 2:
-                raise ValueError("a range of messages in it has no end")
-            yield sum(abs(last - first) + 1 for first, last in zip(ranges[::2], ranges[1::2], strict=True))
+    for ranges in _ranges_in(event):
+        if len(ranges) % 2:
+            raise ValueError("a range of messages in it has no end")
+        yield sum(abs(last - first) + 1 for first, last in zip(ranges[::2], ranges[1::2], strict=True))
+
+
+def _ranges_in(event: Event) -> Iterator[list[int]]:
+    if isinstance(event, Trailed):
+        yield event.history
+    if isinstance(event, Sent | Received) and isinstance(event.body, dict):
+        yield from (ranges for ranges in event.body.values() if isinstance(ranges, list))
+    if isinstance(event, Sent | Received | Lent):
+        for loan in event.loans:
+            yield loan.own
+            yield loan.shared
 
 
 class Record(NamedTuple):

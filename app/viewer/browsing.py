@@ -8,8 +8,8 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from ... import analysis, replay
 from ...analysis.costs.spending import plain
-from ...replay.checks.given import Checks
 from ...replay.experiments.verdicts import ARM_HEADERS
+from ...replay.spec import Spec
 from ...store import Selection, Store
 from ...wire.errors import RunbackError
 from .editing import CHECKS, whole_number
@@ -61,7 +61,7 @@ class Browsing:
                 whole_number("The step", given.get("step")),
                 {key: [given[key]] for key in CHECKS if key in given},
             )
-            checks = Checks(**wanted).expectations or None  # type: ignore[arg-type]
+            checks = Spec.of(wanted).checks.expectations or None
             marked = self._store.mark(run_id, status, step=step, note=given.get("note"), checks=checks)
         except RunbackError as error:
             return self._run_page(run_id, typed=form, problem=error)

@@ -29,7 +29,7 @@ from ...runs.records import (
 from ...tracer.masking.redactor import Redactor
 from ...wire.changes import Changes
 from ...wire.definitions import Definition
-from ...wire.dialects import DIALECTS, Dialect, whole_body
+from ...wire.dialects import Dialect, dialect_hinted_by, whole_body
 from ...wire.jsontext import Json, as_list, dumps
 from ...wire.messages import Message
 from ...wire.reply import Reply, Stop, Usage
@@ -49,12 +49,9 @@ class Supplied:
 
 def nearest_dialect(model: str | None, supplied: Supplied, provider: str = "") -> Dialect:
     """The API that a transcript in no API's own form was most likely sent to."""
-    named = f"{provider} {model or supplied.model or ''}".lower()
     if supplied.dialect and not model:
         return supplied.dialect
-    if "claude" in named or "anthropic" in named:
-        return DIALECTS["anthropic"]
-    return DIALECTS["cohere" if "cohere" in named or " command" in named else "openai"]
+    return dialect_hinted_by(f"{provider} {model or supplied.model or ''}")
 
 
 def bare_model(model: Any) -> str | None:
@@ -121,8 +118,8 @@ class Draft:
             if supplied.dialect not in (None, dialect) and isinstance(started := self._records[0].event, Started):
                 self._records[0] = Record(replace(started, replay_api=supplied.dialect and supplied.dialect.api))
             request = request | {"model": supplied.model}
-        if supplied.tools and not request.get("tools"):
-            request = request | {"tools": [tool.written(dialect, Changes()) for tool in supplied.tools]}
+        if supplied.tools and not dialect.tool_entries(request):
+            request = dialect.with_tools(request, [tool.written(dialect, Changes()) for tool in supplied.tools])
         return request
 
     def exchange(

@@ -70,7 +70,8 @@ class _Measurer:
             opening = step.read(pieces.value(first)) if first else None
             inside = opening.text if opening and opening.role == "system" else ""
             system = ((dialect.system(body) or "") + inside).encode("utf-8", "replace")
-            tools = dumps(body["tools"]) if body.get("tools") else b""
+            entries = dialect.tool_entries(body)
+            tools = dumps(entries) if entries else b""
             frame = self._frames[key] = _Frame(
                 len(system), len(inside), len(tools), (zlib.crc32(system), zlib.crc32(tools))
             )

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ...runs.records import Figures, Record, Relayed, Replaced, Spanned, Unreadable
+from ...runs.records import Figures, Record, StoreEvent
 from ...tracer.journal import codec
 from ...tracer.journal.folder import JOURNALS, private
 from ...tracer.journal.otlp_logs import GONE, SILENCE_SECONDS, Parcel
@@ -23,7 +23,7 @@ def record_of(run_id: str, body: str) -> Record:
     except RecursionError:
         raise BadRecord("it nests too deeply") from None
     event = record.event
-    if event.run != run_id or isinstance(event, Replaced | Figures | Spanned | Relayed | Unreadable):
+    if event.run != run_id or isinstance(event, Figures | StoreEvent):
         raise BadRecord("it is not a record of the run that it names")
     check(record)
     return record

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ....replay.checks.given import Checks
+from ....replay.spec import Spec
 from ....store import Store
 from ....wire.errors import RunbackError
 from ....wire.jsontext import Json
@@ -27,7 +27,7 @@ def mark(
     """Label a run: how it went, where it went wrong, and what should have happened."""
     if failed and ok:
         raise RunbackError("Give --failed or --ok, not both.")
-    store, checks = Store(), Checks(**expected).expectations or None
+    store, checks = Store(), Spec.of(expected).checks.expectations or None
     marked = store.mark(run, "failed" if failed else "ok" if ok else None, step=step, note=note_, checks=checks)
     if as_json:
         return print_json(store.list_runs(marked.run_id)[0] | {"checks": marked.checks})

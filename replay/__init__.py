@@ -9,14 +9,17 @@ from .experiments.verdicts import Comparison
 from .export import as_request, as_script, as_wire
 from .playback.responder import PlaybackMiss, playback
 from .single import DryRun, dry_run, replay
+from .spec import Edits, Spec
 
 __all__ = [
     "Bisection",
     "Comparison",
     "DryRun",
+    "Edits",
     "Experiment",
     "PlaybackMiss",
     "Replay",
+    "Spec",
     "Suite",
     "as_request",
     "as_script",

@@ -110,7 +110,8 @@ def spec_of(form: Mapping[str, str], recorded: Editable) -> Spec:
 
 
 def trials_of(form: Mapping[str, str]) -> int:
-    if not 1 <= (trials := whole_number("Trials", form.get("trials", "").strip() or "10") or 0) <= _MOST_TRIALS:
+    trials = whole_number("Trials", form.get("trials", "").strip() or "10")
+    if not trials or trials > _MOST_TRIALS:
         raise RunbackError(f"Trials must be from 1 to {_MOST_TRIALS}.")
     return trials
 

@@ -31,11 +31,14 @@ def read_object(given: object) -> tuple[str, Json]:
         place, text = os.fspath(given), read_text(Path(given))
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        found = text[error.pos : error.pos + 20]
+        raise RunbackError(f"{place} is not valid JSON: {error}, at {repr(found) if found else 'its end'}.") from None
     except (ValueError, RecursionError) as error:
         raise RunbackError(f"{place} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise RunbackError(f'{place} must hold one JSON object, such as {{"describe": {{"TOOL": "TEXT"}}}}.')
-    return place, json_object(place, value)
+    return place, value
 
 
 def require_only_data(tools: object, fields: Mapping[str, Any]) -> None:

@@ -69,6 +69,7 @@ class Edits:
             edits = cls._read_own(given)
             given.refuse_others("edit")
             edit_files.require_only_data(keywords.get("tools"), edits.set)
+            json_value("tools", keywords.get("tools"))
             _ = edits.loaded_tools  # a bad definition is reported with the file's name
         except RunbackError as error:
             raise RunbackError(f"{place}: {error}") from None

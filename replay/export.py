@@ -1,12 +1,12 @@
 """A run as a request to any API, as a script that sends it, or as the HTTP exchanges that it was."""
 
-import pprint
 from typing import Unpack
 
 from ..runs.records import Expectations
 from ..runs.run import Run
 from ..store import Store
 from ..store.store import StoreLike
+from ..tracer.sdks import sdk_for
 from ..wire.dialects import dialect_named
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
@@ -14,32 +14,6 @@ from .engine.starts import first_step
 from .sending.request_plan import RequestPlan
 from .single import DryRun
 from .spec import EditKeywords, Edits
-
-_SCRIPT = '''"""Sends step {step} of run {run_id} again. The SDK's environment gives the key and endpoint."""
-
-import {sdk}
-
-REQUEST = {request}
-HEADERS = {headers}
-
-{send}
-print(reply.model_dump_json(indent=2, exclude_none=True))
-'''
-# The SDKs' methods refuse fields that they do not know, so all but the required ones go as extras.
-_STAINLESS = (
-    "reply = {call}(\n    {required},\n    extra_body=REQUEST,\n    extra_headers=HEADERS,\n    timeout=600,\n)"
-)
-_COHERE = (
-    "reply = {call}(\n    {required},\n"
-    '    request_options={{"additional_body_parameters": REQUEST, "additional_headers": HEADERS}},\n)'
-)
-_CALLS = {
-    "anthropic": (_STAINLESS, "anthropic.Anthropic().messages.create", ("model", "max_tokens", "messages")),
-    "openai": (_STAINLESS, "openai.OpenAI().chat.completions.create", ("model", "messages")),
-    "openai-responses": (_STAINLESS, "openai.OpenAI().responses.create", ("model", "input")),
-    "cohere": (_COHERE, "cohere.ClientV2().chat", ("model", "messages")),
-    "cohere-v1": (_COHERE, "cohere.Client().chat", ("message",)),
-}
 
 
 def as_wire(run: str | Run, *, store: StoreLike = None) -> list[Json]:
@@ -87,16 +61,8 @@ def request_of(run: Run, api: str | None, from_step: int | str | None, edits: Ed
 def script_of(run: Run, from_step: int | str | None, edits: Edits) -> tuple[str, DryRun]:
     plan = _plan(run, None, from_step, edits, sends=True)
     request = plan.target.unstreamed(plan.request(plan.start))
-    template, call, required = _CALLS[plan.target.api]
-    send = template.format(call=call, required=",\n    ".join(f'{name}=REQUEST["{name}"]' for name in required))
-    source = _SCRIPT.format(
-        step=plan.from_step,
-        run_id=run.run_id,
-        sdk=plan.target.provider,
-        request=pprint.pformat(request, width=110, sort_dicts=False),
-        headers=repr(plan.headers),
-        send=send,
-    )
+    purpose = f"Sends step {plan.from_step} of run {run.run_id} again."
+    source = sdk_for(plan.target).script(plan.target, request, plan.headers, purpose)
     return source, DryRun(request, list(plan.changes), None)
 
 

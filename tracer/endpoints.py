@@ -51,8 +51,5 @@ def reply_fetched_at(url: str) -> str | None:
     return next(filter(None, (dialect.fetched_reply(path) for dialect in DIALECTS.values())), None)
 
 
-KEPT_HEADERS = DIALECTS["openai"].kept_headers
-
-
 def endpoint_at(scheme: str, netloc: bytes, raw_path: bytes) -> Endpoint | None:
     return find_endpoint(f"{scheme}://{netloc.decode()}{raw_path.decode()}")

@@ -58,6 +58,8 @@ class Dialect(ABC):
     telling_fields: ClassVar[tuple[str, ...]] = ("model", "messages")
     # The only headers that are stored: they change what the API does, and hold no secret.
     kept_headers: ClassVar[tuple[str, ...]] = ()
+    # The fields that lead from a message or a system prompt to its text.
+    text_fields: ClassVar[tuple[str, ...]] = ("content", "text")
     tools_path: ClassVar[str] = "tools"  # dotted
     schema_key: ClassVar[str] = "parameters"
     # Fields that only the model needs, which recording does not parse. The tools' are left unparsed too.

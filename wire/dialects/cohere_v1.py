@@ -30,6 +30,7 @@ class CohereV1(Dialect):
     path = "/v1/chat"
     history_key = "chat_history"
     telling_fields = ("model", "message", "chat_history", "tool_results")
+    text_fields = ("message",)
     schema_key = "parameter_definitions"
     echoed_fields = ("chat_history",)
     parameters: ClassVar = cohere.Cohere.parameters

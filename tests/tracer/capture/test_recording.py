@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import gzip
+import inspect
 import json
 import struct
 import zlib
@@ -192,6 +193,8 @@ def test_tool_runner_threads_give_a_whole_replayable_run(store):
 
     provider = Provider(call("lookup", order="A"), call("lookup", order="B"), say("Both late."))
     client = tracer.record(provider.client("anthropic"))
+    if "thread" not in inspect.signature(client.beta.messages.create).parameters:
+        pytest.skip("this release of anthropic has no threads")
     with tracer.run():
         question = [{"role": "user", "content": "Late?"}]
         client.beta.messages.tool_runner(

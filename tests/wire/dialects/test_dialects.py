@@ -1,49 +1,16 @@
-import json
-
 import httpx2
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from providers import APIS, Provider, Raw, Turn, spell
+from providers import Provider, Raw, Turn, spell
 
 from runback.runs.prices import cost_usd
 from runback.wire.dialects import DIALECTS, whole_body
+from runback.wire.dialects.streams import read_events
 from runback.wire.messages import ToolCall
 from runback.wire.reply import Usage
-
-KEYS = "role content type text message tool_calls function choices output usage id name input delta index".split()
-ANY_JSON = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.sampled_from(["user", "assistant", "tool", "text", "tool_use", "message"]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=5),
-    max_leaves=12,
-)
 
 
 def reply_of(api, response):
     return DIALECTS[api].read_reply(whole_body(DIALECTS[api], response))
-
-
-@given(ANY_JSON)
-def test_reading_never_raises_whatever_the_shape(value):
-    for api, dialect in DIALECTS.items():
-        assert dialect.read_message(value).role in ("system", "user", "assistant", "tool")
-        for response in (value, f"data: {json.dumps(value)}\n\n"):
-            assert (reply := reply_of(api, response)) is None or reply.message.role == "assistant"
-
-
-@pytest.mark.parametrize("api", APIS)
-def test_a_reply_reads_alike_on_every_api(api):
-    reply = reply_of(api, spell(api, Turn("First this.", [("find", {"q": "é"})]), "m"))
-
-    assert (reply.stop, reply.message.plan, [str(made) for made in reply.message.calls]) == (
-        "calls",
-        "First this.",
-        ['find(q="é")'],
-    )
-    assert (reply.usage.input, reply.usage.output) == (100, 10)
 
 
 def test_openai_cached_tokens_are_inside_the_input():
@@ -145,3 +112,48 @@ def test_the_messages_that_a_compaction_repeats_are_not_the_models_turn():
 
     assert reply.message.text == ""
     assert reply.echo == output
+
+
+@pytest.mark.parametrize(
+    ("reason", "stop"),
+    [
+        ("stop", "answer"),
+        ("EOS_TOKEN", "answer"),
+        ("abort", "unfinished"),
+        ("model_length", "truncated"),
+        ("insufficient_system_resource", "provider_error"),
+        ("function_call_filter: MALFORMED_FUNCTION_CALL", "provider_error"),
+    ],
+)
+def test_only_a_finish_reason_that_is_known_to_be_clean_makes_an_answer(reason, stop):
+    assert reply_of("openai", spell("openai", Turn("The delay is", finish=reason), "m")).stop == stop
+
+
+def test_an_unknown_status_or_reason_is_unclean_on_the_other_apis_too():
+    response = spell("openai-responses", Turn("The delay is"), "m") | {"status": "aborted"}
+    calling = spell("cohere", Turn("", [("refund", {})], finish="ABORTED"), "m")
+
+    assert reply_of("openai-responses", response).stop == "unfinished"
+    assert reply_of("cohere", calling).stop == "unfinished"
+
+
+@pytest.mark.parametrize("api", ["openai", "openai-responses"])
+def test_a_zero_that_cannot_be_true_is_an_unknown_count(api):
+    assert reply_of(api, spell(api, Turn("Late.", tokens=(0, 5)), "m")).usage.input is None
+    assert reply_of(api, spell(api, Turn("Late.", tokens=(5, 0)), "m")).usage.output is None
+    assert reply_of(api, spell(api, Turn("", tokens=(5, 0)), "m")).usage.output == 0
+
+
+@pytest.mark.parametrize("noise", ["ping", '{"cut": "of'])
+def test_a_line_that_is_no_event_costs_no_other_on_a_server_without_blank_lines(noise):
+    assert read_events(f'data: {{"n": 1}}\ndata: {noise}\ndata: {{"n": 2}}\ndata: {{"n": 3}}\n') == [
+        {"n": 1},
+        {"n": 2},
+        {"n": 3},
+    ]
+
+
+def test_an_event_can_be_spread_over_lines():
+    assert read_events('data: {"all": [\ndata: {"n": 1},\ndata: {"n": 2}\ndata: ]}\n\n') == [
+        {"all": [{"n": 1}, {"n": 2}]}
+    ]

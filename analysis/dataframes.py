@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ..store import Selection, Store
-from ..store.exporters.views import view_query
+from ..store.exporters.views import read_view
 from ..store.store import Selector, StoreLike
 
 if TYPE_CHECKING:
@@ -33,10 +33,9 @@ def messages(selection: Selector = None, *, store: StoreLike = None, **condition
 def sql(query: str, *parameters: Any, store: StoreLike = None) -> "DataFrame":
     """A read-only query, in the SQL of the store's database."""
     with Store(store).user_query(query, parameters) as result:
-        return result.df()
+        return result.dataframe()
 
 
 def _view(view: str, store: StoreLike, selection: Selection) -> "DataFrame":
-    with Store(store).database.reading() as connection:
-        selected, parameters = selection.query(connection)
-        return connection.execute(view_query(view, selected), parameters).df()
+    with read_view(Store(store), selection, view) as result:
+        return result.dataframe()

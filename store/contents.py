@@ -1,17 +1,13 @@
-"""The stored records of runs: read in bulk, merged with new ones, and rebuilt."""
+"""The stored records of runs: merged with new ones, and made into runs again."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from duckdb import DuckDBPyConnection as Connection
-
 from ..runs.assemble import assemble
-from ..runs.records import Ended, Event, Marked, Record, Started
+from ..runs.records import Ended, Event, LabelEvent, Record, Started, event_text
 from ..runs.run import Run
 from ..tracer.never_raise import report_once
-from ..wire.jsontext import Json, dumps
-from . import tables
+from ..wire.jsontext import Json
 from .validation import read_stored
 
 
@@ -24,21 +20,18 @@ class Contents:
 
     def add(self, records: Iterable[Record]) -> "Contents":
         for event, pieces in records:
-            self.events[dumps(event).decode()] = event
+            self.events[event_text(event).decode("utf-8", "replace")] = event
             self.pieces.update(pieces)
         return self
 
     def __or__(self, other: "Contents") -> "Contents":
         return Contents(self.events | other.events, self.pieces | other.pieces)
 
-    def add_rows(self, rows: dict[str, list[Json]], run_id: str, stored: "Contents") -> None:
-        """Adds to `rows`, by table, what is not `stored` yet."""
-        rows["events"] += ({"run_id": run_id, "body": text} for text in self.events if text not in stored.events)
-        rows["pieces"] += (
-            {"run_id": run_id, "piece": number, "body": text.decode("utf-8", "replace")}
-            for number, text in self.pieces.items()
-            if number not in stored.pieces
-        )
+    def __sub__(self, stored: "Contents") -> "Contents":
+        """What is not `stored` yet."""
+        events = {text: event for text, event in self.events.items() if text not in stored.events}
+        pieces = {number: text for number, text in self.pieces.items() if number not in stored.pieces}
+        return Contents(events, pieces)
 
     def run(self, run_id: str) -> Run:
         try:
@@ -48,7 +41,7 @@ class Contents:
             return self.run_without_steps(run_id)
 
     def run_without_steps(self, run_id: str) -> Run:
-        outer = [event for event in self.events.values() if isinstance(event, Started | Ended | Marked)]
+        outer = [event for event in self.events.values() if isinstance(event, Started | Ended | LabelEvent)]
         run = assemble(run_id, outer, {})
         run.detail = "its steps cannot be read"
         return run
@@ -58,11 +51,24 @@ class Contents:
         return sum(map(len, self.pieces.values()))
 
 
-def read(connection: Connection, run_ids: Collection[str]) -> dict[str, Contents]:
-    found: dict[str, Contents] = defaultdict(Contents)
-    for run_id, text in tables.rows_of(connection, "events", "run_id, body", run_ids):
-        found[run_id].events[text] = read_stored(text, run_id)
-    for run_id, number, text in tables.rows_of(connection, "pieces", "run_id, piece, body", run_ids):
-        if number is not None:  # it was too large for its column
-            found[run_id].pieces[number] = text.encode()
+def from_rows(
+    keys: Iterable[str], events: Iterable[tuple[str, str]], pieces: Iterable[tuple[str, int, bytes]]
+) -> dict[str, Contents]:
+    found = {key: Contents() for key in keys}
+    for key, text in events:
+        found[key].events[text] = read_stored(text, key)
+    for key, number, body in pieces:
+        found[key].pieces[number] = body
     return found
+
+
+def event_rows(by_key: Mapping[str, Contents]) -> list[Json]:
+    return [{"run_id": key, "body": text} for key, contents in by_key.items() for text in contents.events]
+
+
+def piece_rows(by_key: Mapping[str, Contents]) -> list[Json]:
+    return [
+        {"run_id": key, "piece": number, "body": text.decode("utf-8", "replace")}
+        for key, contents in by_key.items()
+        for number, text in contents.pieces.items()
+    ]

@@ -10,18 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from ..runs.assemble import from_records
-from ..runs.records import Marked, Record, Replaced
+from ..runs.records import LabelEvent, Record, Replaced
 from ..tracer import settings
 from ..tracer.masking.redactor import Redactor
 from ..wire.definitions import read_definitions
 from ..wire.dialects import parse_model
 from ..wire.errors import BadRecord, RunbackError
 from ..wire.jsontext import as_list, as_object
-from . import tables
-from .backends.duckdb.fold import in_batches
 from .importers import atif, bundle, otlp, raw_requests, tau
 from .importers.drafts import Draft, Supplied
 from .importers.reading import Document, read_documents, read_json
+from .ingest.folding import in_batches
 from .store import Store, StoreLike
 
 PathLike = str | os.PathLike[str]
@@ -216,14 +215,15 @@ def add_runs(store: Store, runs: Iterable[list[Record]], result: Imported, *, co
     for batch in in_batches(runs, _size):
         by_id = {records[0].event.run: records for records in batch if records[0].event.run not in seen}
         seen.update(by_id)
-        with store.database.reading() as connection:
+        with store.database.reading() as session:
             stored = {
                 row[0]: row[1:]
-                for row in tables.rows_of(connection, "run_rows", "run_id, stored_bytes, origin, model, name", by_id)
+                for row in session.rows_of("run_rows", "run_id, stored_bytes, origin, model, name", by_id)
             }
-            forgotten = [run_id for (run_id,) in tables.rows_of(connection, "forgotten", "run_id", by_id)]
+            forgotten = [run_id for (run_id,) in session.rows_of("forgotten", "run_id", by_id)]
         if forgotten:
-            store.database.readmit(forgotten)
+            with store.database.writing() as session:
+                session.readmit(forgotten)
         written: list[list[Record]] = []
         for run_id, records in by_id.items():
             if run_id not in stored:
@@ -235,7 +235,11 @@ def add_runs(store: Store, runs: Iterable[list[Record]], result: Imported, *, co
             else:
                 result.unchanged.append(run_id)
                 written.append(
-                    [Record(record.event) for record in records if isinstance(record.event, Marked) and record.event.at]
+                    [
+                        Record(record.event)
+                        for record in records
+                        if isinstance(record.event, LabelEvent) and record.event.at
+                    ]
                 )
         if any(written):
             store.add(written)

@@ -11,10 +11,9 @@ from ..tracer.journal.otlp_logs import GONE, Parcel
 from ..tracer.journal.writer import journal_for
 from ..tracer.masking.redactor import Redactor
 from ..wire.errors import BadRecord
-from . import tables
-from .backends import retention
 from .backends.locking import InUse
 from .importers.otlp import Span
+from .ingest import erasure
 from .ingest.received_spans import SpanPacker
 from .ingest.shipped import Parts, Senders, record_of
 from .store import Store
@@ -91,17 +90,17 @@ class Inbox:
             with suppress(InUse):  # the next read folds
                 self._store.database.fold()
         if waiting := self._parts.run_ids():  # a late part must not bring back what was erased
-            with suppress(InUse), self._store.database.reading() as connection:
-                erased = [run_id for (run_id,) in tables.rows_of(connection, "forgotten", "run_id", waiting)]
-                runs = tables.rows_of(connection, "run_rows", "run_id, has_transcript", waiting)
+            with suppress(InUse), self._store.database.reading() as session:
+                erased = [run_id for (run_id,) in session.rows_of("forgotten", "run_id", waiting)]
+                runs = session.rows_of("run_rows", "run_id, has_transcript", waiting)
                 self._parts.discard(*erased, *(run_id for run_id, is_whole in runs if not is_whole))
 
     def tidy(self) -> None:
         self._parts.discard_stale()
         self._senders.discard_stale()
         if self._journal.is_open:
-            with suppress(InUse), self._store.database.writing() as connection:
-                retention.drop_stray_spans(connection, now() - _STRAY_SPANS_KEPT)
+            with suppress(InUse), self._store.database.writing() as session:
+                erasure.drop_stray_spans(session, now() - _STRAY_SPANS_KEPT)
 
     def _follow_store(self) -> None:
         """If the store was renamed or deleted, the next records go to its path again, with all their pieces."""

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict, Unpack
 
-from duckdb import DuckDBPyConnection as Connection
-
 from ..runs.records import trace_key
 from ..wire.errors import NotFound, RunbackError
 from . import tables
+from .backends.protocol import Session
 
 Moment = str | datetime | timedelta
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ID_LENGTH = 18
+# The text of a label that was removed or replaced is still stored, so a search must find it.
+_LABEL_EVENTS = """(FROM events WHERE starts_with(body, '{"kind":"mark"') OR starts_with(body, '{"kind":"label"'))"""
 NEWEST_FIRST = "ORDER BY updated_at DESC, run_id DESC"
 
 
@@ -76,11 +77,11 @@ class Selection:
             return False
         return not (self.failed or self.ok or self.tags)
 
-    def query(self, connection: Connection, columns: str = "run_id") -> tuple[str, list[Any]]:
+    def query(self, session: Session, columns: str = "run_id") -> tuple[str, list[Any]]:
         """SQL for the selected rows of `runs`, in no order, and its parameters."""
         conditions: list[tuple[str, list[Any]]] = []
         if self.runs is not None:
-            run_ids = tables.listed(resolve(connection, run) for run in self.runs)
+            run_ids = tables.listed(resolve(session, run) for run in self.runs)
             conditions.append((f"run_id {tables.AMONG}", [run_ids]))
         elif not self.replays:
             conditions.append(("origin <> 'replay'", []))
@@ -103,11 +104,11 @@ class Selection:
             value for _, values in conditions for value in values
         ]
 
-    def ids(self, connection: Connection) -> list[str]:
+    def ids(self, session: Session) -> list[str]:
         """Oldest first."""
-        query, parameters = self.query(connection, "run_id, updated_at")
+        query, parameters = self.query(session, "run_id, updated_at")
         ordered = f"SELECT run_id FROM ({query}) ORDER BY updated_at, run_id"
-        return [run_id for (run_id,) in connection.execute(ordered, parameters).fetchall()]
+        return [run_id for (run_id,) in session.rows(ordered, parameters)]
 
 
 def _as_list(runs: str | Iterable[str]) -> list[str]:
@@ -119,16 +120,14 @@ def parse_tags(given: Iterable[str]) -> dict[str, str | None]:
     return {key: value if equals else None for key, equals, value in (item.partition("=") for item in given)}
 
 
-def resolve(connection: Connection, run: str) -> str:
+def resolve(session: Session, run: str) -> str:
     if run == "last":
-        found = connection.execute(
-            f"SELECT run_id FROM runs WHERE origin <> 'replay' {NEWEST_FIRST} LIMIT 1"
-        ).fetchall()
+        found = session.rows(f"SELECT run_id FROM runs WHERE origin <> 'replay' {NEWEST_FIRST} LIMIT 1")
         if not found:
             raise NotFound("The store has no runs yet. Record one, or try: runback demo")
         return found[0][0]
     test = "run_id = ?" if len(run) >= _ID_LENGTH else "starts_with(run_id, ?)"
-    found = connection.execute(f"SELECT run_id FROM runs WHERE {test} {NEWEST_FIRST} LIMIT 4", [run.lower()]).fetchall()
+    found = session.rows(f"SELECT run_id FROM runs WHERE {test} {NEWEST_FIRST} LIMIT 4", [run.lower()])
     if not found or not run:
         raise NotFound(f"There is no run {run!r} in this store. List them with: runback runs")
     if len(found) > 1:
@@ -163,7 +162,7 @@ def _containing(text: str) -> tuple[str, list[Any]]:
         "pieces": "body",
         "steps": "concat(plan, text, error)",  # whole here, where a stream has it in fragments
         "tool_calls": "arguments",
-        """(FROM events WHERE starts_with(body, '{"kind":"mark"'))""": "regexp_extract(body, '\"checks\":(.*)', 1)",
+        _LABEL_EVENTS: """regexp_extract(body, '"(?:note|checks|reason|expectations)":(.*)', 1)""",
         "runs": "concat_ws(' ', name, detail, note, conversation_id, array_to_string(map_values(tags), ' '))",
     }
     tests = " OR ".join(["contains(found, lower(?))"] * len(needles))

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from duckdb import DuckDBPyConnection as Connection
-
 from ...store import Selection, Store
-from ...store.store import StoreLike, fetch
+from ...store.backends.protocol import Session, as_objects
+from ...store.store import StoreLike
 from ...wire.jsontext import Json
 from . import pricing
 
@@ -32,7 +31,6 @@ _WITH_SUB_RUNS = f"""
 
 # What a token read cost in a run is unknown if any of its calls has no price for its input.
 _SPEND = """
-    CREATE OR REPLACE TEMP TABLE spend AS
     SELECT run_id, count(*) AS calls, count(*) - count(cost_usd) AS unpriced, count(*) - count(context_tokens) AS estimated,
            sum(cost_usd) AS cost_usd,
            CASE WHEN count(input_cost_usd) = count(*) THEN sum(input_cost_usd) / nullif(sum(read_tokens), 0) END AS read_price,
@@ -41,7 +39,6 @@ _SPEND = """
     FROM calls GROUP BY run_id"""
 
 _REQUEST_SPEND = """
-    CREATE OR REPLACE TEMP VIEW request_spend AS
     SELECT request_id, count(*) - 1 AS sub_runs, sum(steps)::BIGINT AS all_steps, sum(unpriced) AS unpriced,
            sum(estimated) AS estimated, sum(cost_usd) AS cost_usd, sum(read_tokens)::BIGINT AS read_tokens,
            max(multiplier) FILTER (run_id = request_id) AS multiplier
@@ -57,41 +54,38 @@ class Selected:
     - `spend` and `request_spend`, after `total_by_run`: totals over those for each run, and for each request.
     """
 
-    def __init__(self, connection: Connection, selection: Selection, prices: pricing.PricesGiven) -> None:
-        self.connection, self.selection, self.prices = connection, selection, pricing.user_rates(prices)
-        query, parameters = selection.query(connection, _RUN_COLUMNS)
-        if self.rows("SELECT 1 FROM run_rows WHERE parent_id IS NOT NULL LIMIT 1"):
-            connection.execute(f"CREATE OR REPLACE TEMP TABLE chosen AS {query}", parameters)
-            connection.execute(f"CREATE OR REPLACE TEMP TABLE picked AS {_WITH_SUB_RUNS}")
+    def __init__(self, session: Session, selection: Selection, prices: pricing.PricesGiven) -> None:
+        self.session, self.selection, self.prices = session, selection, pricing.user_rates(prices)
+        query, parameters = selection.query(session, _RUN_COLUMNS)
+        if session.rows("SELECT 1 FROM run_rows WHERE parent_id IS NOT NULL LIMIT 1"):
+            session.define("chosen", query, parameters, materialized=True)
+            session.define("picked", _WITH_SUB_RUNS, materialized=True)
         else:
-            alone = f"SELECT *, run_id AS request_id FROM ({query})"
-            connection.execute(f"CREATE OR REPLACE TEMP TABLE picked AS {alone}", parameters)
-        connection.execute("CREATE OR REPLACE TEMP VIEW requests AS FROM picked WHERE run_id = request_id")
+            session.define("picked", f"SELECT *, run_id AS request_id FROM ({query})", parameters, materialized=True)
+        session.define("requests", "FROM picked WHERE run_id = request_id")
         if self.prices:
-            models = connection.execute("SELECT DISTINCT model FROM step_rows WHERE model IS NOT NULL").fetchall()
+            models = session.rows("SELECT DISTINCT model FROM step_rows WHERE model IS NOT NULL")
             self.prices |= pricing.matched(self.prices, (model for (model,) in models))
-        connection.execute(
-            f"CREATE OR REPLACE TEMP VIEW priced AS SELECT {pricing.repriced(self.prices)} FROM step_rows WHERE answered"
-        )
-        count, requests, first, last, stored = connection.execute(
+        session.define("priced", f"SELECT {pricing.repriced(self.prices)} FROM step_rows WHERE answered")
+        [(count, requests, first, last, stored)] = session.rows(
             "SELECT count(*), count(*) FILTER (run_id = request_id), min(run_id), max(run_id), (SELECT count(*) FROM run_rows) FROM picked"
-        ).fetchall()[0]
+        )
         self.requests: int = requests
         self.sub_runs: int = count - requests
         # The bounds let DuckDB skip most of a large store for a recent selection.
         bounds = f"run_id BETWEEN {pricing.literal(first or '')} AND {pricing.literal(last or '')}"
         self.among = "true" if count == stored else f"{bounds} AND run_id IN (SELECT run_id FROM picked)"
-        connection.execute(f"CREATE OR REPLACE TEMP VIEW calls AS FROM priced WHERE {self.among}")
+        session.define("calls", f"FROM priced WHERE {self.among}")
 
     def total_by_run(self) -> None:
-        self.connection.execute(_SPEND)
-        self.connection.execute(_REQUEST_SPEND)
+        self.session.define("spend", _SPEND, materialized=True)
+        self.session.define("request_spend", _REQUEST_SPEND)
 
     def frame(self, query: str, *parameters: Any) -> "DataFrame":
-        return self.connection.execute(query, parameters).df()
+        return self.session.query(query, parameters).dataframe()
 
     def rows(self, query: str, *parameters: Any) -> list[Json]:
-        return fetch(self.connection, query, parameters)
+        return as_objects(self.session.query(query, parameters))
 
     def row(self, query: str, *parameters: Any) -> Json:
         return self.rows(query, *parameters)[0]
@@ -99,5 +93,5 @@ class Selected:
 
 @contextmanager
 def selected(store: StoreLike, selection: Selection, prices: pricing.PricesGiven) -> Iterator[Selected]:
-    with Store(store).database.reading() as connection:
-        yield Selected(connection, selection, prices)
+    with Store(store).database.reading() as session:
+        yield Selected(session, selection, prices)

@@ -285,7 +285,7 @@ def _replay_spend(scope: Selected) -> Json:
     """Replays of the selected runs, and replays that the selection would have picked had it asked for them."""
     if not scope.rows("SELECT 1 FROM run_rows WHERE origin = 'replay' LIMIT 1"):
         return {"replay_runs": 0, "replay_cost_usd": None, "replay_unpriced_calls": 0}
-    wider, parameters = Selection.of(scope.selection, replays=not scope.selection.limit).query(scope.connection)
+    wider, parameters = Selection.of(scope.selection, replays=not scope.selection.limit).query(scope.session)
     query = f"""
         WITH replays AS (
             SELECT run_id FROM runs ANTI JOIN picked USING (run_id)

@@ -1,21 +1,16 @@
 """Which database a store is in. Runback's own queries run on both."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
 from ...tracer import settings
 from ...wire.errors import RunbackError
-from .duckdb.database import Database
-
-if TYPE_CHECKING:
-    from .clickhouse.database import ClickHouse
-
-Engine: TypeAlias = "Database | ClickHouse"
+from .duckdb.database import DuckDBBackend
+from .protocol import Backend
 
 
-def open_database(folder: Path, max_bytes: int | None) -> Engine:
+def open_database(folder: Path, max_bytes: int | None) -> Backend:
     if (address := settings.address_of(folder)) is None:
-        return Database(folder, max_bytes)
+        return DuckDBBackend(folder, max_bytes)
     try:
         from .clickhouse.database import ClickHouse
     except ModuleNotFoundError as error:

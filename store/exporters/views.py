@@ -1,50 +1,41 @@
 """The views as CSV and Parquet."""
 
 import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-import duckdb
-
 from ...wire.errors import RunbackError
 from ...wire.jsontext import readable
+from ..backends.protocol import Result
+from ..schema import VIEWS
 from ..selection import Selection
 from ..store import Store
 
-VIEWS = {
-    "runs": "coalesce(started_at, updated_at), run_id",
-    "steps": "run_id, step",
-    "tool_calls": "run_id, step, position",
-    "messages": "run_id, position",
-}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
-def view_query(view: str, selected: str) -> str:
+@contextmanager
+def read_view(store: Store, selection: Selection, view: str) -> Iterator[Result]:
+    """A view's rows for the selected runs, in their natural order."""
     if view not in VIEWS:
         raise RunbackError(f"There is no view named {view!r}. Choose from {', '.join(VIEWS)}.")
-    return f"FROM {view} WHERE run_id IN ({selected}) ORDER BY {VIEWS[view]}"
+    with store.database.reading() as session:
+        selected, parameters = selection.query(session)
+        yield session.query(f"FROM {view} WHERE run_id IN ({selected}) ORDER BY {VIEWS[view].order}", parameters)
 
 
 def write_parquet(store: Store, selection: Selection, view: str, path: Path) -> None:
-    with store.database.reading() as connection:
-        selected, parameters = selection.query(connection)
-        found = connection.sql(view_query(view, selected), params=parameters)
-        try:
-            # In place: DuckDB's own temporary file would not be private.
-            found.write_parquet(str(path.absolute()), compression="zstd", use_tmp_file=False)
-        except duckdb.IOException as error:
-            raise OSError(str(error)) from None
+    with read_view(store, selection, view) as result:
+        result.write_parquet(path)
 
 
 def write_csv(store: Store, selection: Selection, view: str, file: TextIO) -> None:
-    with store.database.reading() as connection:
-        selected, parameters = selection.query(connection)
-        result = connection.execute(view_query(view, selected), parameters)
+    with read_view(store, selection, view) as result:
         writer = csv.writer(file)
-        writer.writerow(column[0] for column in result.description)
-        while rows := result.fetchmany(2048):
-            writer.writerows(map(_cell, row) for row in rows)
+        writer.writerow(result.columns)
+        writer.writerows(map(_cell, row) for row in result)
 
 
 def _cell(value: Any) -> Any:

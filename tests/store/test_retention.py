@@ -32,7 +32,7 @@ def test_under_keep_failed_an_open_runs_text_waits_outside_the_database(fails, s
     with tracer.run() as run:
         ask(client, "A private question")
         assert (store.load(run.id).status, store.load(run.id).text) == ("running", "Hi.")
-        assert files_holding("private question") == [f"{run.id}.v1.journal"]
+        assert files_holding("private question") == [f"{run.id}.v2.journal"]
         ask(client, "Another")
         if fails:
             run.fail()

@@ -1,4 +1,4 @@
-"""A ClickHouse client with as much of a DuckDB connection's surface as Runback's queries use."""
+"""A ClickHouse client that also takes Runback's own queries, which are in DuckDB's SQL."""
 
 import json
 import math
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -17,22 +17,28 @@ from sqlglot.errors import SqlglotError
 from ....runs.records import LATEST
 from ....wire.errors import RunbackError
 from ....wire.jsontext import Json
-from ... import tables
+from ... import schema, tables
+from ..duckdb.results import RelationResult
 from . import dialect, guard
 
 _EPOCH = datetime(1970, 1, 1)
-_TIMES = {"run_rows": ("started_at", "updated_at"), "step_rows": ("started_at",)}
+_TIMES = {
+    table.name: [column.name for column in table.columns if column.kind == "TIMESTAMP"] for table in schema.DERIVED
+}
 _MESSAGES = """
     SELECT run_id, toInt32(position) AS position, role, piece, body FROM runback_message_rows FINAL
     ARRAY JOIN arrayEnumerate(roles) AS position, roles AS role, pieces AS piece, bodies AS body"""
 _STORED = {
     table: f"SELECT {', '.join(tables.columns(table))} FROM runback_{table} FINAL"
-    for table in (*tables.CONTENT, *tables.DERIVED, "forgotten")
+    for table in (*tables.CONTENT, *tables.DERIVED)
 } | {
+    "forgotten": "SELECT run_id FROM runback_forgotten FINAL",
     "message_rows": _MESSAGES,
     "open_runs": "SELECT run_id, writer FROM runback_open_runs FINAL WHERE writer != ''",
 }
-_VIEWS = dict(re.findall(r"CREATE VIEW (\w+) AS(.*?);", tables.schema(), re.DOTALL))
+_VIEWS = {name: view.query for name, view in schema.VIEWS.items()}
+_COLUMNS = {table.name: tuple(table.names) for table in (*schema.CONTENT, *schema.DERIVED)}
+_COLUMNS |= {"forgotten": ("run_id",), "open_runs": ("run_id", "writer")}
 # A list of ids is written into the query's text.
 _ROOM = {"max_query_size": 2**28, "max_ast_elements": 10**7, "max_expanded_ast_elements": 10**8}
 _DUCKDB_TYPES = {"String": "VARCHAR", "Map": "MAP(VARCHAR, VARCHAR)", "DateTime64": "TIMESTAMP", "Bool": "BOOLEAN"}
@@ -40,28 +46,22 @@ _DUCKDB_TYPES |= {"Int32": "INTEGER", "Int64": "BIGINT", "UInt64": "BIGINT", "Fl
 
 
 class Result:
-    types = ()  # no time has a zone
-
-    def __init__(self, columns: Sequence[str] = (), kinds: Sequence[str] = (), rows: Sequence[Any] = ()) -> None:
+    def __init__(self, columns: Sequence[str], kinds: Sequence[str], rows: Sequence[Any] = ()) -> None:
         self.columns = [name.rpartition(".")[2] if re.fullmatch(r"\w+\.\w+", name) else name for name in columns]
-        self.description = [(name,) for name in self.columns]
-        self._kinds, self._rows = kinds, iter(rows)
+        self._kinds, self._rows = kinds, rows
 
-    def fetchall(self) -> list[Any]:
-        return list(self._rows)
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return iter(self._rows)
 
-    def fetchmany(self, count: int) -> list[Any]:
-        return list(islice(self._rows, count))
-
-    def df(self) -> Any:
+    def dataframe(self) -> Any:
         if all(kind in _DUCKDB_TYPES for kind in self._kinds) and len(set(self.columns)) == len(self.columns):
             return self._in_duckdb().df()  # for the same dtypes
         from pandas import DataFrame
 
-        return DataFrame(self.fetchall(), columns=self.columns)
+        return DataFrame(list(self._rows), columns=self.columns)
 
-    def write_parquet(self, path: str, **options: Any) -> None:
-        self._in_duckdb().write_parquet(path, **options)
+    def write_parquet(self, path: Path) -> None:
+        RelationResult(self._in_duckdb()).write_parquet(path)
 
     def _in_duckdb(self) -> duckdb.DuckDBPyRelation:
         shape = json.dumps([dict(zip(self.columns, map(_DUCKDB_TYPES.get, self._kinds), strict=True))])
@@ -70,43 +70,36 @@ class Result:
 
 
 class Connection:
-    """Temporary tables and views become WITH clauses, so it keeps nothing on the server."""
+    """Named queries become WITH clauses, so it keeps nothing on the server."""
 
     def __init__(self, client: Client) -> None:
-        self._client, self.may_write = client, True
-        self._defined = {
-            name: dialect.Statement(text, columns=tuple(tables.columns(name))) for name, text in _STORED.items()
-        }
+        self._client = client
+        self._defined = {name: dialect.Statement(text, columns=_COLUMNS[name]) for name, text in _STORED.items()}
         self._defined |= {view: self._translate(query) for view, query in _VIEWS.items()}
 
     @property
     def is_read_only_user(self) -> bool:
         return self._client.server_settings["readonly"].value != "0"
 
-    def execute(self, query: str, parameters: Sequence[Any] = ()) -> Result:
+    def query(self, query: str, parameters: Sequence[Any] = ()) -> Result:
         """One of Runback's own queries, in DuckDB's SQL."""
+        statement = self._bound(query, parameters)
+        return self._result(self._with_definitions(statement.text, statement.relations), _ROOM)
+
+    def define(self, name: str, query: str, parameters: Sequence[Any]) -> None:
+        self._defined[name] = self._bound(query, parameters)
+
+    def _bound(self, query: str, parameters: Sequence[Any]) -> dialect.Statement:
         with _readable():
             statement = self._translate(query)
-            text = dialect.bind(statement.text, parameters)
-        if statement.defines:
-            self._defined[statement.defines] = statement._replace(text=text)
-        elif statement.deletes_from:
-            if not self.may_write:
-                raise RunbackError("Queries are read-only.")
-            self.delete(statement.deletes_from, text)
-        else:
-            return self._result(self._with_definitions(text, statement.relations), _ROOM)
-        return Result()
-
-    def sql(self, query: str, params: Sequence[Any] = ()) -> Result:
-        return self.execute(query, params)
+            return statement._replace(text=dialect.bind(statement.text, parameters))
 
     def user_query(self, query: str, parameters: Sequence[Any]) -> Result:
         """In ClickHouse's own SQL, with the views defined."""
         if parameters:  # otherwise a `?` is ClickHouse's conditional operator
             with _readable():
                 query = dialect.bind(dialect.with_slots(query, "clickhouse"), parameters)
-        enclosed = guard.checked(query, lambda text: self._result(text, {}).fetchall())
+        enclosed = guard.checked(query, lambda text: list(self._result(text, {})))
         text = self._with_definitions(enclosed, frozenset(_VIEWS))
         # chdb takes an unknown table's name for a file's, except in read-only mode.
         return self._result(text, _ROOM | {"readonly": 1})
@@ -151,11 +144,6 @@ class Connection:
         settings = {"input_format_skip_unknown_fields": 1, "input_format_null_as_default": 1, "async_insert": 0}
         with _reported():
             self._client.raw_insert(f"runback_{table}", None, body, settings, "JSONEachRow")
-
-    def begin(self) -> None:
-        """There are no transactions. Writes are ordered so that one which is cut short can be repeated."""
-
-    commit = begin
 
     def _translate(self, query: str) -> dialect.Statement:
         known = tuple((name, defined.columns) for name, defined in self._defined.items())

@@ -1,28 +1,29 @@
-"""A store in ClickHouse, with the methods of the one in DuckDB."""
+"""A store in ClickHouse."""
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
-from ....runs.records import Record
 from ....wire.errors import RunbackError
-from ... import tables
+from ...ingest.folding import fold_batch, in_batches
 from ..nesting import shared_when_nested
+from ..protocol import ByRun, Progress, Session
 from . import erasing, migration
 from .connection import Connection
 from .fold import Fold
+from .session import ClickHouseSession
 
 _FORM = "clickhouse://USER:PASSWORD@HOST:PORT/DATABASE"
 _OPTIONS = ("secure", "ca_cert", "fold")
+_BYTES_PER_RUN = 16 * 2**10  # what a run weighs in a batch beside its text
 _migrated: set[str] = set()
 _one_at_a_time = threading.RLock()  # a client serves one query at a time
 
@@ -34,57 +35,61 @@ class ClickHouse:
 
     @shared_when_nested
     @contextmanager
-    def reading(self) -> Iterator[Any]:
-        with self._connected() as connection:
-            if self._folds and not connection.is_read_only_user:
-                Fold(connection, self.folder).run()
-            connection.may_write = False
-            yield connection
+    def reading(self) -> Iterator[ClickHouseSession]:
+        with self._connected() as session:
+            if self._folds and not session.connection.is_read_only_user:
+                Fold(session, self.folder).run()
+            yield session
 
     @contextmanager
-    def writing(self) -> Iterator[Any]:
-        with self._connected() as connection:
-            if connection.is_read_only_user:
+    def writing(self) -> Iterator[ClickHouseSession]:
+        with self._connected() as session:
+            if session.connection.is_read_only_user:
                 raise RunbackError("This ClickHouse user is read-only, so nothing was changed.")
-            Fold(connection, self.folder).run()
-            yield connection
-
-    def migrate(self) -> list[str]:
-        """Makes the tables that are missing, and says what it did."""
-        with _one_at_a_time:
-            return migration.migrate(Connection(client_for(self._address)))
-
-    @contextmanager
-    def _connected(self) -> Iterator[Connection]:
-        with _one_at_a_time:
-            connection = Connection(client_for(self._address))
-            if self._address not in _migrated and migration.require_schema(connection):
-                _migrated.add(self._address)
-            yield connection
+            Fold(session, self.folder).run()
+            yield session
 
     def fold(self, *, report: bool = True) -> None:
         with self.reading():
             pass
 
-    def add(self, by_run: dict[str, list[Record]]) -> None:
-        with self.writing() as connection:
-            Fold(connection, self.folder).apply(by_run)
+    def add(self, by_run: ByRun) -> None:
+        with self.writing() as session:
+            fold_batch(session, by_run)
 
-    def drop_transcripts(self, connection: Any, run_ids: list[str]) -> None:
-        erasing.request(connection, run_ids)
-        erasing.finish(connection, Fold(connection, self.folder).apply, wait=True)
+    def erase(self, find: Callable[[Session], list[str]], *, keep_figures: bool) -> list[str]:
+        with self.writing() as session:
+            run_ids = find(session)
+            if not keep_figures:
+                session.connection.insert("forgotten", [{"run_id": run_id} for run_id in run_ids])
+            erasing.request(session.connection, run_ids)
+            erasing.finish(session.connection, session, wait=True)
+        return run_ids
 
-    def forget(self, connection: Any, run_ids: list[str]) -> None:
-        tables.insert(connection, "forgotten", [{"run_id": run_id} for run_id in run_ids])
-        self.drop_transcripts(connection, run_ids)
-
-    def readmit(self, run_ids: list[str]) -> None:
-        with self.writing() as connection:
-            tables.delete(connection, ["forgotten", "erasures"], run_ids)
-
-    @property
-    def size(self) -> int:
+    def least_wanted(self, session: Session, max_bytes: int) -> list[str]:
         raise RunbackError("--max-bytes is for a store in a folder. In ClickHouse, prune by age: --ok --before 30d")
+
+    def migrate(self) -> list[str]:
+        with _one_at_a_time:
+            return migration.migrate(Connection(client_for(self._address)))
+
+    def rebuild(self, on_progress: Progress) -> int:
+        with self.writing() as session:
+            sizes = session.rows("SELECT run_id, stored_bytes FROM run_rows ORDER BY run_id")
+            done = 0
+            for batch in in_batches(sizes, lambda row: row[1] + _BYTES_PER_RUN):
+                fold_batch(session, {run_id: [] for run_id, _ in batch})
+                done += len(batch)
+                on_progress(done, len(sizes))
+        return done
+
+    @contextmanager
+    def _connected(self) -> Iterator[ClickHouseSession]:
+        with _one_at_a_time:
+            connection = Connection(client_for(self._address))
+            if self._address not in _migrated and migration.require_schema(connection):
+                _migrated.add(self._address)
+            yield ClickHouseSession(connection)
 
 
 def _options(address: str) -> dict[str, str]:

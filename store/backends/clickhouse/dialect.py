@@ -44,8 +44,6 @@ class Statement(NamedTuple):
     text: str  # with a slot for each parameter
     relations: frozenset[str] = frozenset()  # the names that it reads from and does not define
     columns: tuple[str, ...] = ()
-    defines: str | None = None  # a temporary table or view
-    deletes_from: str | None = None  # and then `text` is the condition
 
 
 @lru_cache(maxsize=256)
@@ -53,11 +51,6 @@ def translate(query: str, known: Relations) -> Statement:
     """Raises `sqlglot.errors.SqlglotError`."""
     slotted = with_slots(query.replace(tables.AMONG, f"IN ({_SLOT}listed(?))"), "duckdb")
     tree = sqlglot.parse_one(slotted, read="duckdb").transform(_slot_as_value)
-    defines = None
-    if isinstance(tree, exp.Delete):
-        return Statement(tree.args["where"].this.sql("clickhouse"), deletes_from=tree.this.name)
-    if isinstance(tree, exp.Create) and tree.find(exp.TemporaryProperty):
-        defines, tree = tree.this.name, tree.expression.pop()
     if not isinstance(tree, exp.Query):
         raise UnsupportedError("Only a SELECT can be run.")
     own = {cte.alias for cte in tree.find_all(exp.CTE)}
@@ -67,7 +60,7 @@ def translate(query: str, known: Relations) -> Statement:
     for node in reversed(list(tree.walk())):  # from the leaves
         if (better := _rewritten(node)) is not None and better is not node:
             node.replace(better)
-    return Statement(tree.sql("clickhouse", copy=False), relations, columns, defines)
+    return Statement(tree.sql("clickhouse", copy=False), relations, columns)
 
 
 def with_slots(query: str, language: str) -> str:

@@ -1,10 +1,9 @@
 """Erasure in ClickHouse, which takes several statements. It is noted first, so that any fold can finish it."""
 
-from collections.abc import Callable
-from typing import Any
-
 from ... import tables
-from .. import retention
+from ...ingest import erasure
+from ..protocol import Session
+from .connection import Connection
 from .dialect import literal
 from .migration import for_logs_table
 
@@ -12,22 +11,22 @@ from .migration import for_logs_table
 GATHERING_SECONDS = 600
 
 
-def request(connection: Any, run_ids: list[str], *, later: bool = False) -> None:
+def request(connection: Connection, run_ids: list[str], *, later: bool = False) -> None:
     """Those that are not forgotten are pruned."""
     if run_ids:
         due = f"now64(6) + INTERVAL {GATHERING_SECONDS * later} SECOND"
         connection.command(f"INSERT INTO runback_erasures SELECT arrayJoin({literal(run_ids)}), {due}")
 
 
-def finish(connection: Any, apply: Callable[..., None], *, wait: bool) -> None:
-    """`apply` is the fold's. Without `wait`, ClickHouse rewrites its files in its own time."""
+def finish(connection: Connection, session: Session, *, wait: bool) -> None:
+    """Without `wait`, ClickHouse rewrites its files in its own time."""
     noted = connection.rows("SELECT run_id, max(due) FROM runback_erasures GROUP BY run_id")
     if not (run_ids := [run_id for run_id, _ in noted]):
         return
-    forgotten = {run_id for (run_id,) in tables.rows_of(connection, "forgotten", "run_id", run_ids)}
-    retention.forget(connection, forgotten)
-    stored = {run_id for (run_id,) in tables.rows_of(connection, "run_rows", "run_id", run_ids)}
-    retention.drop_transcripts(connection, apply, sorted(stored - forgotten))
+    forgotten = {run_id for (run_id,) in session.rows_of("forgotten", "run_id", run_ids)}
+    erasure.forget(session, forgotten)
+    stored = {run_id for (run_id,) in session.rows_of("run_rows", "run_id", run_ids)}
+    erasure.drop_transcripts(session, sorted(stored - forgotten))
     for table in (*tables.CONTENT, *tables.DERIVED, "inbox"):  # DELETE only hides rows
         connection.command(f"ALTER TABLE runback_{table} APPLY DELETED MASK", wait=wait)
     if connection.rows("EXISTS TABLE otel_logs")[0][0]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from ....tracer.journal import folder
 from ....tracer.never_raise import report_once
 from ....wire.errors import RunbackError
+from . import ddl
 from .connection import Connection
 
 _OWN, _OF_LOGS = "runback_format", "runback_migrated"  # what each part of the schema makes last
@@ -18,6 +19,8 @@ def migrate(connection: Connection) -> list[str]:
     own, of_logs = Path(__file__).with_name("schema.sql").read_text().split("-- The rest needs otel_logs")
     done = []
     if _OWN not in present:
+        for table in ddl.TABLES:
+            connection.command(ddl.create(table))
         _apply(connection, own)
         done.append("Made Runback's tables.")
     if "otel_logs" not in present:

@@ -1,109 +1,111 @@
-"""Access to `runs.duckdb`. DuckDB admits one writing process, so every connection here lasts one operation."""
+"""A store in `runs.duckdb`. DuckDB admits one writing process, so every session here lasts one operation."""
 
-import os
-import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import duckdb
-from duckdb import DuckDBPyConnection as Connection
 
-from ....runs.records import Record
 from ....tracer.journal import folder
+from ....tracer.never_raise import log, report_once
 from ....wire.errors import RunbackError
-from ... import tables
-from ...ingest import journals
-from .. import retention
+from ...ingest import erasure, journals
+from ...ingest.folding import fold_batch
 from ..locking import InUse, locked
 from ..nesting import shared_when_nested
-from . import overlay
-from .fold import Fold, is_due, report_damage
+from ..protocol import ByRun, Progress, Session
+from . import file, shrinking, upgrading
+from .fold import fold_journals, is_due, report_damage
+from .overlay import OverlaySession
+from .session import DuckDBSession
 
 FILE = "runs.duckdb"
 # What DuckDB raises when the disk is full, by where the write failed: a file, a commit or a checkpoint.
 _WRITE_ERRORS = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
+_ANNOUNCED_FROM_RUNS = 2000
 
 
 class CannotWrite(RunbackError):
     """The disk is full, or the store is read-only."""
 
 
-class Database:
+class DuckDBBackend:
     def __init__(self, store: Path, max_bytes: int | None = None) -> None:
-        self.folder, self.path, self._max_bytes = store, store / FILE, max_bytes
+        self.folder = store
+        self.path = store / FILE
+        self._max_bytes = max_bytes
 
     @shared_when_nested
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        """A connection that sees everything recorded so far."""
+    def reading(self) -> Iterator[DuckDBSession]:
         self._check_folder()
         if not self._exists:
-            with closing(self._connect_to_nothing()) as connection:
-                yield connection
+            with self._session(read_only=True) as session:
+                yield session
             return
         if self.path.exists():
-            with locked(self.folder, "read"), closing(self._connect(read_only=True)) as connection:
-                if not is_due(connection, self.folder) and not self._is_too_large():
-                    yield connection
+            with locked(self.folder, "read"), self._session(read_only=True) as session:
+                if upgrading.is_current(session, self.path) and not is_due(session) and not self._is_too_large():
+                    yield session
                     return
-        folded = self._try_to_fold()
-        with locked(self.folder, "read"), closing(self._connect(read_only=True)) as connection:
-            if not folded:
-                overlay.shadow(connection, self.folder, "runs" if self.path.exists() else "memory")
-                report_damage(connection)
-            yield connection
+        is_folded = self._try_to_fold()
+        with locked(self.folder, "read"), self._session(read_only=True) as session:
+            yield session if is_folded else self._overlaid(session)
 
     @contextmanager
-    def writing(self, *, report: bool = True, patient: bool = True) -> Iterator[Connection]:
-        """The only connection, after a fold. If text is erased through it, the file is then written anew."""
-        self._check_folder()
-        with self._explaining_write_errors(), locked(self.folder, "write", patient=patient):
-            journals.scan(self.folder)  # refuses a newer format before anything is touched
-            if not self.path.exists():
-                self._write_anew(None)
-            with closing(self._connect(read_only=False)) as connection:
-                Fold(connection, self.folder).run()
+    def writing(self, *, report: bool = True, patient: bool = True) -> Iterator[DuckDBSession]:
+        """The only session, after a fold. If text is erased through it, the file is then written anew."""
+        with self._alone(patient=patient):
+            with self._current_session() as session:
+                fold_journals(session)
                 if report:
-                    report_damage(connection)
-                yield connection
-                self._finish_erasing(connection)
-            while self._is_too_large():
-                with closing(self._connect(read_only=False)) as connection:
-                    if not retention.shrink(connection, self.folder, self.size, self._max_bytes or 0):
-                        break
-                    self._finish_erasing(connection)
+                    report_damage(session)
+                yield session
+                self._finish_erasing(session)
+            self._keep_under_limit()
 
     def fold(self, *, report: bool = True, patient: bool = True) -> None:
         if self._exists:
             with self.writing(report=report, patient=patient):
                 pass
 
-    def add(self, by_run: dict[str, list[Record]]) -> None:
-        """Raises InUse without waiting, since the records can wait in a journal."""
-        with self.writing(patient=False) as connection:
-            connection.begin()
-            Fold(connection, self.folder).apply(by_run)
-            connection.commit()
+    def add(self, by_run: ByRun) -> None:
+        with self.writing(patient=False) as session, session.transaction():
+            fold_batch(session, by_run)
 
-    def drop_transcripts(self, connection: Connection, run_ids: list[str]) -> None:
-        self._require_sole_connection(connection)
-        retention.drop_transcripts(connection, Fold(connection, self.folder).apply, run_ids)
+    def erase(self, find: Callable[[Session], list[str]], *, keep_figures: bool) -> list[str]:
+        with self.writing() as session:
+            file.require_sole(session.connection, self.path)
+            run_ids = find(session)
+            with session.transaction():
+                if keep_figures:
+                    erasure.drop_transcripts(session, run_ids)
+                else:
+                    erasure.forget(session, run_ids)
+            session.release_held()
+        return run_ids
 
-    def forget(self, connection: Connection, run_ids: list[str]) -> None:
-        self._require_sole_connection(connection)
-        connection.begin()
-        retention.forget(connection, run_ids)
-        connection.execute("UPDATE meta SET holds_erased_text = true")
-        connection.commit()
-        journals.Held(self.folder).keep_only(
-            {run_id for (run_id,) in connection.execute("SELECT run_id FROM open_runs").fetchall()}
-        )
+    def least_wanted(self, session: Session, max_bytes: int) -> list[str]:
+        return shrinking.least_wanted(session, self.size, max_bytes)
 
-    def readmit(self, run_ids: list[str]) -> None:
-        """Lets forgotten runs be stored again."""
-        with self.writing() as connection:
-            tables.delete(connection, ["forgotten"], run_ids)
+    def migrate(self) -> list[str]:
+        if not self._exists:
+            return []
+        with self._alone(), self._session(read_only=False) as session:
+            return self._upgrade(session)
+
+    def rebuild(self, on_progress: Progress) -> int:
+        if not self._exists:
+            return 0
+        with self._alone():
+            with self._session(read_only=False) as session:
+                self._apply_migrations(session)
+                self._rebuild(session, on_progress)
+            with self._session(read_only=False) as session:
+                fold_journals(session)
+                [(count,)] = session.rows("SELECT count(*) FROM run_rows")
+                self._finish_erasing(session)
+        return count
 
     @property
     def size(self) -> int:
@@ -113,6 +115,43 @@ class Database:
     def _exists(self) -> bool:
         return (self.folder / folder.JOURNALS).is_dir() or self.path.exists()
 
+    @contextmanager
+    def _session(self, *, read_only: bool) -> Iterator[DuckDBSession]:
+        with closing(file.connect(self.path, read_only=read_only)) as connection:
+            yield DuckDBSession(connection, self.folder)
+
+    @contextmanager
+    def _current_session(self) -> Iterator[DuckDBSession]:
+        """For writing, on today's schema."""
+        with self._session(read_only=False) as session:
+            if upgrading.is_current(session, self.path):
+                yield session
+                return
+            self._upgrade(session)
+        with self._session(read_only=False) as session:
+            yield session
+
+    @contextmanager
+    def _alone(self, *, patient: bool = True) -> Iterator[None]:
+        """Holds the store for writing, with a file in it."""
+        self._check_folder()
+        try:
+            with locked(self.folder, "write", patient=patient):
+                journals.scan(self.folder)  # refuses a newer format before anything is touched
+                if not self.path.exists():
+                    file.create(self.path)
+                yield
+        except _WRITE_ERRORS as error:
+            raise CannotWrite(
+                f"The store {self.folder} cannot be written: {_reason(error)}. Nothing that it held is lost. "
+                "Run the command again once the disk has room and the folder is writable."
+            ) from error
+
+    def _check_folder(self) -> None:
+        if self.folder.is_file():
+            raise RunbackError(f"{self.folder} is a file. A store is the folder that holds {FILE}.")
+        folder.check_format(self.folder)
+
     def _try_to_fold(self) -> bool:
         """Reading never needs a write: a full disk, a read-only copy or another reader only makes it slower."""
         try:
@@ -121,109 +160,74 @@ class Database:
             return False
         return self.path.exists()
 
+    def _overlaid(self, session: DuckDBSession) -> OverlaySession:
+        if not upgrading.is_current(session, self.path):
+            report_once(
+                (upgrading, self.path),
+                f"{self.path} is from another version of Runback and cannot be written now. "
+                "Its stored runs are shown with the figures that they were given then.",
+            )
+        overlay = OverlaySession(session.connection, self.folder)
+        overlay.catch_up()
+        report_damage(overlay)
+        return overlay
+
+    def _upgrade(self, session: DuckDBSession) -> list[str]:
+        """Says what it did. The session is of no use afterwards."""
+        done = self._apply_migrations(session)
+        if not upgrading.is_current(session, self.path):
+            count = self._rebuild(session, self._announce)
+            done.append(f"Derived the rows of every run again ({count:,}).")
+        return done
+
+    def _apply_migrations(self, session: DuckDBSession) -> list[str]:
+        file.require_sole(session.connection, self.path)
+        migrations = upgrading.pending(session, self.path)
+        for migration in migrations:
+            upgrading.apply(session, migration)
+        return [migration.summary for migration in migrations]
+
+    def _rebuild(self, old: DuckDBSession, on_progress: Progress) -> int:
+        """Into a new file, so that a kill leaves the old one whole. It closes `old`."""
+        connection = duckdb.connect()
+        with file.replacing(self.path, connection):
+            count = upgrading.rebuild(old, DuckDBSession(connection, self.folder), on_progress)
+            old.connection.execute("CHECKPOINT")
+            old.connection.close()
+        return count
+
+    def _announce(self, done: int, total: int) -> None:
+        if done == 0 and total >= _ANNOUNCED_FROM_RUNS:
+            log.warning("Runback: bringing the %d runs in %s up to date. This is done once.", total, self.folder)
+
     def _is_too_large(self) -> bool:
         return bool(self._max_bytes) and self.size > (self._max_bytes or 0)
 
-    def _check_folder(self) -> None:
-        if self.folder.is_file():
-            raise RunbackError(f"{self.folder} is a file. A store is the folder that holds {FILE}.")
-        folder.check_format(self.folder)
+    def _keep_under_limit(self) -> None:
+        while self._max_bytes and self._is_too_large():
+            with self._session(read_only=False) as session:
+                run_ids = self.least_wanted(session, self._max_bytes)
+                if not run_ids:
+                    return
+                with session.transaction():
+                    erasure.drop_transcripts(session, run_ids)
+                self._finish_erasing(session)
 
-    @contextmanager
-    def _explaining_write_errors(self) -> Iterator[None]:
+    def _finish_erasing(self, session: DuckDBSession) -> None:
+        [(holds_erased_text,)] = session.rows("SELECT holds_erased_text FROM meta")
+        if not holds_erased_text:
+            return
+        file.require_sole(session.connection, self.path)
         try:
-            yield
+            file.write_anew(self.path, session.connection)
         except _WRITE_ERRORS as error:
             raise CannotWrite(
-                f"The store {self.folder} cannot be written: {_reason(error)}. Nothing that it held is lost. "
-                "Run the command again once the disk has room and the folder is writable."
+                f"An erasure is unfinished, because {self.path} cannot be written anew: {_reason(error)}. "
+                "The erased text is gone from every query but is still in the file. Other changes were saved. "
+                f"Free about {self.size / 1e6:,.1f} MB, and any command will finish it."
             ) from error
-
-    def _connect_to_nothing(self) -> Connection:
-        connection = duckdb.connect()
-        tables.create(connection)
-        return _configured(connection)
-
-    def _connect(self, *, read_only: bool) -> Connection:
-        if not self.path.exists():
-            return self._connect_to_nothing()
-        try:
-            connection = _configured(_open(self.path, read_only))
-        except duckdb.ConnectionException:
-            raise InUse(f"A read-only connection in this process has {self.path} open. Close it first.") from None
-        except duckdb.Error as error:
-            if holder := re.search(r"Conflicting lock is held in (.*?\(PID \d+\))", str(error)):
-                advice = "Close it" if not read_only else "Close it, or open it read-only"
-                raise InUse(f"{self.path} is open in {holder[1]}. {advice}. Recording is not affected.") from None
-            if not os.access(self.path, os.R_OK if read_only else os.W_OK):
-                raise PermissionError(f"cannot open {self.path}") from None
-            raise RunbackError(f"{self.path} cannot be opened: {error}") from None
-        try:
-            folder.require_format(connection.execute("SELECT format FROM meta").fetchall()[0][0], str(self.path))
-        except (RunbackError, duckdb.CatalogException, duckdb.BinderException) as error:
-            connection.close()
-            raise error if isinstance(error, RunbackError) else RunbackError(f"{self.path} is not Runback's.") from None
-        return connection
-
-    def _require_sole_connection(self, connection: Connection) -> None:
-        if connection.execute("FROM duckdb_connection_count()").fetchall()[0][0] > 1:
-            raise InUse(f"Another connection in this process has {self.path} open. Close it first.")
-
-    def _finish_erasing(self, connection: Connection) -> None:
-        """DELETE, CHECKPOINT and VACUUM all leave the deleted text in the file."""
-        if connection.execute("SELECT holds_erased_text FROM meta").fetchall()[0][0]:
-            self._require_sole_connection(connection)
-            try:
-                self._write_anew(connection)
-            except _WRITE_ERRORS as error:
-                raise CannotWrite(
-                    f"An erasure is unfinished, because {self.path} cannot be written anew: {_reason(error)}. "
-                    "The erased text is gone from every query but is still in the file. Other changes were saved. "
-                    f"Free about {self.size / 1e6:,.1f} MB, and any command will finish it."
-                ) from error
-
-    def _write_anew(self, old: Connection | None) -> None:
-        fresh = self.folder / f"{FILE}.new"
-        self._remove_drafts()
-        try:
-            self._copy(old, fresh)
-            with suppress(FileNotFoundError):  # a log without its file would be replayed into the new one
-                os.unlink(f"{self.path}.wal")
-            fresh.replace(self.path)
-        finally:
-            self._remove_drafts()  # half a copy would keep the disk full
-
-    def _remove_drafts(self) -> None:
-        for leftover in self.folder.glob(f"{FILE}.new*"):
-            leftover.unlink()
-
-    def _copy(self, old: Connection | None, fresh: Path) -> None:
-        with closing(old or duckdb.connect()) as connection:
-            # This storage version is one that DuckDB 1.4 can read too. Small blocks keep a small store small.
-            quoted = str(fresh).replace("'", "''")
-            connection.execute(f"ATTACH '{quoted}' AS fresh (STORAGE_VERSION 'v1.4.0', BLOCK_SIZE 65536); USE fresh")
-            fresh.chmod(0o600)
-            tables.create(connection)
-            for table in (*tables.CONTENT, *tables.DERIVED, *tables.BOOKKEEPING[1:]) if old else ():
-                connection.execute(f"INSERT INTO fresh.main.{table} FROM runs.main.{table}")
-            connection.execute("CHECKPOINT fresh" + ("; CHECKPOINT runs" if old else ""))
 
 
 def _reason(error: Exception) -> str:
     """The system's own words, which DuckDB puts last."""
     return getattr(error, "strerror", None) or str(error).rpartition('": ')[2].strip('". \n')
-
-
-def _open(path: Path, read_only: bool) -> Connection:
-    """With DuckDB's default settings, so as to share a connection that the user has open in this process."""
-    try:
-        return duckdb.connect(path, read_only=read_only)
-    except duckdb.ConnectionException:
-        if read_only:
-            return duckdb.connect(path)
-        raise
-
-
-def _configured(connection: Connection) -> Connection:
-    connection.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
-    return connection

@@ -15,8 +15,10 @@ import duckdb
 from duckdb import DuckDBPyConnection as Connection
 
 from ....wire.errors import RunbackError
-from ... import tables
+from ... import schema
+from . import tables
 
+VIEW_NAMES = ", ".join(schema.VIEWS)
 _CLOSED = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -36,7 +38,7 @@ _EXPLAIN = re.compile(r"\s*EXPLAIN\s+(?:ANALY[SZ]E\s+)?", re.IGNORECASE)
 
 def refusal(cause: str) -> RunbackError:
     return RunbackError(
-        f"{cause} A query is one SELECT that reads the views runs, steps, tool_calls and messages. "
+        f"{cause} A query is one SELECT that reads the views {VIEW_NAMES}. "
         "It is read-only, and cannot use files, extensions or settings. To write a file, use: runback export"
     )
 

@@ -1,24 +1,104 @@
-"""Seeing new runs when the file cannot be written: they are folded into temporary tables that shadow it."""
+"""Reading a file that cannot be written. Changes go to temporary tables, and views lay those over the file's own.
 
-import re
+The file may be an earlier Runback's. A table or column that it lacks is then empty for the runs that stay as they are.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection as Connection
 
-from ... import tables
-from .fold import Fold
+from ....runs.records import Record
+from ....wire.jsontext import Json
+from ... import contents, schema
+from ...contents import Contents
+from ...ingest.folding import fold_batch, in_batches
+from ...schema import Table
+from . import file, tables
+from .fold import fold_journals
+from .session import DuckDBSession
+
+_LAID_OVER = (*schema.CONTENT, *schema.DERIVED)
 
 
-def shadow(connection: Connection, store: Path, catalog: str) -> None:
-    stored = f"{catalog}.main."
-    definitions, views = re.split(r"(?=CREATE VIEW)", tables.schema(), maxsplit=1)
-    connection.execute(definitions.replace("CREATE TABLE", "CREATE TEMP TABLE").replace(" USING COMPRESSION zstd", ""))
-    for table in tables.BOOKKEEPING:
-        connection.execute(f"INSERT INTO temp.{table} FROM {stored}{table}")
-    Fold(connection, store, stored).run()
-    for table in (*tables.CONTENT, *tables.DERIVED):
-        connection.execute(f"ALTER TABLE temp.{table} RENAME TO new_{table}")
-    for table in (*tables.CONTENT, *tables.DERIVED):
-        unchanged = f"FROM {stored}{table} WHERE run_id NOT IN (SELECT run_id FROM new_run_rows)"
-        connection.execute(f"CREATE TEMP VIEW {table} AS {unchanged} UNION ALL FROM new_{table}")
-    connection.execute(views.replace("CREATE VIEW", "CREATE TEMP VIEW"))
+class OverlaySession(DuckDBSession):
+    def __init__(self, connection: Connection, store: Path) -> None:
+        super().__init__(connection, store)
+        [(catalog,)] = self.rows("SELECT current_database()")
+        self._stored = f"{catalog}.main"
+        self._present: dict[str, set[str]] = defaultdict(set)
+        query = "SELECT table_name, column_name FROM duckdb_columns() WHERE database_name = ?"
+        for table, column in self.rows(query, [catalog]):
+            self._present[table].add(column)
+
+        for table in (*tables.BOOKKEEPING, tables.META):
+            connection.execute(f"CREATE TEMP TABLE {table.name} AS {self._as_declared(table)}")
+        for table in _LAID_OVER:
+            connection.execute(f"""
+                CREATE TEMP TABLE new_{table.name} ({tables.definition(table, compressed=False)});
+                CREATE TEMP TABLE gone_{table.name} (run_id VARCHAR);
+                CREATE TEMP VIEW {table.name} AS
+                    FROM ({self._as_declared(table)}) WHERE run_id NOT IN (FROM gone_{table.name})
+                    UNION ALL FROM new_{table.name}""")
+        for name, view in schema.VIEWS.items():
+            connection.execute(f"CREATE TEMP VIEW {name} AS {view.query}")
+
+    def catch_up(self) -> None:
+        """Folds the journals, and leaves them as they are."""
+        if schema.LABEL_ROWS.name not in self._present:
+            marked = """SELECT run_id FROM events WHERE starts_with(body, '{"kind":"mark"')"""
+            sizes = self.rows(f"SELECT run_id, stored_bytes FROM run_rows WHERE run_id IN ({marked})")
+            for batch in in_batches(sizes, lambda row: row[1]):
+                fold_batch(self, {run_id: [] for run_id, _ in batch})
+        fold_journals(self, retire=False)
+
+    def hold(self, run_id: str, records: list[Record]) -> bool:
+        return False  # nothing that is stored here reaches a disk
+
+    def insert(self, table: Table, rows: list[Json]) -> None:
+        if table in _LAID_OVER:
+            table = table._replace(name=f"new_{table.name}")
+        super().insert(table, rows)
+
+    def _delete(self, table: Table, keys: Collection[str]) -> None:
+        if table in _LAID_OVER:
+            super().insert(tables.FORGOTTEN._replace(name=f"gone_{table.name}"), [{"run_id": key} for key in keys])
+            table = table._replace(name=f"new_{table.name}")
+        super()._delete(table, keys)
+
+    def _read_pieces(self, keys: Collection[str]) -> list[tuple[str, int, bytes]]:
+        if tables.PIECE_ROWS.name not in self._present:
+            return self._plain_pieces("pieces", keys)
+        # The view would find the same, but it reads every stored text to do so.
+        gone = {key for (key,) in self.rows_of("gone_pieces", "run_id", keys)}
+        return super()._read_pieces(set(keys) - gone) + self._plain_pieces("new_pieces", keys)
+
+    def _plain_pieces(self, table: str, keys: Collection[str]) -> list[tuple[str, int, bytes]]:
+        rows = self.rows_of(table, "run_id, piece, body", keys)
+        return [(key, number, body.encode()) for key, number, body in rows if number is not None]
+
+    def _write_pieces(self, added: Mapping[str, Contents]) -> None:
+        self.insert(schema.PIECES, contents.piece_rows(added))
+
+    def _delete_pieces(self, keys: Collection[str]) -> None:
+        self._delete(schema.PIECES, keys)
+
+    def _as_declared(self, table: Table) -> str:
+        """A query for the file's rows of a table, with today's columns."""
+        present = self._present.get(table.name, set())
+        values = []
+        for name, kind, *_ in table.columns:
+            values.append(f'"{name}"' if name in present else f'NULL::{kind} AS "{name}"')
+        source = f"FROM {self._stored}.{table.name}" if present else "WHERE false"
+        return f"SELECT {', '.join(values)} {source}"
+
+
+@contextmanager
+def held_runs(store: Path, run_ids: Collection[str]) -> Iterator[OverlaySession]:
+    """A store in memory with these of a folder's held runs, text and all."""
+    with closing(file.in_memory()) as connection:
+        session = OverlaySession(connection, store)
+        fold_batch(session, {run_id: [] for run_id in run_ids})
+        yield session

@@ -144,11 +144,13 @@ def test_a_duration_across_a_clock_that_was_stepped_back_is_unknown(monkeypatch,
     assert plain["duration_ms"] >= 0
 
 
-def test_negative_durations_that_are_already_stored_are_derived_again(store):
+def test_rebuild_mends_negative_durations_that_are_already_stored(store):
     shop.recorded()
     recorded = store.sql("SELECT duration_ms FROM runs")
     with duckdb.connect(store.folder / "runs.duckdb") as connection:
         connection.execute("UPDATE run_rows SET duration_ms = -5; UPDATE step_rows SET duration_ms = -5")
+
+    store.rebuild()
 
     assert store.sql("SELECT duration_ms FROM runs") == recorded
     assert store.sql("SELECT step FROM steps WHERE duration_ms < 0") == []

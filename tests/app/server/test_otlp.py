@@ -13,7 +13,7 @@ from providers import Provider, ask, call, say
 from runback import replay, tracer
 from runback.runs.records import Record, now
 from runback.store import Store, import_files
-from runback.store.backends import retention
+from runback.store.ingest import erasure
 
 SOURCES = ["anthropic-sdk", "logfire", "mlflow", "openinference", "openinference-cohere", "openllmetry", "otel"]
 PROTOBUF = {"content-type": "application/x-protobuf"}
@@ -199,11 +199,11 @@ def test_a_history_is_stored_once_however_many_spans_repeat_it(web, store):
 def test_traces_without_a_model_call_keep_no_content_and_expire(web, store, files_holding):
     web().post("/v1/traces", json=export(span(1, {"db.statement": "SELECT private"}, "cd" * 16), chat(1, "Hello")))
 
-    with store.database.writing() as connection:
-        retention.drop_stray_spans(connection, 10**6)
-        assert connection.execute("SELECT count(DISTINCT run_id) FROM events").fetchall() == [(3,)]
-        retention.drop_stray_spans(connection, now())
-        assert connection.execute("SELECT count(DISTINCT run_id) FROM events").fetchall() == [(2,)]
+    with store.database.writing() as session:
+        erasure.drop_stray_spans(session, 10**6)
+        assert session.rows("SELECT count(DISTINCT run_id) FROM events") == [(3,)]
+        erasure.drop_stray_spans(session, now())
+        assert session.rows("SELECT count(DISTINCT run_id) FROM events") == [(2,)]
     assert (len(store.select()), files_holding("SELECT private")) == (1, [])
 
 

@@ -31,8 +31,8 @@ WRITERS = (
     ONE_CALL
     + """
 import itertools, os, sys, time
-from runback.tracer import journal
-journal.SEGMENT_BYTES = 40_000
+from runback.tracer.journal import writer
+writer.SEGMENT_BYTES = 40_000
 with tracer.run("before the fork"):
     pass
 os.fork()

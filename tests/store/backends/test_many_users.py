@@ -14,6 +14,7 @@ from providers import Provider, ask, say
 
 from runback import tracer
 from runback.store import Store
+from runback.store.ingest import erasure
 from runback.tracer.journal import writer
 from runback.wire.errors import RunbackError
 
@@ -131,8 +132,8 @@ def test_an_erasure_that_has_no_room_says_so_and_is_finished_later(store, files_
     erased, _ = shop.recorded(question="Where is Zebulon's parcel?")
     store.select()
     with ExitStack() as disk, pytest.raises(RunbackError, match="still in the file"):  # noqa: SIM117
-        with store.database.writing() as connection:
-            store.database.forget(connection, [erased])
+        with store.database.writing() as session:
+            erasure.forget(session, [erased])
             disk.enter_context(full_disk())
 
     assert list(store.folder.glob("*.new*")) == []

@@ -1,0 +1,141 @@
+"""A session on a DuckDB connection."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection as Connection
+
+from ....runs.records import Record
+from ....wire.jsontext import Json
+from ... import contents, schema
+from ...contents import Contents
+from ...ingest.journals import Held
+from ...schema import Table
+from ..protocol import ByRun, RowsByTable, RunChange
+from . import guard, tables, texts
+from .results import RelationResult, StreamedResult, explained
+
+
+class DuckDBSession:
+    def __init__(self, connection: Connection, store: Path) -> None:
+        self.connection = connection
+        self.folder = store
+        self.held = Held(store)
+
+    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self.connection.execute(query, parameters).fetchall()
+
+    def query(self, query: str, parameters: Sequence[Any] = ()) -> StreamedResult:
+        return StreamedResult(self.connection, query, parameters)
+
+    def rows_of(self, table: str, fields: str, keys: Collection[str]) -> list[Any]:
+        if not keys:
+            return []
+        return self.rows(f"SELECT {fields} FROM {table} WHERE {tables.among('run_id', keys)}")
+
+    def define(self, name: str, query: str, parameters: Sequence[Any] = (), *, materialized: bool = False) -> None:
+        kind = "TABLE" if materialized else "VIEW"
+        self.connection.execute(f"CREATE OR REPLACE TEMP {kind} {name} AS {query}", parameters)
+
+    def user_query(self, query: str, parameters: Sequence[Any] = ()) -> RelationResult:
+        with explained():
+            guard.check(query, parameters)
+            return RelationResult(self.connection.sql(query, params=parameters or None))
+
+    def read_contents(self, keys: Collection[str]) -> dict[str, Contents]:
+        if not keys:
+            return {}
+        return contents.from_rows(keys, self.rows_of("events", "run_id, body", keys), self._read_pieces(keys))
+
+    def write_contents(self, added: Mapping[str, Contents]) -> None:
+        self.insert(schema.EVENTS, contents.event_rows(added))
+        self._write_pieces(added)
+
+    def delete_contents(self, keys: Collection[str]) -> None:
+        self._delete(schema.EVENTS, keys)
+        self._delete_pieces(keys)
+
+    def read_held(self, keys: Collection[str]) -> ByRun:
+        return {run_id: self.held.read(run_id) for run_id in self.held.run_ids().intersection(keys)}
+
+    def hold(self, run_id: str, records: list[Record]) -> bool:
+        self.held.add(run_id, records)
+        return True
+
+    def admit(self, keys: Collection[str]) -> set[str]:
+        return set(keys) - {key for (key,) in self.rows_of("forgotten", "run_id", keys)}
+
+    def save_runs(self, changes: Sequence[RunChange]) -> list[str]:
+        self.delete_contents([change.run_id for change in changes if change.replaces and change.before.events])
+        self.write_contents(
+            {change.run_id: change.after if change.replaces else change.after - change.before for change in changes}
+        )
+        if any(change.erases for change in changes):
+            self._note_erasure()
+
+        known = [run_id for (run_id,) in self.rows_of("run_rows", "run_id", [change.run_id for change in changes])]
+        for table in schema.DERIVED:
+            self._delete(table, known)
+            self.insert(table, [row for change in changes for row in change.rows.get(table.name, ())])
+
+        self._delete(tables.OPEN_RUNS, [change.run_id for change in changes if change.writer or not change.is_open])
+        opened = [change for change in changes if change.writer and change.is_open]
+        self.insert(tables.OPEN_RUNS, [{"run_id": change.run_id, "writer": change.writer} for change in opened])
+        return []  # no other process writes meanwhile
+
+    def discard(self, keys: Collection[str]) -> None:
+        if not keys:
+            return
+        self.insert(tables.FORGOTTEN, [{"run_id": key} for key in keys])
+        self.delete_contents(keys)
+        for table in (*schema.DERIVED, tables.OPEN_RUNS):
+            self._delete(table, keys)
+        self._note_erasure()
+
+    def readmit(self, keys: Collection[str]) -> None:
+        self._delete(tables.FORGOTTEN, keys)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.connection.begin()
+        try:
+            yield
+        except BaseException:
+            with suppress(duckdb.Error):  # the first error says more
+                self.connection.rollback()
+            raise
+        self.connection.commit()
+
+    def insert(self, table: Table, rows: list[Json]) -> None:
+        tables.insert(self.connection, table, rows)
+
+    def insert_rows(self, rows: RowsByTable) -> None:
+        for table in schema.DERIVED:
+            self.insert(table, rows.get(table.name, []))
+
+    def open_runs(self) -> dict[str, str]:
+        """The writer of each."""
+        return dict(self.rows("FROM open_runs"))
+
+    def release_held(self) -> None:
+        """Removes what was held for runs that are no longer open."""
+        self.held.keep_only(set(self.open_runs()))
+
+    def _delete(self, table: Table, keys: Collection[str]) -> None:
+        tables.delete(self.connection, table.name, keys)
+
+    def _read_pieces(self, keys: Collection[str]) -> list[tuple[str, int, bytes]]:
+        return texts.read(self.connection, keys)
+
+    def _write_pieces(self, added: Mapping[str, Contents]) -> None:
+        texts.write(self.connection, added)
+
+    def _delete_pieces(self, keys: Collection[str]) -> None:
+        texts.delete(self.connection, keys)
+
+    def _note_erasure(self) -> None:
+        """Whoever finds this set writes the file anew."""
+        self.connection.execute("UPDATE meta SET holds_erased_text = true")

@@ -1,0 +1,95 @@
+"""The tables of `runs.duckdb`: making them, and moving many rows in and out at once.
+
+There are no indexes. Run ids sort by time and arrive in sorted batches, so DuckDB's zone maps find a run.
+"""
+
+import json
+from collections.abc import Collection
+
+from duckdb import DuckDBPyConnection as Connection
+
+from ....wire.jsontext import Json
+from ... import schema
+from ...migrations.for_duckdb import MIGRATIONS
+from ...schema import Column, Table
+from ...tables import as_json
+
+# In `meta.format`, where every Runback looks before it touches the file. Later changes are told by `migrations`.
+FORMAT = 2
+
+# A row has either a `body`, or names the row that holds it. See `texts.py`.
+PIECE_ROWS = Table(
+    "piece_rows",
+    schema.PIECES.key,
+    (*schema.PIECES.columns, Column("digest", "UUID"), Column("holder"), Column("holder_piece", "BIGINT")),
+)
+# As a union, so that a search of `body` reads a shared text once.
+_PIECES = """
+    SELECT run_id, piece, body FROM piece_rows WHERE holder IS NULL
+    UNION ALL
+    SELECT p.run_id, p.piece, h.body FROM piece_rows p
+    JOIN piece_rows h ON h.run_id = p.holder AND h.piece = p.holder_piece WHERE h.holder IS NULL"""
+
+META = Table(
+    "meta", (), (Column("format", "INTEGER"), Column("holds_erased_text", "BOOLEAN"), Column("rows_fingerprint"))
+)
+APPLIED = Table("migrations", (), (Column("name"),))
+FOLDED = Table("folded", (), (Column("journal"), Column("bytes", "BIGINT")))
+OPEN_RUNS = Table("open_runs", (), (Column("run_id"), Column("writer")))
+FORGOTTEN = Table("forgotten", (), (Column("run_id"),))  # a process could still add to them
+DAMAGE = Table(
+    "damage",
+    (),
+    (Column("journal"), Column("at_byte", "BIGINT"), Column("bytes", "BIGINT"), Column("reported", "BOOLEAN")),
+)
+BOOKKEEPING = (FOLDED, OPEN_RUNS, FORGOTTEN, DAMAGE)
+RECORDED = (schema.EVENTS, PIECE_ROWS)
+
+
+def create(connection: Connection) -> None:
+    """Today's schema, as if it had had every migration."""
+    statements = [
+        f"CREATE TABLE {table.name} ({definition(table)})"
+        for table in (*RECORDED, *schema.DERIVED, *BOOKKEEPING, META, APPLIED)
+    ]
+    statements.append(f"CREATE VIEW pieces AS {_PIECES}")
+    statements += [f"CREATE VIEW {name} AS {view.query}" for name, view in schema.VIEWS.items()]
+    statements.append(f"INSERT INTO meta VALUES ({FORMAT}, false, '{schema.fingerprint()}')")
+    statements += [f"INSERT INTO migrations VALUES ('{migration.name}')" for migration in MIGRATIONS]
+    connection.execute(";".join(statements))
+
+
+def definition(table: Table, *, compressed: bool = True) -> str:
+    parts = []
+    for column in table.columns:
+        compression = " USING COMPRESSION zstd" if column.long and compressed else ""
+        parts.append(f'"{column.name}" {column.kind}{compression}')
+    return ", ".join(parts)
+
+
+def insert(connection: Connection, table: Table, rows: list[Json]) -> None:
+    """One JSON parameter carries the whole batch: no file to leave behind, and no DataFrame library to load."""
+    if not rows:
+        return
+    shape: dict[str, str] = {}
+    values: list[str] = []
+    for name, kind, *_ in table.columns:
+        shape[name] = "BIGINT" if kind == "TIMESTAMP" else kind
+        values.append(f'make_timestamp(r."{name}")' if kind == "TIMESTAMP" else f'r."{name}"')
+    source = f"SELECT unnest(from_json(?, '{json.dumps([shape])}')) AS r"
+    connection.execute(f"INSERT INTO {table.name} SELECT {', '.join(values)} FROM ({source})", [as_json(rows)])
+
+
+def delete(connection: Connection, table: str, keys: Collection[str]) -> None:
+    if keys:
+        connection.execute(f"DELETE FROM {table} WHERE {among('run_id', keys)}")
+
+
+def among(column: str, keys: Collection[str]) -> str:
+    """A condition that DuckDB tests as it scans, so that it decompresses no text of other rows. A join would."""
+    quoted = ["'" + key.encode("utf-8", "replace").decode().replace("'", "''").replace("\0", "") + "'" for key in keys]
+    if not quoted:
+        return "false"
+    if len(quoted) == 1:
+        return f"{column} = {quoted[0]}"
+    return f"{column} IN ({', '.join(quoted)})"

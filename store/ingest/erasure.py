@@ -1,0 +1,52 @@
+"""Dropping transcripts and forgetting runs, in any database. A backend's `erase` calls these, then clears its files."""
+
+from collections.abc import Collection
+
+from ...runs.records import trace_key
+from .. import tables
+from ..backends.protocol import Session
+from .folding import fold_batch, in_batches
+
+# What a run weighs in a batch beside its text, so that a batch of short runs has an end.
+_BYTES_PER_RUN = 32 * 2**10
+
+
+def drop_transcripts(session: Session, run_ids: Collection[str]) -> None:
+    sizes = sorted(session.rows_of("run_rows", "run_id, stored_bytes", run_ids))
+    for batch in in_batches(sizes, lambda row: row[1] + _BYTES_PER_RUN):
+        batch_ids = [run_id for run_id, _ in batch]
+        fold_batch(session, {run_id: [] for run_id in batch_ids}, drop_transcripts=True)
+        received = session.rows_of("events", "run_id", _trace_keys(session, batch_ids))
+        session.discard({key for (key,) in received})
+
+
+def forget(session: Session, run_ids: Collection[str]) -> None:
+    session.discard({*run_ids, *_trace_keys(session, run_ids)})
+
+
+def with_dependants(session: Session, run_ids: Collection[str]) -> list[str]:
+    """These runs, and all that hold their text: their sub-runs, their replays, and replays that borrowed from them."""
+    query = f"""
+        SELECT run_id FROM runs WHERE parent_id {tables.AMONG} OR replay_of {tables.AMONG}
+        UNION ALL SELECT run_id FROM tool_calls WHERE lender_id {tables.AMONG}"""
+    reached = set(run_ids)
+    newest = set(run_ids)
+    while newest:
+        found = session.rows(query, [tables.listed(newest)] * 3)
+        newest = {run_id for (run_id,) in found} - reached
+        reached |= newest
+    return sorted(reached)
+
+
+def drop_stray_spans(session: Session, before: int) -> None:
+    """Received traces that ended before then and hold no model call, such as a service's HTTP requests."""
+    query = f"""
+        SELECT run_id FROM events WHERE starts_with(run_id, '{trace_key("")}')
+           AND run_id NOT IN (SELECT '{trace_key("")}' || trace_id FROM run_rows WHERE trace_id IS NOT NULL)
+        GROUP BY run_id HAVING max(TRY_CAST(regexp_extract(body, '"end_ns":(\\d+)', 1) AS UBIGINT)) < ?"""
+    session.delete_contents([key for (key,) in session.rows(query, [before * 1000])])
+
+
+def _trace_keys(session: Session, run_ids: Collection[str]) -> set[str]:
+    """Where the spans that `serve` received of these runs are kept."""
+    return {trace_key(trace) for (trace,) in session.rows_of("run_rows", "trace_id", run_ids) if trace}

@@ -1,0 +1,121 @@
+"""Folding a batch of records into a database. It is the same in every backend, and can be repeated."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from ...runs.records import Received, Record, Relayed, Replaced, Sent, Started, trace_key
+from .. import schema
+from ..backends.protocol import ByRun, RowsByTable, RunChange, Session
+from ..contents import Contents
+from . import journals
+from .merging import Merged, merge
+from .rows import Rows
+
+_T = TypeVar("_T")
+
+
+def fold_batch(
+    session: Session, by_key: ByRun, writers: Mapping[str, str] | None = None, *, drop_transcripts: bool = False
+) -> None:
+    """Adds records to their runs, and derives those runs' rows afresh. `writers` says whose life each run hangs on."""
+    by_run, traced = _store_spans(session, by_key)
+    run_ids = sorted(session.admit(by_run))
+    if not run_ids:
+        return
+    stored = session.read_contents(run_ids)
+    held = session.read_held(run_ids)
+    changes: list[RunChange] = []
+    for run_id in run_ids:
+        before, arrived = stored[run_id], by_run[run_id]
+        records = [*held.get(run_id, ()), *arrived]
+        merged = merge(run_id, before, records, traced.get(run_id, ()), drop=drop_transcripts)
+        if merged.is_undecided and session.hold(run_id, arrived):
+            kept = Contents() if merged.replaces else before
+            merged = merged._replace(contents=kept, rows=merged.rows.without_text())
+        changes.append(_change(run_id, before, arrived, merged, (writers or {}).get(run_id)))
+    behind = session.save_runs(changes)
+    if behind:
+        fold_batch(session, {run_id: [] for run_id in behind})
+
+
+def _change(run_id: str, before: Contents, arrived: list[Record], merged: Merged, writer: str | None) -> RunChange:
+    run = merged.run
+    is_imported_again = any(isinstance(record.event, Replaced) for record in arrived)
+    erases = False
+    if run.figures or is_imported_again:
+        erases = not set(before.pieces.values()) <= set(merged.contents.pieces.values())
+    was_pruned = run.figures is not None and run.keep == "all"
+    return RunChange(
+        run_id=run_id,
+        before=before,
+        after=merged.contents,
+        replaces=merged.replaces,
+        erases=erases,
+        arrived_too_late=was_pruned and any(record.pieces for record in arrived),
+        rows=by_table([merged.rows]),
+        is_open=run.is_open,
+        writer=writer,
+    )
+
+
+def by_table(derived: Iterable[Rows]) -> RowsByTable:
+    found: RowsByTable = defaultdict(list)
+    for run, *others in derived:
+        for table, rows in zip(schema.DERIVED, ([run], *others), strict=False):
+            found[table.name] += rows
+    return found
+
+
+def _store_spans(session: Session, by_key: ByRun) -> tuple[ByRun, ByRun]:
+    """Gives the records of every run to fold, and those that their traces' spans now make of some."""
+    trace_keys = {key for key in by_key if key.startswith(trace_key(""))}
+    own = {key: records for key, records in by_key.items() if key not in trace_keys}
+    if not trace_keys:
+        return own, {}
+    from .received_spans import runs_of  # it loads every importer, which most folds do not need
+
+    added: dict[str, Contents] = {}
+    traced: ByRun = {}
+    for key, before in session.read_contents(sorted(session.admit(trace_keys))).items():
+        after = before | Contents().add(by_key[key])
+        added[key] = after - before
+        traced |= runs_of(after)
+    session.write_contents(added)
+    return {run_id: [] for run_id in traced} | own, traced
+
+
+def unfolded(segments: Iterable[journals.Segment], folded: dict[str, int]) -> Iterator[list[journals.Chunk]]:
+    """What the journals hold past the offsets in `folded`, a batch at a time."""
+    chunks = (chunk for segment in segments for chunk in journals.read(segment, folded.get(segment.path.name, 0)))
+    return in_batches(chunks, lambda chunk: chunk.end - chunk.start)
+
+
+def sort_by_run(chunks: Iterable[journals.Chunk]) -> tuple[ByRun, dict[str, str]]:
+    """Each run's records, and the writer whose life it hangs on."""
+    by_run: ByRun = {}
+    writers: dict[str, str] = {}
+    for chunk in chunks:
+        for record in chunk.records:
+            event = record.event
+            records = by_run.setdefault(event.run, [])
+            if isinstance(event, Relayed):
+                writers[event.run] = event.sender
+                continue
+            records.append(record)
+            if isinstance(event, Started | Sent | Received):
+                writers[event.run] = chunk.segment.writer
+    return by_run, writers
+
+
+def in_batches(items: Iterable[_T], size_of: Callable[[_T], int]) -> Iterator[list[_T]]:
+    batch: list[_T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size >= journals.BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,33 @@
+"""Named, ordered changes to how a database keeps its records. Each backend has its own list.
+
+A database notes the names of those that it has had. Derived tables need none: see `schema.fingerprint`.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ...wire.errors import RunbackError
+
+_ADVICE = "It was left untouched. Upgrade Runback to use it."
+
+
+class Migration(NamedTuple):
+    name: str
+    summary: str  # what `runback migrate` says when it is done
+    statements: tuple[str, ...] = ()
+    rebuilds: bool = False  # whether every row is then derived again
+
+
+def require_format(found: int, newest: int, database: str) -> None:
+    if found > newest:
+        raise RunbackError(
+            f"{database} has format {found}, from a newer Runback; this one reads up to format {newest}. {_ADVICE}"
+        )
+
+
+def pending(known: Sequence[Migration], applied: Collection[str], database: str) -> list[Migration]:
+    """Those that a database still needs, in order. Refuses one that a newer Runback has migrated."""
+    unknown = sorted(set(applied) - {migration.name for migration in known})
+    if unknown:
+        raise RunbackError(f"{database} has had the migration {unknown[0]}, from a newer Runback. {_ADVICE}")
+    return [migration for migration in known if migration.name not in applied]

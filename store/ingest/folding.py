@@ -8,7 +8,7 @@ from ...runs.records import Received, Record, Relayed, Replaced, Sent, Started, 
 from .. import schema
 from ..backends.protocol import ByRun, RowsByTable, RunChange, Session
 from ..contents import Contents
-from . import journals
+from . import journals, loans
 from .merging import Merged, merge
 from .rows import Rows
 
@@ -19,6 +19,11 @@ def fold_batch(
     session: Session, by_key: ByRun, writers: Mapping[str, str] | None = None, *, drop_transcripts: bool = False
 ) -> None:
     """Adds records to their runs, and derives those runs' rows afresh. `writers` says whose life each run hangs on."""
+    for part in loans.resolve(session, by_key):
+        _fold_part(session, part, writers or {}, drop_transcripts)
+
+
+def _fold_part(session: Session, by_key: ByRun, writers: Mapping[str, str], drop_transcripts: bool) -> None:
     by_run, traced = _store_spans(session, by_key)
     run_ids = sorted(session.admit(by_run))
     if not run_ids:
@@ -33,7 +38,7 @@ def fold_batch(
         if merged.is_undecided and session.hold(run_id, arrived):
             kept = Contents() if merged.replaces else before
             merged = merged._replace(contents=kept, rows=merged.rows.without_text())
-        changes.append(_change(run_id, before, arrived, merged, (writers or {}).get(run_id)))
+        changes.append(_change(run_id, before, arrived, merged, writers.get(run_id)))
     behind = session.save_runs(changes)
     if behind:
         fold_batch(session, {run_id: [] for run_id in behind})

@@ -1,7 +1,7 @@
 """A folder's journals into its database, in batches that can be killed or repeated."""
 
 from ....tracer.never_raise import log
-from ...ingest import journals
+from ...ingest import journals, loans
 from ...ingest.folding import fold_batch, sort_by_run, unfolded
 from ...ingest.merging import crash_of
 from . import tables
@@ -42,6 +42,7 @@ def fold_journals(session: DuckDBSession, *, retire: bool = True) -> None:
         live = [segment.path.name for segment in segments if not segment.sealed]
         with session.transaction():
             _save_offsets(session, {name: folded.get(name, 0) for name in live})
+            loans.expire(session, {segment.writer for segment in segments} - alive)
 
 
 def report_damage(session: DuckDBSession) -> None:

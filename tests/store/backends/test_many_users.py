@@ -97,7 +97,7 @@ def test_waiting_folds_do_not_pile_up_and_leave_no_zombie(store, client, monkeyp
 
     ask(client)
     monkeypatch.setattr(subprocess, "Popen", Noted)
-    monkeypatch.setattr(writer, "SEGMENT_BYTES", 1)
+    monkeypatch.setattr(writer.journal_for(store.folder), "segment_bytes", 1)
     tracer.configure(auto_fold=True)
     with slow_reader(store, seconds=60):
         for _ in range(3):
@@ -147,10 +147,10 @@ def test_open_runs_end_in_a_renamed_store_and_new_ones_go_to_its_path(
 ):
     with tracer.run("open"):
         ask(client)
+        monkeypatch.setattr(writer.journal_for(store.folder), "segment_bytes", 1)
         store.folder.rename(tmp_path / "renamed")
         if is_replaced:
             (store.folder / "journals").mkdir(parents=True)
-        monkeypatch.setattr(writer, "SEGMENT_BYTES", 1)
         ask(client)
     with tracer.run("new"):
         ask(client)

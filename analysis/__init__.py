@@ -3,7 +3,7 @@
 from .costs.by_model import models
 from .costs.change import bill_change
 from .costs.spending import Costs, costs, run_costs
-from .dataframes import messages, runs, sql, steps, tool_calls
+from .dataframes import labels, messages, runs, sql, steps, tool_calls
 from .findings.diagnosis import Why, diff, failures, findings, why
 from .findings.signals import Finding
 
@@ -16,6 +16,7 @@ __all__ = [
     "diff",
     "failures",
     "findings",
+    "labels",
     "messages",
     "models",
     "run_costs",

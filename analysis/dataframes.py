@@ -1,8 +1,8 @@
 """The views as DataFrames. Each function takes a selection: run ids, or conditions such as `failed=True`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from ..store import Selection, Store
+from ..store import Conditions, Selection, Store
 from ..store.exporters.views import read_view
 from ..store.store import Selector, StoreLike
 
@@ -10,24 +10,29 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def runs(selection: Selector = None, *, store: StoreLike = None, **conditions: Any) -> "DataFrame":
+def runs(selection: Selector = None, *, store: StoreLike = None, **conditions: Unpack[Conditions]) -> "DataFrame":
     """One row per run, oldest first."""
     return _view("runs", store, Selection.of(selection, **conditions))
 
 
-def steps(selection: Selector = None, *, store: StoreLike = None, **conditions: Any) -> "DataFrame":
+def steps(selection: Selector = None, *, store: StoreLike = None, **conditions: Unpack[Conditions]) -> "DataFrame":
     """One row per model turn."""
     return _view("steps", store, Selection.of(selection, **conditions))
 
 
-def tool_calls(selection: Selector = None, *, store: StoreLike = None, **conditions: Any) -> "DataFrame":
+def tool_calls(selection: Selector = None, *, store: StoreLike = None, **conditions: Unpack[Conditions]) -> "DataFrame":
     """One row per tool call."""
     return _view("tool_calls", store, Selection.of(selection, **conditions))
 
 
-def messages(selection: Selector = None, *, store: StoreLike = None, **conditions: Any) -> "DataFrame":
+def messages(selection: Selector = None, *, store: StoreLike = None, **conditions: Unpack[Conditions]) -> "DataFrame":
     """One row per message of each run's final message array."""
     return _view("messages", store, Selection.of(selection, **conditions))
+
+
+def labels(selection: Selector = None, *, store: StoreLike = None, **conditions: Unpack[Conditions]) -> "DataFrame":
+    """One row per label in force: marks, and what checks and judges found."""
+    return _view("labels", store, Selection.of(selection, **conditions))
 
 
 def sql(query: str, *parameters: Any, store: StoreLike = None) -> "DataFrame":

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ...runs.display import html
 from ...runs.display.wording import count, dollars, plural
-from ...store import Selection
+from ...store import Conditions, Selection
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
+from ..student_t import t_quantile
 from .capping import StepCap, step_cap, step_counts
 from .pricing import PricesGiven
 from .scope import Selected, selected
@@ -234,7 +235,7 @@ def costs(
     if_model: str | Sequence[str] = (),
     if_cached: bool = False,
     if_capped: Mapping[str, int] | None = None,
-    **conditions: Any,
+    **conditions: Unpack[Conditions],
 ) -> Costs:
     """Where the selected runs' tokens and money went.
 
@@ -270,7 +271,7 @@ def costs(
 
 
 def run_costs(
-    selection: Selector = None, *, store: StoreLike = None, prices: PricesGiven = None, **conditions: Any
+    selection: Selector = None, *, store: StoreLike = None, prices: PricesGiven = None, **conditions: Unpack[Conditions]
 ) -> "DataFrame":
     """One row a run: what it and its sub-runs read and cost, and its own re-read multiplier."""
     with selected(store, Selection.of(selection, **conditions), prices) as scope:
@@ -306,10 +307,8 @@ def _own_prices(scope: Selected) -> list[str] | None:
 def _project(cost: float | None, factor: float, units: int, variance: float | None) -> Projection:
     if cost is None or variance is None:
         return Projection(factor, cost and cost * factor, None, None)
-    from scipy.special import stdtrit
-
     # Two uncertainties: what the mean really is, and how the new runs will scatter around it.
-    margin = float(stdtrit(units - 1, 0.975)) * math.sqrt(variance * units * (factor**2 + factor))
+    margin = t_quantile(0.975, units - 1) * math.sqrt(variance * units * (factor**2 + factor))
     return Projection(factor, cost * factor, max(cost * factor - margin, 0), cost * factor + margin)
 
 

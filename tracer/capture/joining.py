@@ -18,6 +18,7 @@ from ..endpoints import Endpoint
 from ..never_raise import harmless
 from ..outgoing import Outgoing
 from .exchange import Exchange
+from .identity import Identity
 from .recorder import Recorder, WaitingCall
 
 _REMEMBERED_KEYS = 8192
@@ -75,7 +76,7 @@ def begin(endpoint: Endpoint, headers: dict[str, str], body: bytes, parent: str 
     recorder = _scoped_run_answered(request, configured.store)
     recorder = recorder or _joiner.find((configured.store, key) for key in _keys_carried(request))
     if recorder is None:
-        recorder = Recorder(configured, name=_program_name(), scoped=False, parent=parent)
+        recorder = Recorder(configured, Identity(name=_program_name(), scoped=False, parent=parent))
         recorder.on_finish = _remember
         recorder.start()
         _watch_for_uncaught_exception()

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ....tracer.capture.launching import run_recorded
+from ....tracer.launching import run_recorded
 from ..app import command
 from ..terminal import complain
 

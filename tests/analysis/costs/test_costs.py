@@ -7,7 +7,6 @@ import pytest
 import shop
 from genai_prices import calc_price, extract_usage
 from providers import Provider, Raw, ask, call, say, spell
-from scipy.stats import binomtest
 
 from runback import analysis, replay, tracer
 from runback.analysis import charts
@@ -414,6 +413,6 @@ def test_a_models_pass_rate_has_wilsons_interval(store):
     table = analysis.models()
 
     for row, passed in zip(table.itertuples(), (2, 2), strict=True):
-        interval = binomtest(passed, row.runs).proportion_ci(method="wilson")
+        interval = {(2, 3): (0.20766, 0.93851), (2, 2): (0.34238, 1)}[passed, row.runs]  # Wilson's
         assert (row.pass_low, row.pass_high) == pytest.approx(interval, abs=1e-4)
     assert table.pass_high.max() == 1

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ...wire.errors import RunbackError
-from .. import settings, startup
+from ..wire.errors import RunbackError
+from . import settings, startup
+from .sdks import SDKS
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _TYPED = ("SIGINT", "SIGQUIT")
@@ -23,7 +24,8 @@ class Finished(NamedTuple):
 
 def run_recorded(program: Sequence[str]) -> Finished:
     path = [str(Path(startup.__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = {"ANTHROPIC_OPEN_TELEMETRY": "false"} | os.environ.copy()  # or each call's tokens are on two spans
+    environment = {name: value for sdk in SDKS.values() for name, value in sdk.recording_environment.items()}
+    environment |= os.environ
     environment |= {"PYTHONPATH": os.pathsep.join(path)} | settings.for_child(settings.current().store)
     with tempfile.TemporaryDirectory(prefix="runback-exec-", ignore_cleanup_errors=True) as stages:
         try:
@@ -66,6 +68,8 @@ def _why_nothing(stages: set[str]) -> str | None:
         return "the program's Python cannot import Runback. Install it there"
     if "hooked" in stages:
         return "the program sent nothing to Anthropic's, Cohere's or OpenAI's chat APIs, or to a server that copies one"
+    if "moved" in stages:
+        return "this Runback cannot hook the program's release of httpx. Upgrade Runback"
     if "started" in stages:
         return "the program never imported httpx or httpx2, which the Anthropic, Cohere and OpenAI SDKs send with"
     return "the command started no Python, or started it with -I, -E or -S"

@@ -37,10 +37,12 @@ class Contents:
         try:
             return assemble(run_id, self.events.values(), self.pieces)
         except Exception as error:  # one run must not stop a command that reads many
-            report_once((assemble, run_id), f"the steps of run {run_id} cannot be read, and are left out: {error!r}")
-            return self.run_without_steps(run_id)
+            return self.run_without_steps(run_id, error)
 
-    def run_without_steps(self, run_id: str) -> Run:
+    def run_without_steps(self, run_id: str, error: Exception | None = None) -> Run:
+        """What is left of a run whose steps raised `error`. Its records stay as they are."""
+        if error:
+            report_once((assemble, run_id), f"the steps of run {run_id} cannot be read, and are left out: {error!r}")
         outer = [event for event in self.events.values() if isinstance(event, Started | Ended | LabelEvent)]
         run = assemble(run_id, outer, {})
         run.detail = "its steps cannot be read"

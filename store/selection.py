@@ -100,9 +100,8 @@ class Selection:
             raise RunbackError("--limit must be at least 1.")
         where = " AND ".join(condition for condition, _ in conditions) or "true"
         limit = f" {NEWEST_FIRST} LIMIT {int(self.limit)}" if self.limit else ""
-        return f"SELECT {columns} FROM runs WHERE {where}{limit}", [
-            value for _, values in conditions for value in values
-        ]
+        parameters = [value for _, values in conditions for value in values]
+        return f"SELECT {columns} FROM runs WHERE {where}{limit}", parameters
 
     def ids(self, session: Session) -> list[str]:
         """Oldest first."""

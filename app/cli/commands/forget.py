@@ -34,14 +34,8 @@ def forget(
     if as_json:
         print_json({"runs": run_ids, "dry_run": dry_run, "beyond_reach": _BEYOND_REACH})
     elif run_ids:
-        say(
-            "\n".join(
-                [
-                    *(run_ids if dry_run else ()),
-                    f"{'Would erase' if dry_run else 'Erased'} {plural(len(run_ids), 'run')}.",
-                ]
-            )
-        )
+        runs = plural(len(run_ids), "run")
+        say("\n".join([*run_ids, f"Would erase {runs}."]) if dry_run else f"Erased {runs}.")
         say(f"This cannot reach: {'; '.join(_BEYOND_REACH)}.")
     if not run_ids:
         note("No run matches, so nothing was erased.")

@@ -7,6 +7,6 @@ from ..terminal import say
 
 @command("migrate", "Keep")
 def migrate() -> None:
-    """Make Runback's tables in a ClickHouse database. No other command changes its schema."""
+    """Bring the store's schema up to date. A folder does this at first use; in ClickHouse nothing else does."""
     store = Store()
     say("\n".join(store.migrate()) or f"{store} is up to date.")

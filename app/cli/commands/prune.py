@@ -30,11 +30,8 @@ def prune(
         run_ids = store.prune(max_bytes=max_bytes) if max_bytes else store.prune(run_ids)
     if as_json:
         return print_json({"runs": run_ids, "dry_run": dry_run})
-    say(
-        "\n".join(
-            [
-                *(run_ids if dry_run else ()),
-                f"{'Would drop' if dry_run else 'Dropped'} {plural(len(run_ids), 'transcript')}.",
-            ]
-        )
-    )
+    transcripts = plural(len(run_ids), "transcript")
+    if dry_run:
+        say("\n".join([*run_ids, f"Would drop {transcripts}."]))
+    else:
+        say(f"Dropped {transcripts}.")

@@ -2,14 +2,13 @@
 
 from ....runs.display.wording import UNKNOWN, count, dollars, local_time
 from ....store import Selection, Store
+from ....wire.jsontext import Json
 from .. import options
 from ..app import JsonOption, command, group
 from ..terminal import console, note, print_json, table
 from ..transcripts import status
 
 _LISTED = 50
-
-
 _WIDE = 130
 
 
@@ -18,7 +17,7 @@ def list_runs(selection: Selection = group(options.selection), as_json: JsonOpti
     """List runs, newest first."""
     store = Store()
     shortened = not as_json and selection.limit is None
-    rows = store.list_runs(selection, **({"limit": _LISTED + 1} if shortened else {}))
+    rows = store.list_runs(selection, limit=_LISTED + 1 if shortened else selection.limit)
     if as_json:
         return print_json(rows)
     if not rows:
@@ -26,7 +25,7 @@ def list_runs(selection: Selection = group(options.selection), as_json: JsonOpti
     cells = {
         "run": lambda row: row["run_id"],
         "started": lambda row: local_time(row["started_at"]),
-        "name": lambda row: (row["name"] or UNKNOWN)[:30] + " (replay)" * (row["origin"] == "replay"),
+        "name": _name,
         "status": lambda row: status(row["outcome"]) if row["outcome"] else status(row["status"], row["failure"]),
         "model": lambda row: (row["model"] or UNKNOWN)[:40],
         ">steps": lambda row: row["steps"],
@@ -41,3 +40,8 @@ def list_runs(selection: Selection = group(options.selection), as_json: JsonOpti
     table(list(cells), ([cell(row) for cell in cells.values()] for row in shown), whole=("run", "started", "status"))
     if len(shown) < len(rows):
         note(f"These are the newest {_LISTED}. Pass --limit for more.")
+
+
+def _name(row: Json) -> str:
+    name = (row["name"] or UNKNOWN)[:30]
+    return f"{name} (replay)" if row["origin"] == "replay" else name

@@ -14,13 +14,13 @@ from ..terminal import note, print_json, table
 
 @command("sql", "Read")
 def sql(query: Annotated[str, typer.Argument(help="One SELECT, or @file.")], as_json: JsonOption = False) -> None:
-    """Query the views runs, steps, tool_calls and messages."""
+    """Query the views runs, steps, tool_calls, messages and labels."""
     rows = Store().sql(options.text(query))
     if as_json:
         return print_json(rows)
     if rows:
         numeric = {name for row in rows for name, value in row.items() if type(value) in (int, float)}
-        headers = [">" * (name in numeric) + name for name in rows[0]]
+        headers = [f">{name}" if name in numeric else name for name in rows[0]]
         table(headers, (map(_cell, row.values()) for row in rows))  # type: ignore[arg-type]
     note(plural(len(rows), "row"))
 
@@ -28,10 +28,8 @@ def sql(query: Annotated[str, typer.Argument(help="One SELECT, or @file.")], as_
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.10g}"
-    return (
-        "NULL"
-        if value is None
-        else readable(value)
-        if type(value) is dict and all(type(v) is str for v in value.values())
-        else str(value)
-    )
+    if value is None:
+        return "NULL"
+    if isinstance(value, dict) and all(isinstance(inner, str) for inner in value.values()):
+        return readable(value)
+    return str(value)

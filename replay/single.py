@@ -8,10 +8,10 @@ from ..store.store import StoreLike
 from ..wire.changes import Change
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
-from .engine.prepared import Options, Setup
+from .engine.prepared import PreparedReplay
 from .engine.trial import Replay, Trial
-from .experiments.batch import trial_cost
 from .sending.connections import Connections
+from .spec import Spec
 
 
 class DryRun(NamedTuple):
@@ -33,11 +33,13 @@ def replay(
 
     `options` are the command's flags as keywords: `describe={"tool": "…"}`, `from_step=3`, `expect_text="…"`.
     """
-    setup = _prepare(run, store, Connections(client, base_url, key_env=key_env), options)
-    if setup.options.bounds.max_cost and setup.limits.cost_usd is None:
-        raise RunbackError(f"{setup.script.model} has no known price, so --max-cost cannot be kept. Use --max-steps.")
-    setup.connect()
-    return Trial(setup).play()
+    prepared = _prepare(run, store, Connections(client, base_url, key_env=key_env), options)
+    if prepared.spec.extent.max_cost and prepared.limits.cost_usd is None:
+        raise RunbackError(
+            f"{prepared.requests.model} has no known price, so --max-cost cannot be kept. Use --max-steps."
+        )
+    prepared.connect()
+    return Trial(prepared).play()
 
 
 def dry_run(
@@ -50,12 +52,12 @@ def dry_run(
     **options: Any,
 ) -> DryRun:
     """The first request that `replay` would send, and each adaptation made. It needs no key and sends nothing."""
-    script = (setup := _prepare(run, store, Connections(client, base_url, key_env=key_env), options)).script
-    return DryRun(script.request(script.start), list(script.changes), trial_cost(setup))
+    requests = (prepared := _prepare(run, store, Connections(client, base_url, key_env=key_env), options)).requests
+    return DryRun(requests.request(requests.start), list(requests.changes), prepared.estimated_cost_usd)
 
 
-def _prepare(run: str | Run, store: StoreLike, connections: Connections, options: Json) -> Setup:
-    chosen, opened = Options.of(options), Store(store)
-    setup = Setup(opened.load(run), chosen, opened, connections)
-    setup.check_names(setup.script.tool_names)
-    return setup
+def _prepare(run: str | Run, store: StoreLike, connections: Connections, options: Json) -> PreparedReplay:
+    chosen, opened = Spec.of(options), Store(store)
+    prepared = PreparedReplay(opened.load(run), chosen, opened, connections)
+    prepared.check_names(prepared.requests.tool_names)
+    return prepared

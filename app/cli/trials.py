@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
-from ...replay.experiments.batch import Estimate, Watcher
+from ...replay.experiments.batch import Estimate, Watching
+from ...replay.experiments.runner import Progress
 from ...replay.experiments.stats import Tally
 from .terminal import note, progress
 
+MaxCallsOption = Annotated[int | None, typer.Option("--max-calls", metavar="N", help="Model calls, at most.")]
+
 
 @contextmanager
-def watching(after_interrupt: str = "") -> Iterator[Watcher]:
+def watching(after_interrupt: str = "") -> Iterator[Watching]:
     estimates: list[Estimate] = []
 
     def on_start(estimate: Estimate) -> None:
@@ -20,7 +24,15 @@ def watching(after_interrupt: str = "") -> Iterator[Watcher]:
 
     try:
         with progress("Trials") as advance:
-            yield Watcher(on_start, lambda: advance(estimates[0].trials))
+            shown = 0
+
+            def on_progress(now: Progress) -> None:
+                nonlocal shown
+                if now.done > shown:
+                    shown = now.done
+                    advance(now.total)
+
+            yield {"on_start": on_start, "on_progress": on_progress}
     except KeyboardInterrupt:
         can_go_on = not any(estimate.opaque_code for estimate in estimates)
         note(f"Interrupted. {after_interrupt}" if can_go_on else "Interrupted.")

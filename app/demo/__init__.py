@@ -11,19 +11,19 @@ from typing import Any
 from ... import replay, tracer
 from ...replay.playback.responder import Playback
 from ...replay.sending.retrying import explain
+from ...replay.spec import Spec
 from ...runs.assemble import from_records
 from ...runs.display.outline import diff
 from ...store import Store
 from ...store.importers.bundle import read_records, read_runs
-from ...tracer.endpoints import endpoint_at
-from ...tracer.sdks import clients
+from ...tracer.endpoints import find_endpoint
+from ...tracer.sdks import SDKS, clients
 from ...wire.dialects import parse_model
 from ...wire.errors import RunbackError
 from ..cli.commands.compare import show_comparison
 from ..cli.terminal import plain, say
 from ..cli.transcripts import show_curve, show_difference, show_run
 from ..cli.trials import watching
-from ..command_line import command_line
 from . import logistics
 
 RECORDINGS = Path(__file__).with_name("recordings.json")
@@ -60,15 +60,15 @@ def recorded_model() -> Iterator[Any]:
 
 def _client_for(playing: Playback) -> Any:
     """Its calls are stored as a live model's are. Under `playback` they would not be, and the demo needs its runs."""
-    import httpx2
+    library = SDKS["anthropic"].http_library()
 
-    def answer(request: httpx2.Request) -> httpx2.Response:
-        endpoint = endpoint_at(request.url.scheme, request.url.netloc, request.url.raw_path)
+    def answer(request: Any) -> Any:
+        endpoint = find_endpoint(str(request.url))
         assert endpoint
         attempt = playing.answer(endpoint, request.content)
-        return httpx2.Response(attempt.status or 200, json=attempt.response)
+        return library.Response(attempt.status or 200, json=attempt.response)
 
-    http = httpx2.Client(transport=httpx2.MockTransport(answer))
+    http = library.Client(transport=library.MockTransport(answer))
     return clients.connect("anthropic", RECORDED_SERVER, http_client=http)
 
 
@@ -109,9 +109,10 @@ def _tell(client: Any, api: str, model: str, playing: Playback | None) -> bool:
     _heading(
         f'2. Its tool only says "Gets status." Try a better description, {_TRIALS} times against {_TRIALS} unchanged reruns'
     )
-    say(plain("$ " + command_line("compare", run_id, FIX, indent=4), "dim"), "\n")
+    spec = Spec.of({name: value for name, value in FIX.items() if name != "trials"})
+    say(plain("$ " + spec.command("compare", run_id, extra={"--trials": _TRIALS}), "dim"), "\n")
     with watching() as watcher:
-        result = replay.compare([original], client=client, concurrency=1, fresh=True, watcher=watcher, **FIX)
+        result = replay.compare([original], client=client, concurrency=1, fresh=True, **watcher, **FIX)
     if playing and playing.misses:
         raise playing.misses[0]
     if playing and playing.unplayed:

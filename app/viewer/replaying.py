@@ -3,29 +3,38 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from itertools import zip_longest
+from typing import TypedDict
 
 from starlette.datastructures import QueryParams
 from starlette.responses import RedirectResponse, Response
 
 from ... import analysis, replay
 from ...replay.experiments.comparing import estimate
+from ...replay.experiments.runner import within_default_budget
 from ...replay.sending.connections import Connections
+from ...replay.spec import Spec
 from ...runs.run import Run
 from ...store import Store
 from ...store.ingest.rows import derive
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
-from ..command_line import command_line
 from . import editing
 from .rendering import page
 
 _FORMS_KEPT = 200
 
 
+class _Where(TypedDict):
+    store: Store
+    base_url: str | None
+    key_env: str | None
+
+
 class Replaying:
     def __init__(self, store: Store, base_url: str | None, key_env: str | None) -> None:
         Connections(None, base_url, key_env=key_env)  # a bad address is reported at the start
-        self._store, self._endpoint = store, {"base_url": base_url, "key_env": key_env}
+        self._store = store
+        self._where = _Where(store=store, base_url=base_url, key_env=key_env)
         self._sent: OrderedDict[str, tuple[Mapping[str, str], str]] = OrderedDict()  # by replay: its form and command
 
     def form(self, query: QueryParams, run_id: str) -> Response:
@@ -45,12 +54,11 @@ class Replaying:
         plan, action = self._plan(run, form), form.get("action")
         if plan["problem"] or action not in ("replay", "compare"):
             return page("replay.html", 400 if plan["problem"] else 200, run=run, **plan)
-        options = plan["options"] | {"store": self._store}
         try:
             if action == "compare":
-                compared = replay.compare([run], trials=plan["trials"], fresh=True, **options)
+                compared = replay.compare([run], trials=plan["trials"], fresh=True, spec=plan["spec"], **self._where)
                 return RedirectResponse(f"/comparisons/{compared.id}", 303)
-            played = replay.replay(run, **options)
+            played = replay.replay(run, spec=plan["spec"], **self._where)
         except RunbackError as error:
             return page("replay.html", 400, run=run, **plan | {"problem": error})
         self._sent[played.run_id] = (plan["form"], plan["command"])
@@ -78,26 +86,29 @@ class Replaying:
             if form.get("from_step") and form["from_step"] != str(recorded.step):
                 start = editing.editable(run, form["from_step"])
                 form, recorded = editing.moved_to(form, recorded, start) | {"shown_step": str(start.step)}, start
-            options = editing.options_of(form, recorded) | self._endpoint
-            planned, trials = replay.dry_run(run, store=self._store, **options), editing.trials_of(form)
+            spec = editing.spec_of(form, recorded)
+            planned, trials = replay.dry_run(run, spec=spec, **self._where), editing.trials_of(form)
         except RunbackError as error:
             return {"form": form, "recorded": recorded, "problem": error}
-        options = editing.within_budget(options, planned.estimated_cost_usd)
+        spec = within_default_budget(spec, planned.estimated_cost_usd)
+        endpoint = {"--base-url": self._where["base_url"], "--key-env": self._where["key_env"]}
         return {
             "form": form,
             "recorded": recorded,
             "problem": None,
-            "options": options,
+            "spec": spec,
             "planned": planned,
             "trials": trials,
-            **self._verdict_cost(run, trials, options),
-            "command": command_line("replay", run.run_id, options),
-            "compare_command": command_line("compare", run.run_id, options | {"trials": trials, "fresh": True}),
+            **self._verdict_cost(run, trials, spec),
+            "command": spec.command("replay", run.run_id, extra=endpoint),
+            "compare_command": spec.command(
+                "compare", run.run_id, extra={**endpoint, "--trials": trials, "--fresh": True}
+            ),
         }
 
-    def _verdict_cost(self, run: Run, trials: int, options: Json) -> Json:
+    def _verdict_cost(self, run: Run, trials: int, spec: Spec) -> Json:
         """A verdict needs more than a replay does, such as a check, so its problem does not stop a replay."""
         try:
-            return {"verdict": estimate([run], trials=trials, store=self._store, **options), "verdict_problem": None}
+            return {"verdict": estimate([run], trials=trials, spec=spec, **self._where), "verdict_problem": None}
         except RunbackError as error:
             return {"verdict": None, "verdict_problem": error}

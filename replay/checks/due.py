@@ -1,7 +1,9 @@
 """Which of a run's stored checks apply to a replay that covers only some of its steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ...runs.records import CallPattern, Expectations
 from ...runs.run import Run, Step
@@ -19,6 +21,44 @@ class Cover(NamedTuple):
 
     def has_step(self, number: int) -> bool:
         return any(step.number == number for step in self.covered)
+
+
+class MarkedTurn(NamedTuple):
+    """The turn that a mark's checks are about. In other turns, what the original did is not judged."""
+
+    number: int  # how often the model hands back to the user before it, from the first reply that is judged
+    calls_elsewhere: Collection[tuple[str, str]]
+    may_run_late: bool  # with a guessed user, the model can ask a question first and answer a turn later
+
+
+def marked_turn(run: Run, judged: Iterable[Step], *, may_run_late: bool) -> MarkedTurn | None:
+    marked_step = step_of_checks(run)
+    if not marked_step:
+        return None
+    turns: list[list[Step]] = [[]]
+    for step in judged:
+        turns[-1].append(step)
+        if hands_back(step):
+            turns.append([])
+    for number, turn in enumerate(turns):
+        if any(step.number == marked_step for step in turn):
+            elsewhere = calls_of(step for other in turns if other is not turn for step in other)
+            return MarkedTurn(number, {call.key for call in elsewhere}, may_run_late)
+    return None
+
+
+def closing_tools(run: Run, last: Step, answered: Collection[str]) -> set[str]:
+    """Tools whose call is itself the answer, as a framework's structured output is.
+
+    A loop's own cap also leaves a last call open, but to a tool that was `answered` before. A replay also ends on a
+    call where it is judged or diverges.
+    """
+    if run.replay and not any(change.kind == "closing_call" for change in run.replay.changes):
+        return set()
+    ended_by_itself = run.failure in (None, "check", "marked") and not run.is_open
+    if not (ended_by_itself and last.reply and last.reply.stop == "calls") or last.tools_ran:
+        return set()
+    return {call.name for call in last.reply.message.calls if call.name not in answered}
 
 
 def calls_of(steps: Iterable[Step]) -> list[ToolCall]:
@@ -59,7 +99,7 @@ def still_due(run: Run, cover: Cover, *, to_the_end: bool) -> Expectations:
     if not to_the_end and cover.covered:
         calls = _calls_of_this_turn(calls, checks, cover)
     texts = [text for text in checks.expect_texts if _text_is_due(text, cover)]
-    return Expectations(calls, checks.forbid_calls, texts)
+    return replace(checks, expect_calls=calls, expect_texts=texts)
 
 
 def calls_ahead(run: Run, cover: Cover) -> list[CallPattern]:

@@ -1,151 +1,102 @@
-"""Following one trial against its checks. A call is judged when it is made, before anything answers it."""
+"""Following one run against all its checks. A call is judged when it is made, before anything answers it."""
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from functools import cache
 
-from ...runs.records import CallPattern, Expectations
-from ...wire.jsontext import readable
-from ...wire.messages import ToolCall
-from .given import show
-from .matching import Made, Match, says, unmet
+from ...runs.run import Run, Step
+from .answers import ExpectedText, answer_in
+from .base import PASSED, Check, Context, Judgement, failed
+from .calls import ExpectedCalls, ForbiddenCalls, SameWrites
+from .due import MarkedTurn, calls_of, hands_back
+from .functions import FunctionCheck
+from .judge import Judge
+from .matching import Made
 
-
-class MarkedTurn(NamedTuple):
-    """The turn that a mark's checks are about. In other turns, what the original did is not judged."""
-
-    number: int  # how often the model hands back to the user before it, from the first reply that is judged
-    calls_elsewhere: Collection[tuple[str, str]]
-    may_run_late: bool  # with a guessed user, the model can ask a question first and answer a turn later
+# Every kind of check. Where several fail, the first gives the reason.
+CHECKS: tuple[type[Check], ...] = (ForbiddenCalls, ExpectedCalls, SameWrites, ExpectedText, FunctionCheck, Judge)
 
 
 class Referee:
-    """Its `see` methods return why the trial has failed, or `None`."""
+    """Its `see` methods return the failure that they find, or `None`."""
 
-    def __init__(
-        self,
-        wanted: Expectations,
-        writes: set[str],
-        same_writes: Iterable[ToolCall] | None,
-        *,
-        acceptable: Sequence[CallPattern] | None,
-        reads_whole_run: bool,
-        marked_turn: MarkedTurn | None = None,
-    ) -> None:
-        """`acceptable` are the calls that are right now or later, or `None` where no call is expected at all."""
-        self._wanted, self._writes, self._acceptable = wanted, writes, acceptable
-        self._owed = None if same_writes is None else list(same_writes)
-        self._ends_on_calls = bool(wanted.expect_calls) and same_writes is None and not reads_whole_run
-        self._marked_turn, self._turn = marked_turn, 0
-        self._candidates: list[Made] = []  # the calls that may meet an expected one
-        self._missing_calls = list(wanted.expect_calls)
-        self._texts = dict.fromkeys(wanted.expect_texts, Match.NO)
-        self._doubts: list[str] = []
+    def __init__(self, context: Context, marked_turn: MarkedTurn | None = None) -> None:
+        self.checks = [check for kind in CHECKS for check in kind.of(context)]
+        self._expectations, self._marked_turn = context.expectations, marked_turn
+        self._turn = 0
+        self._step: int | None = None
 
     @property
     def is_satisfied(self) -> bool:
-        """Whether nothing that is expected is still to come."""
-        return self._ends_on_calls and not self._missing_calls and Match.NO not in self._texts.values()
+        """Whether the expected calls are made, and no check waits for more."""
+        return bool(self._expectations.expect_calls) and not any(check.is_waiting for check in self.checks)
 
     @property
     def is_decided(self) -> bool:
         """Whether nothing that the model does next could matter."""
-        return self.is_satisfied and not self._wanted.forbid_calls
+        return self.is_satisfied and not self._expectations.forbid_calls
 
-    @property
-    def doubt(self) -> str | None:
-        """What a masked value leaves open. A trial with a doubt can fail, but never pass."""
-        unproven = unmet(self._wanted.expect_calls, self._candidates, lambda want, made: made.fits(want) is Match.YES)
-        doubts = [
-            *self._doubts,
-            *(f"whether it called {show(pattern)}" for pattern in unproven),
-            *(f"whether it said {_quoted(text)}" for text, match in self._texts.items() if match is Match.UNSURE),
-        ]
-        return doubts[0] if doubts else None
-
-    def see_calls(self, calls: Sequence[ToolCall], stored: Sequence[ToolCall]) -> str | None:
-        """Each call as it was made and as it is stored."""
-        for made in map(Made, calls, stored):
-            if self._belongs_to_another_turn(made):
+    def see_calls(self, calls: Iterable[Made], step: int) -> Judgement | None:
+        """The calls of one reply, which may have none."""
+        self._step = step
+        for made in calls:
+            if (
+                self._marked_turn
+                and self._is_outside_marked_turn
+                and made.stored.key in self._marked_turn.calls_elsewhere
+            ):
                 continue
-            if fault := self._see_forbidden(made) or self._see_write(made):
-                return fault
-            if any(made.fits(pattern) for pattern in self._wanted.expect_calls):
-                self._candidates.append(made)
-                self._missing_calls = unmet(
-                    self._wanted.expect_calls, self._candidates, lambda want, made: bool(made.fits(want))
-                )
+            for check in self.checks:
+                if reason := check.see_call(made, step):
+                    return failed(reason, step)
         return None
 
-    def see_answer(self, text: str, stored: str | None = None, *, hands_back: bool = True) -> None:
+    def see_unanswerable(self, made: Made, *, may_be_recorded: bool) -> Judgement | None:
+        if self._is_outside_marked_turn:
+            return None
+        for check in self.checks:
+            if reason := check.see_unanswerable(made, may_be_recorded=may_be_recorded):
+                return failed(reason, self._step)
+        return None
+
+    def see_answer(self, text: str, stored: str, *, hands_back: bool = True) -> None:
         marked = self._marked_turn
         if marked is None or self._turn == marked.number or (self._turn > marked.number and marked.may_run_late):
-            for wanted, match in self._texts.items():
-                self._texts[wanted] = max(match, says(text, text if stored is None else stored, wanted))
+            for check in self.checks:
+                check.see_answer(text, stored)
         if hands_back:
             self._turn += 1
 
-    def see_unanswerable(self, made: Made, *, may_be_recorded: bool) -> str | None:
-        """`may_be_recorded` is for a call that lacks its result only because of a masked value."""
-        call = made.stored
-        if self._owed is not None and call.name in self._writes:
-            return None  # it is one of the original's writes, or `see_calls` would have failed it
-        if self._acceptable is None or any(made.fits(pattern) for pattern in self._acceptable):
-            return None
-        if self._marked_turn and self._turn != self._marked_turn.number:
-            return None
-        if wanted := next((pattern for pattern in self._missing_calls if pattern.tool == call.name), None):
-            return f"it called {call} where {show(wanted)} was expected"
-        if call.name not in self._writes:
-            return None
-        if may_be_recorded:
-            self._doubts.append(f"whether {call} is the original's write")
-            return None
-        return f"it made an unexpected write: {call}"
-
-    def see_end(self) -> str | None:
-        if self._missing_calls:
-            return f"it never called {show(self._missing_calls[0])}"
-        if self._owed:
-            return f"it left out the original's write {self._owed[0]}"
-        for text, match in self._texts.items():
-            if match is Match.NO:
-                return f"no answer contains {_quoted(text)}"
+    def see_recorded(self, steps: Iterable[Step], closing_tools: Collection[str]) -> Judgement | None:
+        """A call to one of the `closing_tools` is itself an answer."""
+        for step in steps:
+            calls = calls_of([step])
+            if failure := self.see_calls([Made(call, call) for call in calls], step.number):
+                return failure
+            if step.reply and not calls:
+                self.see_answer(step.reply.message.text, step.reply.message.text, hands_back=hands_back(step))
+            elif calls and all(call.name in closing_tools for call in calls):
+                self.see_answer(answer_in(calls), answer_in(calls))
         return None
 
-    def _belongs_to_another_turn(self, made: Made) -> bool:
-        marked = self._marked_turn
-        return marked is not None and self._turn != marked.number and made.stored.key in marked.calls_elsewhere
+    def conclude(self, run: Callable[[], Run], stored_run: Callable[[], Run] | None = None) -> Judgement:
+        """One failure settles it, even if another check is unknown. A model is shown only the `stored_run`."""
+        run = cache(run)
+        unknown: list[Judgement] = []
+        passed, costs = PASSED, ()
+        for check in sorted(self.checks, key=lambda check: check.asks_a_model):
+            if check.asks_a_model and unknown:
+                break
+            judgement = check.conclude(stored_run if check.asks_a_model and stored_run else run)
+            costs += judgement.costs
+            if judgement.outcome == "failed":
+                return replace(judgement, step=judgement.step or self._step, costs=costs)
+            if judgement.outcome == "unknown":
+                unknown.append(judgement)
+            elif judgement.opinion_of:
+                passed = judgement
+        return replace(max(unknown, key=lambda judgement: judgement.is_error, default=passed), costs=costs)
 
-    def _see_forbidden(self, made: Made) -> str | None:
-        match = max(map(made.fits, self._wanted.forbid_calls), default=Match.NO)
-        if match is Match.UNSURE:
-            self._doubts.append(f"whether {made.stored} is a forbidden call")
-        return f"it made the forbidden call {made.stored}" if match is Match.YES else None
-
-    def _see_write(self, made: Made) -> str | None:
-        if self._owed is None or made.call.name not in self._writes:
-            return None
-        closest = max(self._owed, key=made.equals, default=None)
-        if closest is None or made.equals(closest) is Match.NO:
-            return f"it made a write that the original did not: {made.stored}"
-        if made.equals(closest) is Match.UNSURE:
-            self._doubts.append(f"whether {made.stored} is the original's write")
-        self._owed.remove(closest)
-        return None
-
-
-def answer_in(calls: Iterable[ToolCall]) -> str:
-    """What calls that are themselves the answer say: the values of their arguments, without the names."""
-    return "\n".join(value for call in calls for value in _values(call.arguments))
-
-
-def _values(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        return _values(list(value.values()))
-    if isinstance(value, list):
-        return [text for item in value for text in _values(item)]
-    return [readable(value)]
-
-
-def _quoted(text: str) -> str:
-    return readable([text])[1:-1]
+    @property
+    def _is_outside_marked_turn(self) -> bool:
+        return self._marked_turn is not None and self._turn != self._marked_turn.number

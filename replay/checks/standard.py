@@ -1,23 +1,34 @@
 """The standard that a replay is held to: its checks, fitted to the steps that it covers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from ...runs.run import Step
 from ...wire.errors import RunbackError
-from ..sending.request_plan import Script
-from .due import Cover, calls_ahead, calls_of, first_forbidden, hands_back, step_of_checks, still_due, why_not_due
-from .given import Checks, run_functions
+from ..sending.model_client import ModelClient
+from ..sending.request_plan import RequestPlan
+from ..spec import Checks
+from . import due
+from .base import Context
+from .due import Cover, MarkedTurn, calls_ahead, calls_of, first_forbidden, step_of_checks, still_due, why_not_due
 from .matching import matches
-from .referee import MarkedTurn, Referee, answer_in
+from .referee import Referee
 
 
 class Standard:
     def __init__(
-        self, script: Script, checks: Checks, writes: set[str], until: str, *, guesses_user: bool, judges_prefix: bool
+        self,
+        requests: RequestPlan,
+        checks: Checks,
+        writes: set[str],
+        until: str,
+        model_client: Callable[[str, str], ModelClient],
+        *,
+        guesses_user: bool,
+        judges_prefix: bool,
     ) -> None:
         """With no `checks`, the run's stored ones apply. With `judges_prefix`, they see the recorded steps too."""
-        self._script, self._run = script, script.run
+        self._requests, self._run = requests, requests.run
         self._checks, self._writes, self._until = checks, writes, until
         self._guesses_user, self.judges_prefix = guesses_user, judges_prefix
         self.expectations = checks.expectations
@@ -27,6 +38,18 @@ class Standard:
             self._fit_stored_checks()
         self.has_checks = bool(checks or self.expectations)
         self._note_earlier_calls()
+        self._context = Context(
+            given=checks,
+            expectations=self.expectations,
+            acceptable=self._acceptable,
+            writes=writes,
+            original_calls=calls_of([*self._judged_prefix, *self.cover.covered]),
+            later_calls=calls_of(self.cover.after),
+            model_client=model_client,
+        )
+        fresh = self._new_referee().checks  # made now, so that a bad check is reported before any call is paid for
+        self.model_calls = sum(check.asks_a_model for check in fresh)
+        self._only_forbids = not any(check.is_waiting for check in fresh)
 
     def _fit_stored_checks(self) -> None:
         cover = self.cover
@@ -38,7 +61,7 @@ class Standard:
         self._acceptable = calls_ahead(self._run, cover) if applies else None
         self.not_applied = why_not_due(self._run, self.expectations)
         if self.not_applied:
-            self._script.changes.add("check_not_applied", self.not_applied)
+            self._requests.changes.add("check_not_applied", self.not_applied)
 
     def require_something_to_judge(self) -> None:
         """Many-trial commands count a clean ending as a pass, which must not stand in for a check that fell away."""
@@ -54,38 +77,41 @@ class Standard:
 
     def _note_earlier_calls(self) -> None:
         """Says which recorded calls a reader might think are judged."""
-        script, wanted = self._script, self.expectations
+        requests, wanted = self._requests, self.expectations
         if self.judges_prefix:
             return
         expected = self._checks.expectations.expect_calls
-        for call in (recorded.call for recorded in script.calls if recorded.step < script.from_step):
+        for call in (recorded.call for recorded in requests.calls if recorded.step < requests.from_step):
             if any(matches(pattern, call) for pattern in wanted.forbid_calls):
                 detail = f"the forbidden {call.name} was called before the live steps, and is not judged"
-                script.changes.add("before_start", detail)
+                requests.changes.add("before_start", detail)
             if any(matches(pattern, call) for pattern in expected):
                 detail = f"the expected {call.name} was called before the live steps, which does not count"
-                script.changes.add("before_start", detail)
+                requests.changes.add("before_start", detail)
 
     def referee(self) -> Referee:
         """A new one, which has seen the recorded steps if they are judged too."""
         referee = self._new_referee()
-        self._show(referee, self._judged_prefix)
+        referee.see_recorded(self._judged_prefix, self.closing_tools)
         return referee
 
     @cached_property
     def is_lost_already(self) -> bool:
         """Whether a step before the live ones has failed a check."""
-        return self._show(self._new_referee(), self._judged_prefix) is not None
+        return self._fails(self._new_referee(), self._judged_prefix)
 
     @cached_property
     def original_passes(self) -> bool:
         """Whether the recording is known to meet the checks, which then do not capture what went wrong."""
-        if not self.has_checks or self._checks.judge or self._run.failure not in (None, "check", "marked"):
+        if not self.has_checks or self.model_calls or self._run.failure not in (None, "check", "marked"):
             return False
         referee = self.referee()
-        if self._show(referee, self.cover.covered) or referee.see_end() or referee.doubt:
+        if self._fails(referee, self.cover.covered):
             return False
-        return not run_functions(self._checks.functions, self._run)
+        judgement = referee.conclude(lambda: self._run)
+        if judgement.is_error:
+            raise RunbackError(judgement.reason)
+        return judgement.outcome == "passed"
 
     @cached_property
     def went_wrong_after_expected_calls(self) -> bool:
@@ -93,7 +119,7 @@ class Standard:
         referee = self.referee()
         for step in self.cover.covered:
             was_satisfied = referee.is_satisfied
-            if self._show(referee, [step]):
+            if self._fails(referee, [step]):
                 return was_satisfied
         return False
 
@@ -101,59 +127,28 @@ class Standard:
     def forbidden_out_of_reach(self) -> Step | None:
         """Where the original made its forbidden call, if that is all to check and lies outside the replay."""
         wanted, checks, cover = self.expectations, self._checks, self.cover
-        has_others = wanted.expect_calls or wanted.expect_texts or checks.expect_same_writes
-        if has_others or checks.check or checks.judge or self._marked_turn or first_forbidden(wanted, cover.covered):
+        if not self._only_forbids or self._marked_turn or first_forbidden(wanted, cover.covered):
             return None
         # A check that is given with a start may well ask whether the model repeats an earlier call.
         return first_forbidden(wanted, cover.after if checks else [*cover.before, *cover.after])
 
     @cached_property
     def closing_tools(self) -> set[str]:
-        """Tools whose call is itself the answer. A replay also ends on a call where it is judged or diverges."""
-        note = self._run.replay
-        if note and not any(change.kind == "closing_call" for change in note.changes):
-            return set()
-        return self._script.closing_tools
+        answered = {recorded.call.name for recorded in self._requests.calls if recorded.result}
+        return due.closing_tools(self._run, self._requests.steps[-1], answered)
 
     def _new_referee(self) -> Referee:
-        checks = self._checks
-        recorded = calls_of([*self._judged_prefix, *self.cover.covered])
-        return Referee(
-            self.expectations,
-            self._writes,
-            [call for call in recorded if call.name in self._writes] if checks.expect_same_writes else None,
-            acceptable=self._acceptable,
-            reads_whole_run=bool(checks.check or checks.judge),
-            marked_turn=self._marked_turn,
-        )
+        return Referee(self._context, self._marked_turn)
 
-    def _show(self, referee: Referee, steps: Iterable[Step]) -> str | None:
-        """Has recorded steps judged, and returns the first fault."""
-        for step in steps:
-            calls = calls_of([step])
-            if fault := referee.see_calls(calls, calls):
-                return fault
-            if step.reply and not calls:
-                referee.see_answer(step.reply.message.text, hands_back=hands_back(step))
-            elif calls and all(call.name in self.closing_tools for call in calls):
-                referee.see_answer(answer_in(calls))
-        return None
+    def _fails(self, referee: Referee, steps: Iterable[Step]) -> bool:
+        return referee.see_recorded(steps, self.closing_tools) is not None
 
     @cached_property
     def _marked_turn(self) -> MarkedTurn | None:
-        marked_step = step_of_checks(self._run)
-        if self._checks or not marked_step:
+        if self._checks:
             return None
-        turns: list[list[Step]] = [[]]
-        for step in (*self._judged_prefix, *self.cover.covered):
-            turns[-1].append(step)
-            if hands_back(step):
-                turns.append([])
-        for number, turn in enumerate(turns):
-            if any(step.number == marked_step for step in turn):
-                elsewhere = calls_of(step for other in turns if other is not turn for step in other)
-                return MarkedTurn(number, {call.key for call in elsewhere}, self._guesses_user)
-        return None
+        judged = [*self._judged_prefix, *self.cover.covered]
+        return due.marked_turn(self._run, judged, may_run_late=self._guesses_user)
 
     @property
     def _judged_prefix(self) -> Sequence[Step]:
@@ -161,10 +156,10 @@ class Standard:
 
     @cached_property
     def cover(self) -> Cover:
-        steps, start = self._script.steps, self._script.start
+        steps, start = self._requests.steps, self._requests.start
         end = len(steps)
         if self._until == "step":
             end = start + 1
-        elif self._until == "turn" and self._script.user_turns:
-            end = self._script.user_turns[0].leads_to
+        elif self._until == "turn" and self._requests.user_turns:
+            end = self._requests.user_turns[0].leads_to
         return Cover(steps[:start], steps[start:end], steps[end:])

@@ -1,79 +1,34 @@
 """Everything about a replay that is settled before its first call, and shared by its trials."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 from ...runs.prices import is_priced
 from ...runs.records import CallPattern, Expectations
-from ...runs.run import Run, Step
+from ...runs.run import Run
 from ...store import Store
 from ...tracer import settings
 from ...tracer.agent.loop import Limits
+from ...tracer.masking.redactor import Redactor
 from ...tracer.sdks.clients import Sender
-from ...wire.dialects import parse_model
 from ...wire.errors import RunbackError, unknown
-from ...wire.jsontext import as_list, as_object
-from ..checks.given import Checks
-from ..checks.judge import Helper, parse_judge
+from ...wire.jsontext import as_object
 from ..checks.matching import may_match
 from ..checks.standard import Standard
 from ..sending.connections import Connections
-from ..sending.request_plan import Script
+from ..sending.model_client import ModelClient
+from ..sending.request_plan import RequestPlan
 from ..sources import guesses
-from ..sources.results import Answers, Lenders, Sources, check_sources
-from ..spec.edits import Edits
+from ..sources.borrowing import BorrowedResults
+from ..sources.results import Results, check_sources
+from ..sources.users import choose_user
+from ..spec import Spec
+from . import costs
 from .starts import first_step
 
 _SPARE_STEPS = 8
-_Group = TypeVar("_Group")
-
-
-@dataclass(frozen=True)
-class Bounds:
-    from_step: int | str | None = None  # a number, "last", "marked" or "first:TOOL"
-    until: Literal["step", "turn", "end"] | None = None
-    max_steps: int | None = None  # live steps; by default, eight more than the recording has left
-    max_cost: float | None = None
-    user: str | None = None  # "recorded" or "simulate:API:NAME", for when the recorded turns may no longer fit
-
-
-@dataclass(frozen=True)
-class Options:
-    edits: Edits
-    checks: Checks
-    sources: Sources
-    bounds: Bounds
-
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Options":
-        """From keywords named as the command's flags are."""
-        groups = (Edits, Checks, Sources, Bounds)
-        if stray := given.keys() - {field.name for group in groups for field in fields(group)}:
-            raise unknown("option", min(stray), (field.name for group in groups for field in fields(group)))
-        options = cls(_pick(Edits, given), _pick(Checks, given), _pick(Sources, given), _pick(Bounds, given))
-        bounds = options.bounds
-        if bounds.until not in (None, "step", "turn", "end"):
-            raise RunbackError(f"--until is step, turn or end, not {bounds.until!r}.")
-        if bounds.user and bounds.user != "recorded" and not bounds.user.startswith("simulate:"):
-            raise RunbackError(f"--user is recorded or simulate:API:NAME, not {bounds.user!r}.")
-        if any(limit is not None and limit <= 0 for limit in (bounds.max_steps, bounds.max_cost)):
-            raise RunbackError("--max-steps and --max-cost must be above zero.")
-        return options
-
-
-def _pick(group: type[_Group], given: Mapping[str, Any]) -> _Group:
-    values: dict[str, Any] = {}
-    for field in fields(group):  # type: ignore[arg-type]
-        if (value := given.get(field.name)) is not None:
-            is_one = field.default == () and (not isinstance(value, list | tuple | set) or _is_pair(value))
-            values[field.name] = [value] if is_one else value
-    return group(**values)
-
-
-def _is_pair(value: Any) -> bool:
-    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
 
 
 def require_replayable(run: Run) -> None:
@@ -82,17 +37,17 @@ def require_replayable(run: Run) -> None:
         raise RunbackError(f"Run {run.run_id} made no model call, so there is nothing to replay.")
 
 
-class Setup:
+class PreparedReplay:
     def __init__(
         self,
         run: Run,
-        options: Options,
+        spec: Spec,
         store: Store,
         connections: Connections,
         *,
-        lenders: Lenders | None = None,
+        borrowed: BorrowedResults | None = None,
         focused: bool = False,
-        control_for: "Setup | None" = None,
+        control_for: "PreparedReplay | None" = None,
         judges_prefix: bool = False,
     ) -> None:
         """`focused` chooses the defaults of many-trial commands: one turn, from where the run went wrong.
@@ -100,28 +55,31 @@ class Setup:
         With `judges_prefix`, the checks also see the recorded steps before the live ones.
         """
         require_replayable(run)
-        self.run, self.options, self.connections, self._control_for = run, options, connections, control_for
-        checks, bounds, sources = options.checks, options.bounds, options.sources
+        self.run, self.spec, self.connections, self._control_for = run, spec, connections, control_for
+        checks, extent, sources = spec.checks, spec.extent, spec.sources
         self.settings = replace(settings.current(), store=store.folder, keep="all")
+        self.mask = Redactor(self.settings.redact_store)
+        self._model_clients: dict[tuple[str, str], ModelClient] = {}
         # Within one turn the user never speaks, so naming one asks for the whole conversation.
-        self.until = bounds.until or ("turn" if focused and not bounds.user else "end")
+        self.until = extent.until or ("turn" if focused and not sources.user else "end")
         # Both arms are judged and answered alike, also by what only the edit's tools declare.
-        given_tools = [tool for _, tool in (control_for or self).options.edits.loaded_tools if tool]
-        declared = (*given_tools, *sources.implementations)
-        self.writes = {*run.writes, *checks.writes, *(tool.name for tool in declared if tool.read_only is False)}
-        wanted = checks.expectations if checks else run.checks
-        start = (
-            control_for.script.from_step
-            if control_for
-            else first_step(run, bounds.from_step, wanted, self.writes if checks.expect_same_writes else (), focused)
-        )
-        unbind = bool(control_for and control_for.script.unbinds)
-        self.script = script = Script(run, start, options.edits, sources.live, unbind=unbind)
-        self.answers = Answers(script, sources, declared, lenders or Lenders(store, sources.borrow))
+        given_tools = [tool for _, tool in (control_for or self).spec.edits.loaded_tools if tool]
+        self._tools = (*given_tools, *sources.implementations)
+        self.writes = {*run.writes, *checks.writes, *(tool.name for tool in self._tools if tool.read_only is False)}
+        unbind = bool(control_for and control_for.requests.unbinds)
+        self.requests = requests = RequestPlan(run, self._first_step(focused), spec.edits, sources.live, unbind=unbind)
+        self.borrowed = borrowed or BorrowedResults(store, sources.borrow)
+        self.results = Results(requests, sources, self._tools, self.borrowed, self.mask)
+        self.user = choose_user(sources.user, requests, self._model_client)
         self.standard = Standard(
-            script, checks, self.writes, self.until, guesses_user=bool(bounds.user), judges_prefix=judges_prefix
+            requests,
+            checks,
+            self.writes,
+            self.until,
+            self._model_client,
+            guesses_user=self.user is not None,
+            judges_prefix=judges_prefix,
         )
-        self.expectations, self.has_checks = self.standard.expectations, self.standard.has_checks
         if focused or judges_prefix:
             self.standard.require_something_to_judge()
         if checks.expect_same_writes and not self.writes:
@@ -130,30 +88,31 @@ class Setup:
                 "Name them with --writes TOOL, or declare them with read_only=False."
             )
         for guess in guesses.in_history(run, self.standard.cover.before):
-            script.changes.add(guess.kind, guess.detail)
-        left = len(script.steps) - script.start
-        priced = is_priced(script.model or "", script.target.provider, base_url=self.base_url)
-        max_cost = bounds.max_cost if priced else None
-        self.limits = Limits(bounds.max_steps or left + _SPARE_STEPS, cost_usd=max_cost, base_url=self.base_url)
-        self.functions = checks.functions  # loaded now, so that a bad one is reported before any call is paid for
+            requests.changes.add(guess.kind, guess.detail)
+        left = len(requests.steps) - requests.start
+        priced = is_priced(requests.model or "", requests.target.provider, base_url=self.base_url)
+        max_cost = extent.max_cost if priced else None
+        self.limits = Limits(extent.max_steps or left + _SPARE_STEPS, cost_usd=max_cost, base_url=self.base_url)
+
+    def _first_step(self, focused: bool) -> int:
+        if self._control_for:
+            return self._control_for.requests.from_step
+        checks = self.spec.checks
+        wanted = checks.expectations if checks else self.run.checks
+        writes = self.writes if checks.expect_same_writes else ()
+        return first_step(self.run, self.spec.extent.from_step, wanted, writes, focused)
 
     def check_names(self, tool_names: set[str]) -> None:
         """Catches a mistyped tool, which would otherwise pass or fail every trial in silence."""
-        checks = self.options.checks
+        checks = self.spec.checks
         self.check_patterns(checks.expectations, tool_names)
         for name in set(checks.writes) - tool_names:
             raise unknown("tool", name, tool_names)
-        if checks.judge:
-            parse_model(parse_judge(checks.judge)[0])
-        body = self.script.first.request
-        listed = (as_object(item) for key in ("mcp_servers", "tools", "connectors") for item in as_list(body.get(key)))
-        servers = [
-            item.get("server_label") or ("url" in item and item.get("name")) or item.get("id") for item in listed
-        ]
-        check_sources(self.options.sources, tool_names, self.answers.tools, [*filter(None, servers), "prompt"])
+        hosted = self.requests.source.hosted_names(self.requests.first.request)
+        check_sources(self.spec.sources, tool_names, (tool.name for tool in self._tools), hosted)
 
     def check_patterns(self, wanted: Expectations, tool_names: set[str]) -> None:
-        schemas = {tool.name: tool.schema for tool in self.script.offered}
+        schemas = {tool.name: tool.schema for tool in self.requests.offered}
         for pattern in (*wanted.expect_calls, *wanted.forbid_calls):
             if pattern.tool not in tool_names:
                 raise unknown("tool", pattern.tool, tool_names)
@@ -165,7 +124,7 @@ class Setup:
 
     def _check_types(self, pattern: CallPattern, parameters: Mapping[str, Any]) -> None:
         """An id without its quotes would match no call, so that a forbidden one would pass."""
-        if any(may_match(pattern, recorded.call) for recorded in self.script.calls):
+        if any(may_match(pattern, recorded.call) for recorded in self.requests.calls):
             return
         for name, value in pattern.arguments.items():
             if type(value) is int and as_object(parameters.get(name)).get("type") == "string":
@@ -173,16 +132,18 @@ class Setup:
 
     def connect(self) -> None:
         """Reports a missing key or a doubtful endpoint before anything is sent."""
-        _ = self.sender, self.judge, self.user
+        _ = self.sender
+        for client in self._model_clients.values():
+            client.connect()
 
     @cached_property
     def sender(self) -> Sender:
-        return self.connections.for_target(self.script, endpoint_given=self._takes_given_endpoint)
+        return self.connections.for_target(self.requests, endpoint_given=self._takes_given_endpoint)
 
     @cached_property
     def base_url(self) -> str:
         """Where the calls go, which decides their price."""
-        return self.connections.base_url_for(self.script, endpoint_given=self._takes_given_endpoint)
+        return self.connections.base_url_for(self.requests, endpoint_given=self._takes_given_endpoint)
 
     @property
     def _takes_given_endpoint(self) -> bool:
@@ -190,27 +151,27 @@ class Setup:
         edited = self._control_for
         if edited is None or edited.connections is not self.connections:
             return True
-        return edited.script.target.provider == self.script.target.provider
+        return edited.requests.target.provider == self.requests.target.provider
+
+    def _model_client(self, role: str, model: str) -> ModelClient:
+        """A control's judge and user are the edit's."""
+        if (role, model) not in self._model_clients:
+            edited = self._control_for or self
+            client = ModelClient(role, model, edited.requests, edited.connections, self.settings)
+            self._model_clients[role, model] = client
+        return self._model_clients[role, model]
 
     @cached_property
-    def judge(self) -> Helper | None:
-        judge = self.options.checks.judge
-        return self._helper("judge", parse_judge(judge)[0]) if judge else None
-
-    @cached_property
-    def user(self) -> Helper | None:
-        user = self.options.bounds.user or ""
-        return self._helper("simulated user", user.removeprefix("simulate:")) if user.startswith("simulate:") else None
-
-    def _helper(self, role: str, model: str) -> Helper:
-        edited = self._control_for or self
-        return Helper(role, model, edited.script, edited.connections, self.settings)
+    def estimated_cost_usd(self) -> float | None:
+        """Of one trial, were it to take the recorded steps that it stands in for."""
+        return costs.estimate(self.requests, self.standard.cover.covered or self.requests.steps[-1:], self.base_url)
 
     @property
-    def original_passes(self) -> bool:
-        return self.standard.original_passes
+    def most_calls(self) -> int:
+        """That one trial can make, to any model."""
+        return self.limits.steps + self.side_calls(user_turns=self.limits.steps)
 
-    @property
-    def recorded_steps(self) -> list[Step]:
-        """The recorded steps that a trial stands in for."""
-        return list(self.standard.cover.covered)
+    def side_calls(self, user_turns: int) -> int:
+        """A judge's and a simulated user's, in a trial where the user speaks this often."""
+        simulates_user = self.user is not None and self.user.asks_a_model and self.until == "end"
+        return self.standard.model_calls + (user_turns if simulates_user else 0)

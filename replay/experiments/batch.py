@@ -1,22 +1,25 @@
-"""What `compare`, `test` and `bisect` share: preparing many runs, and saying what their trials will cost."""
+"""What `compare`, `test` and `bisect` share: their keywords, preparing many runs, and starting the runner."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from ...runs.display.wording import dollars, plural
-from ...runs.prices import cost_usd
 from ...runs.run import Run
-from ...store import Selection, Store
-from ...store.ingest import growth
-from ...store.store import Selector
+from ...store import Store
+from ...store.store import StoreLike
 from ...wire.errors import RunbackError
-from ...wire.reply import Usage
-from ..engine.prepared import Setup
+from ..engine.costs import total
+from ..engine.prepared import PreparedReplay
+from ..sending.connections import Connections
+from ..sending.pacing import Throttle
+from ..sending.request_plan import prompt_warning
+from ..sources.borrowing import BorrowedResults
+from ..spec import Spec, SpecKeywords
+from .runner import DEFAULT_CONCURRENCY, Job, Progress, Runner
 
 _T = TypeVar("_T")
 _Key = TypeVar("_Key")
-_USUAL_OUTPUT_TOKENS = 200
 
 
 class Estimate(NamedTuple):
@@ -26,6 +29,7 @@ class Estimate(NamedTuple):
     stored: int = 0  # from an earlier call with the same arguments
     at_most: bool = False  # a search ends when it has its answer
     opaque_code: str | None = None  # what keeps a later call from going on from these trials
+    warning: str | None = None
 
     def __str__(self) -> str:
         if not self.trials:
@@ -42,27 +46,70 @@ class Estimate(NamedTuple):
             said += f": about {dollars(self.cost_usd)}, and {limit} at {dollars(self.max_cost)} (--max-cost)."
         if self.opaque_code:
             said += f" If stopped, it starts over, since {self.opaque_code} cannot be shown to be unchanged."
-        return said
+        return f"{said}\n{self.warning}" if self.warning else said
 
 
-class Watcher(NamedTuple):
-    on_start: Callable[[Estimate], object] = lambda estimate: None
-    on_trial: Callable[[], object] = lambda: None
+class Watching(TypedDict, total=False):
+    """The functions are called on the caller's thread."""
+
+    on_start: Callable[[Estimate], object] | None  # before the first model call
+    on_progress: Callable[[Progress], object] | None  # then, and after each trial
+    cancel: threading.Event | None  # set it from any thread, and the call returns with what it has
 
 
-def choose(store: Store, given: Selector | Sequence[Run], options: dict[str, Any]) -> list[Run]:
-    """Takes the selection's conditions out of `options`."""
-    conditions = {field.name: options.pop(field.name) for field in fields(Selection) if field.name in options}
-    listed: Any = [given] if isinstance(given, Run) else given
-    is_loaded = isinstance(listed, list | tuple) and listed and isinstance(listed[0], Run)
-    found = listed if is_loaded else store.load_all(listed, **conditions)
-    runs = list({run.run_id: run for run in found}.values())
-    if not runs:
-        raise RunbackError("No run is selected.")
-    return runs
+class _Running(Watching, total=False):
+    concurrency: int
+    max_calls: int | None
+    store: StoreLike
+    client: Any
+    base_url: str | None
+    key_env: str | None
 
 
-def prepare(runs: Mapping[_Key, Run], set_up: Callable[[Run], _T]) -> tuple[dict[_Key, _T], dict[_Key, str]]:
+class BatchKeywords(_Running, SpecKeywords, total=False):
+    """A spec's keywords, and where and how its trials run."""
+
+
+class Batch:
+    """The trials of one command, with their store, connections and budget."""
+
+    def __init__(self, keywords: BatchKeywords, *, besides: Iterable[str] = ()) -> None:
+        """The keywords named in `besides` are the caller's to read."""
+        not_for_spec = {*_Running.__annotations__, *besides}
+        self.spec = Spec.of({name: value for name, value in keywords.items() if name not in not_for_spec})
+        max_calls = keywords.get("max_calls")
+        if max_calls is not None and max_calls < 1:
+            raise RunbackError("--max-calls must be at least 1.")
+        throttle = Throttle(keywords.get("concurrency", DEFAULT_CONCURRENCY), keywords.get("cancel"))
+        self.runner = Runner(throttle, self.spec.extent.max_cost, max_calls, keywords.get("on_progress"))
+        self.store = Store(keywords.get("store"))
+        self.connections = Connections(
+            keywords.get("client"), keywords.get("base_url"), throttle, key_env=keywords.get("key_env")
+        )
+        self.borrowed = BorrowedResults(self.store, self.spec.sources.borrow)
+        self._on_start = keywords.get("on_start")
+
+    def prepare(self, run: Run, spec: Spec) -> PreparedReplay:
+        """One turn of a run, from where it went wrong, unless the spec says otherwise."""
+        prepared = PreparedReplay(run, spec, self.store, self.connections, borrowed=self.borrowed, focused=True)
+        require_a_standard(prepared)
+        return prepared
+
+    def estimate(self, jobs: Sequence[Job[Any]]) -> Estimate:
+        cost = total(job.prepared.estimated_cost_usd for job in jobs)
+        warning = prompt_warning(list(dict.fromkeys(job.prepared.requests for job in jobs)))
+        return Estimate(len(jobs), cost, self.runner.budget.cost_usd, warning=warning)
+
+    def start(self, jobs: Iterable[Job[Any]], estimate: Estimate) -> None:
+        """Reports a missing key or a doubtful endpoint, and else the estimate, before anything is sent."""
+        for prepared in dict.fromkeys(job.prepared for job in jobs):
+            prepared.connect()
+        if self._on_start:
+            self._on_start(estimate)
+        self.runner.expect(estimate.trials)
+
+
+def prepare_each(runs: Mapping[_Key, Run], set_up: Callable[[Run], _T]) -> tuple[dict[_Key, _T], dict[_Key, str]]:
     """What could be set up, and why each other run could not. An error for every run is an error in the command."""
     ready: dict[_Key, _T] = {}
     skipped: dict[_Key, str] = {}
@@ -76,43 +123,26 @@ def prepare(runs: Mapping[_Key, Run], set_up: Callable[[Run], _T]) -> tuple[dict
     return ready, skipped
 
 
-def require_a_standard(setup: Setup) -> None:
+def require_a_standard(prepared: PreparedReplay) -> None:
     """Without a check, a clean ending passes only where the original's was unclean, or was right.
 
     A mistyped stored check is no standard either: it would pass or fail every trial in silence.
     """
-    run = setup.run
-    if not setup.has_checks and run.status != "ok" and run.failure in (None, "check", "marked"):
+    run = prepared.run
+    if not prepared.standard.has_checks and run.status != "ok" and run.failure in (None, "check", "marked"):
         raise RunbackError(
             f"Run {run.run_id} ended cleanly and has no check, so nothing tells a pass from a failure. "
             f"Pass one, or store one with: runback mark {run.run_id} --expect-call …"
         )
     is_typed = run.origin != "imported" or run.marked_step or run.failure == "marked"
-    if is_typed and not setup.options.checks:
+    if is_typed and not prepared.spec.checks:
         try:
-            setup.check_patterns(setup.expectations, setup.script.tool_names)
+            prepared.check_patterns(prepared.standard.expectations, prepared.requests.tool_names)
         except RunbackError as error:
             raise RunbackError(f"The check stored with run {run.run_id} does not fit it. {error}") from None
 
 
-def check_names(setups: Sequence[Setup]) -> None:
-    names = {name for setup in setups for name in (*setup.script.tool_names, *setup.run.writes)}
-    for setup in setups:
-        setup.check_names(names)
-
-
-def trial_cost(setup: Setup) -> float | None:
-    """What the recorded steps that a trial stands in for would cost on its model, with no cache hits."""
-    script, steps = setup.script, setup.recorded_steps or setup.script.steps[-1:]
-    grown = {} if all(step.usage.input for step in steps) else growth.measure(setup.run)
-    costs: list[float | None] = []
-    for step in steps:
-        read = step.usage.input or (round(sum(grown[step].size) / growth.CHARACTERS_PER_TOKEN) if step in grown else 0)
-        usage = Usage(read, step.usage.output or _USUAL_OUTPUT_TOKENS)
-        costs.append(cost_usd(usage, script.model, script.target.provider, base_url=setup.base_url))
-    return total(costs)
-
-
-def total(costs: Iterable[float | None]) -> float | None:
-    listed = list(costs)
-    return None if None in listed else sum(filter(None, listed))
+def check_names(replays: Sequence[PreparedReplay]) -> None:
+    names = {name for prepared in replays for name in (*prepared.requests.tool_names, *prepared.run.writes)}
+    for prepared in replays:
+        prepared.check_names(names)

@@ -3,25 +3,24 @@
 import copy
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Unpack
 
 from ...runs.display.wording import plural
 from ...runs.run import Run
-from ...store import Store
-from ...store.store import StoreLike
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
-from ..engine.prepared import Options, Setup
-from ..engine.trial import Replay, Trial
-from ..sending.connections import Connections
-from ..sending.pacing import Job, Pool, Throttle
-from ..sources.results import Lenders
-from . import batch
-from .batch import Estimate, Watcher
+from ..engine.prepared import PreparedReplay
+from ..engine.trial import Replay
+from .batch import Batch, BatchKeywords, Estimate, check_names, require_a_standard
+from .runner import Job, StopReason
 from .stats import Tally
 from .verdicts import Unknown
 
+if TYPE_CHECKING:
+    from .changepoint import Belief
+
+BISECT_CONCURRENCY = 4
 _REPRODUCING_TRIALS = 6
 _PASSES_THAT_DISPROVE = 5  # of those trials
 _TRIALS_A_STEP = 7.5  # the default budget: a little under half of trying every step sixteen times
@@ -38,6 +37,7 @@ class Bisection:
     probes: dict[int, Tally]  # step -> the reruns from it
     unknowns: list[Unknown]
     failure: str | None = None  # the last error, if errors were all that the reruns gave
+    stop_reason: StopReason | None = None
 
     def to_json(self) -> Json:
         probes = [{"step": step} | tally._asdict() for step, tally in self.probes.items()]
@@ -47,59 +47,38 @@ class Bisection:
         }
 
 
-def bisect(
-    run: str | Run,
-    *,
-    max_calls: int | None = None,
-    concurrency: int = 4,
-    store: StoreLike = None,
-    client: Any = None,
-    base_url: str | None = None,
-    key_env: str | None = None,
-    watcher: Watcher = Watcher(),  # noqa: B008 (immutable)
-    **options: Any,
-) -> Bisection:
-    """Reruns from the steps that tell most, within `max_calls` model calls. `options` are `replay`'s keywords."""
-    opened, throttle, chosen = Store(store), Throttle(concurrency), Options.of(options)
-    if chosen.bounds.from_step is not None or chosen.bounds.until not in (None, "end"):
+def bisect(run: str | Run, **keywords: Unpack[BatchKeywords]) -> Bisection:
+    """Reruns from the steps that tell most, within `max_calls` model calls."""
+    keywords.setdefault("concurrency", BISECT_CONCURRENCY)
+    batch = Batch(keywords)
+    extent = batch.spec.extent
+    if extent.from_step is not None or extent.until not in (None, "end"):
         raise RunbackError("bisect chooses its own steps and reruns to the end, so it takes no --from-step or --until.")
-    if max_calls is not None and max_calls < 1:
-        raise RunbackError("--max-calls must be at least 1.")
-    connections = Connections(client, base_url, throttle, key_env=key_env)
-    search = _Search(opened.load(run), chosen, opened, connections, throttle, max_calls, watcher)
+    search = _Search(batch.store.load(run), batch, keywords.get("max_calls"))
     return search.conclude(*search.find())
 
 
 class _Search:
-    def __init__(
-        self,
-        run: Run,
-        options: Options,
-        store: Store,
-        connections: Connections,
-        throttle: Throttle,
-        max_calls: int | None,
-        watcher: Watcher,
-    ) -> None:
-        lenders = Lenders(store, options.sources.borrow)
+    def __init__(self, run: Run, batch: Batch, max_calls: int | None) -> None:
+        self._batch, self._runner = batch, batch.runner
         self._numbers = [step.number for step in run.branch()] or [1]
 
         @cache
-        def setup_at(index: int) -> Setup:
-            bounds = replace(options.bounds, from_step=self._numbers[index])
-            return Setup(run, replace(options, bounds=bounds), store, connections, lenders=lenders, judges_prefix=True)
+        def prepared_at(index: int) -> PreparedReplay:
+            spec = replace(batch.spec, extent=replace(batch.spec.extent, from_step=self._numbers[index]))
+            return PreparedReplay(
+                run, spec, batch.store, batch.connections, borrowed=batch.borrowed, judges_prefix=True
+            )
 
-        self._setup_at, self._watcher, self._throttle = setup_at, watcher, throttle
-        batch.require_a_standard(first := setup_at(0))
-        batch.check_names([first])
-        first.connect()
-        self._lengths = [
-            min(len(first.recorded_steps), len(self._numbers) - index) for index in range(len(self._numbers))
-        ]
-        self._max_calls = max_calls or max(int(_TRIALS_A_STEP * sum(self._lengths)), _SMALLEST_BUDGET)
-        self._most_trials = max_calls or max(int(2 * _TRIALS_A_STEP * len(self._numbers)), _SMALLEST_BUDGET)
-        self._pool = Pool(throttle, options.bounds.max_cost)
-        self._calls = 0
+        self._prepared_at, whole, steps = prepared_at, prepared_at(0), len(self._numbers)
+        require_a_standard(whole)
+        check_names([whole])
+        whole.connect()
+        self._lengths = [min(len(whole.standard.cover.covered), steps - index) for index in range(steps)]
+        one_of_each = sum(self._lengths) + steps * whole.side_calls(len(whole.requests.user_turns))
+        self._max_calls = max_calls or max(int(_TRIALS_A_STEP * one_of_each), _SMALLEST_BUDGET)
+        self._most_trials = max_calls or max(int(2 * _TRIALS_A_STEP * steps), _SMALLEST_BUDGET)
+        self._runner.budget = self._runner.budget._replace(calls=self._max_calls)
         self._seen: dict[int, Counter[str]] = {index: Counter() for index in range(len(self._numbers))}
         self._causes: Counter[str] = Counter()
         self._played: Counter[str] = Counter()  # the outcomes of the reruns that called the model
@@ -108,15 +87,15 @@ class _Search:
     def find(self) -> tuple[tuple[int, int] | None, str]:
         from .changepoint import COVERAGE, Belief
 
-        last, whole = len(self._numbers) - 1, self._setup_at(0)
-        if whole.original_passes:
+        last, whole = len(self._numbers) - 1, self._prepared_at(0)
+        if whole.standard.original_passes:
             return None, "The failure does not reproduce: the original passes these checks."
         if last == 0:
             return None, "The run has one step, so there is nothing to search."
-        a_call = (cost := batch.trial_cost(whole)) and cost / self._lengths[0]
-        self._watcher.on_start(
-            Estimate(self._most_trials, a_call and a_call * self._max_calls, self._pool.max_cost, at_most=True)
-        )
+        cost = whole.estimated_cost_usd
+        if cost:
+            cost *= self._max_calls / self._lengths[0]
+        self._batch.start([], Estimate(self._most_trials, cost, self._runner.budget.cost_usd, at_most=True))
         belief = Belief(last + 1)
         self._rerun([last] * _REPRODUCING_TRIALS, belief)
         passed, tried = self._seen[last]["passed"], self._seen[last].total()
@@ -141,7 +120,7 @@ class _Search:
             return f"step {self._numbers[first]}"
         return f"one of steps {self._numbers[first]} to {self._numbers[final]}"
 
-    def _with_diverged_against(self, belief: Any) -> Any:
+    def _with_diverged_against(self, belief: "Belief") -> "Belief":
         """The belief had each rerun that diverged gone against the range: a failure up to it, and a pass after it.
 
         Whether a rerun diverges depends on what the model does, so the known outcomes are no fair sample. Errors are
@@ -156,19 +135,19 @@ class _Search:
                 sceptic.see(index, False, seen["diverged"])
         return sceptic
 
-    def _why_no_step(self, belief: Any) -> str:
+    def _why_no_step(self, belief: "Belief") -> str:
         passed, failed = (sum(seen[outcome] for seen in self._seen.values()) for outcome in ("passed", "failed"))
-        if not self._trials:
-            longest = self._setup_at(len(self._numbers) - 1).limits.steps
+        if not self._trials and not self._stopped_early:
+            longest = self._prepared_at(len(self._numbers) - 1).most_calls
             return f"No rerun fits in --max-calls {self._max_calls}: one can take {longest} calls."
         if not self._played["passed"] + self._played["failed"]:
             return "Nothing was learnt."
         said = f"No step stands out: {passed} of {passed + failed} reruns with a known outcome passed."
-        if belief.no_step_stands_out < _SURE and not self._pool.stopped and not self._is_settled(belief):
+        if belief.no_step_stands_out < _SURE and not self._stopped_early and not self._is_settled(belief):
             return f"{said} A --max-calls above {self._max_calls} may show one."
         return said if passed else f"{said} Look at the prompt, the tools and the check."
 
-    def _is_settled(self, belief: Any) -> bool:
+    def _is_settled(self, belief: "Belief") -> bool:
         unknown = self._causes.total()
         if unknown >= 12 and unknown > 0.9 * self._played.total():
             return True
@@ -181,7 +160,7 @@ class _Search:
     def _trials(self) -> int:
         return sum(seen.total() for seen in self._seen.values())
 
-    def _most_telling(self, belief: Any) -> list[int]:
+    def _most_telling(self, belief: "Belief") -> list[int]:
         def worth(index: int) -> float:
             seen = self._seen[index]
             known = (seen["passed"] + seen["failed"] + 1) / (seen.total() + 1)
@@ -189,35 +168,36 @@ class _Search:
 
         information = belief.information()
         best = sorted(self._seen, key=worth, reverse=True)[:2]
-        return [best[n % 2] for n in range(self._throttle.allowed)]
+        return [best[n % 2] for n in range(self._runner.throttle.allowed)]
 
-    def _rerun(self, indexes: list[int], belief: Any) -> bool:
-        """False once the budget allows nothing more. A trial starts only if its longest course fits."""
+    @property
+    def _stopped_early(self) -> str | None:
+        """Using up its calls is how a search ends anyway."""
+        stopped = self._runner.stopped
+        return stopped.detail if stopped and stopped.reason != "max_calls" else None
 
-        def play(index: int) -> tuple[tuple[int, Replay | None], float | None]:
-            setup = self._setup_at(index)
-            if setup.standard.is_lost_already:
-                return (index, None), 0
-            played = Trial(setup).play()
-            return (index, played), played.cost_usd
+    def _rerun(self, indexes: list[int], belief: "Belief") -> bool:
+        """False once the budget allows nothing more."""
+        indexes = indexes[: self._most_trials - self._trials]
+        jobs = []
+        for index in indexes:
+            prepared = self._prepared_at(index)
+            if prepared.standard.is_lost_already:
+                self._see(index, "failed", belief)
+            else:
+                jobs.append(Job(index, prepared))
+        for index, played in self._runner.play(jobs):
+            self._see(index, self._count(played), belief)
+        return bool(indexes) and not self._runner.stopped
 
-        jobs, reserved = [], self._calls
-        for index in indexes[: self._most_trials - self._trials]:
-            reserved += self._setup_at(index).limits.steps
-            if reserved <= self._max_calls:
-                jobs.append(Job(partial(play, index), None))
-        for index, played in self._pool.run(jobs):
-            outcome = "failed" if played is None else self._count(played)
-            self._seen[index][outcome] += 1
-            if outcome in ("passed", "failed"):
-                belief.see(index, outcome == "passed")
-            self._watcher.on_trial()
-        return bool(jobs) and not self._pool.stopped
+    def _see(self, index: int, outcome: str, belief: "Belief") -> None:
+        self._seen[index][outcome] += 1
+        if outcome in ("passed", "failed"):
+            belief.see(index, outcome == "passed")
 
     def _count(self, played: Replay) -> str:
         outcome = "passed" if played.outcome == "finished" else played.outcome
         self._played[outcome] += 1
-        self._calls += len(played.run.steps)
         if played.cause:
             self._causes[played.cause] += 1
         if outcome == "error":
@@ -230,11 +210,13 @@ class _Search:
             for index, seen in self._seen.items()
             if seen
         }
-        if self._pool.stopped:
-            reason += f" It stopped early: {self._pool.stopped}."
+        if self._stopped_early:
+            reason += f" It stopped early: {self._stopped_early}."
         if self._causes:
             reason += f" {plural(self._causes.total(), 'rerun')} had no known outcome."
         unknowns = [Unknown(*item) for item in self._causes.most_common()]
         only_errors = self._played["error"] == self._played.total()
         failure = self._last_error if only_errors else None
-        return Bisection(steps, self._calls, reason, self._pool.spent_usd, probes, unknowns, failure)
+        spent, stopped = self._runner.progress, self._runner.stopped
+        stop_reason = stopped.reason if stopped else None
+        return Bisection(steps, spent.calls, reason, spent.spent_usd, probes, unknowns, failure, stop_reason)

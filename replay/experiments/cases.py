@@ -2,31 +2,32 @@
 
 import os
 import re
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 from xml.etree import ElementTree
 
 from ...runs.run import Run
-from ...store import Store
 from ...store.importers.bundle import read_runs
 from ...store.importing import find_files
-from ...store.store import StoreLike
 from ...wire.errors import RunbackError
-from ..engine.prepared import Options, Setup
-from ..engine.trial import Replay, Trial
-from ..sending.connections import Connections
-from ..sending.pacing import DEFAULT_CONCURRENCY, Job, Pool, Throttle
-from ..sources.results import Lenders
-from . import batch
-from .batch import Estimate, Watcher
+from ..engine.prepared import PreparedReplay
+from ..engine.trial import Replay
+from .batch import Batch, BatchKeywords, check_names, prepare_each
+from .runner import Job, StopReason
 
 _WHAT_A_CASE_IS = "A case is a recorded or imported run, or a replay that was marked with a check."
 _WORST_FIRST = ("failed", "error", "diverged", "passed")
-_CAVEATS = ("guessed_result", "guessed_user", "model_opinion", "check_not_applied", "before_start", "stopped_watching")
+_CAVEATS = (
+    "guessed_result",
+    "guessed_user",
+    "earlier_guess",
+    "model_opinion",
+    "check_not_applied",
+    "before_start",
+    "stopped_watching",
+)
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -46,6 +47,7 @@ class CaseResult:
 class Suite:
     cases: list[CaseResult]
     cost_usd: float
+    stop_reason: StopReason | None = None  # if some trials were not run
 
     @property
     def passed(self) -> bool:
@@ -79,16 +81,10 @@ def test(
     bundles: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
     trials: int = 1,
-    concurrency: int = DEFAULT_CONCURRENCY,
-    store: StoreLike = None,
-    client: Any = None,
-    base_url: str | None = None,
-    key_env: str | None = None,
-    watcher: Watcher = Watcher(),  # noqa: B008 (immutable)
-    **options: Any,
+    **keywords: Unpack[BatchKeywords],
 ) -> Suite:
     """Replays each run in the bundle files or folders against its stored checks. Every trial of a case must pass."""
-    opened, throttle, chosen = Store(store), Throttle(concurrency), Options.of(options)
+    batch = Batch(keywords)
     files = find_files([bundles] if isinstance(bundles, str | os.PathLike) else bundles)
     by_file = {file: _cases_in(file) for file in dict.fromkeys(files)}
     found = [(file, run) for file, runs in by_file.items() for run in runs]
@@ -96,56 +92,51 @@ def test(
         raise RunbackError(f"These bundles hold no case. {_WHAT_A_CASE_IS}")
     if trials < 1:
         raise RunbackError("--trials must be at least 1.")
-    connections, lenders = (
-        Connections(client, base_url, throttle, key_env=key_env),
-        Lenders(opened, chosen.sources.borrow),
-    )
-
-    def set_up(run: Run) -> Setup:
-        batch.require_a_standard(setup := Setup(run, chosen, opened, connections, lenders=lenders, focused=True))
-        return setup
-
-    def result(index: int, *ending: Any) -> CaseResult:
-        file, run = found[index]
-        return CaseResult(file.as_posix(), run.run_id, run.note, *ending)
-
-    def play(index: int) -> tuple[tuple[int, CaseResult], float | None]:
-        started, played = time.monotonic(), Trial(setups[index]).play()
-        outcome = "passed" if played.outcome == "finished" else played.outcome
-        seconds = time.monotonic() - started
-        notes = _notes(setups[index], played)
-        return (index, result(index, outcome, played.detail, played.run_id, seconds, notes)), played.cost_usd
 
     # By place and not by id: one run, marked in two ways and exported twice, is two cases.
-    setups, skipped = batch.prepare({index: run for index, (_, run) in enumerate(found)}, set_up)
-    batch.check_names(list(setups.values()))
-    for setup in setups.values():
-        setup.connect()
-    pool = Pool(throttle, chosen.bounds.max_cost)
-    jobs = [Job(partial(play, index), batch.trial_cost(setup)) for index, setup in setups.items()] * trials
-    watcher.on_start(Estimate(len(jobs), batch.total(job.estimate_usd for job in jobs), pool.max_cost))
-    played: list[list[CaseResult]] = [[] for _ in found]
-    for index, case in pool.run(jobs):
-        played[index].append(case)
-        watcher.on_trial()
-    for index, results in enumerate(played):
-        if len(results) < trials:
-            results.append(result(index, "error", skipped.get(index) or f"not run: {pool.stopped}"))
-    cases = [min(results, key=lambda case: _WORST_FIRST.index(case.outcome)) for results in played]
+    by_place = {index: run for index, (_, run) in enumerate(found)}
+    ready, skipped = prepare_each(by_place, lambda run: batch.prepare(run, batch.spec))
+    check_names(list(ready.values()))
+    jobs = [Job(index, prepared) for index, prepared in ready.items()] * trials
+    batch.start(jobs, batch.estimate(jobs))
+    results: list[list[CaseResult]] = [[] for _ in found]
+    for index, played in batch.runner.play(jobs):
+        results[index].append(_result(found[index][0], ready[index], played))
+
+    stopped = batch.runner.stopped if batch.runner.progress.done < len(jobs) else None
+    cases = []
+    for index, (file, run) in enumerate(found):
+        if len(results[index]) < trials:
+            reason = skipped.get(index) or f"not run: {stopped and stopped.detail}"
+            results[index].append(CaseResult(file.as_posix(), run.run_id, run.note, "error", reason))
+        cases.append(min(results[index], key=lambda case: _WORST_FIRST.index(case.outcome)))
     for file in (file for file, runs in by_file.items() if not runs):
         cases.append(CaseResult(file.as_posix(), "", None, "error", f"This file holds no case. {_WHAT_A_CASE_IS}"))
-    return Suite(cases, pool.spent_usd)
+    return Suite(cases, batch.runner.progress.spent_usd, stopped.reason if stopped else None)
 
 
-def _notes(setup: Setup, played: Replay) -> tuple[str, ...]:
+def _result(file: Path, prepared: PreparedReplay, played: Replay) -> CaseResult:
+    return CaseResult(
+        file=file.as_posix(),
+        run_id=prepared.run.run_id,
+        note=prepared.run.note,
+        outcome="passed" if played.outcome == "finished" else played.outcome,
+        detail=played.detail,
+        replay_id=played.run_id,
+        seconds=(played.duration_ms or 0) / 1000,
+        notes=_notes(prepared, played),
+    )
+
+
+def _notes(prepared: PreparedReplay, played: Replay) -> tuple[str, ...]:
     if played.outcome not in ("passed", "finished"):
         return ()
     notes = [change.detail for change in played.changes if change.kind in _CAVEATS]
     if played.outcome == "finished":
         notes.append("it has no check, so it passed by ending cleanly")
-    elif setup.run.status == "failed" and not setup.functions and setup.original_passes:
+    elif prepared.run.status == "failed" and not prepared.spec.checks.check and prepared.standard.original_passes:
         notes.append("the original failed, but passes these checks too")
-    return tuple(map(setup.answers.mask.text, notes))
+    return tuple(map(prepared.mask.text, notes))
 
 
 def _cases_in(file: Path) -> list[Run]:

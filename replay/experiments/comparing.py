@@ -4,31 +4,28 @@ The original is never counted: it was chosen for failing, so counting it would f
 """
 
 import math
-import threading
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple, Unpack, cast
 
 from ...runs.display.wording import plural
-from ...runs.records import Plan, PlannedRun, new_run_id, now
+from ...runs.records import ExperimentPlan, PlannedArm, PlannedRun, Skip, new_run_id, now
 from ...runs.run import Run
-from ...store import Store
-from ...store.store import Selector, StoreLike
-from ...tracer.masking.redactor import Redactor
+from ...store import Conditions
+from ...store.store import Selector
 from ...wire.errors import RunbackError
-from ..engine.prepared import Options, Setup
-from ..engine.trial import Trial
+from ..engine.prepared import PreparedReplay
 from ..sending.connections import Connections
-from ..sending.pacing import DEFAULT_CONCURRENCY, DEFAULT_MAX_COST, Job, Pool, Throttle
-from ..sources.results import Lenders
-from ..spec.edits import Edits
-from . import batch, resuming, stats
-from . import stored as experiments
-from .batch import Estimate, Watcher
+from ..sending.request_plan import prompt_warning
+from ..spec import Edits, Spec
+from . import resuming, stats
+from .batch import Batch, BatchKeywords, Estimate, check_names, prepare_each
 from .fingerprints import Opaque
+from .reporting import Place, report
+from .runner import Job
 from .stats import Pair, Tally
-from .verdicts import LEFT_OUT, Comparison, Outcome, check_gate, tally, untried
+from .stored import CONTROL, EDITED, ExperimentLog
+from .verdicts import Comparison, TrialResult, check_gate, tally, untried
 
 _FIRST_ERRORS_BEFORE_STOPPING = 4
 _LATER_ERRORS_BEFORE_STOPPING = 10
@@ -36,16 +33,19 @@ _TRIALS_AN_ARM = 20
 _TRIALS_A_RUN = 5
 
 
-@dataclass
-class _Case:
+class CompareKeywords(BatchKeywords, Conditions, total=False):
+    """Those of `test` and `bisect`, and the selection's conditions."""
+
+
+class _Case(NamedTuple):
     """One run, with its two arms."""
 
-    setups: tuple[Setup, Setup]
-    outcomes: tuple[dict[int, Outcome], dict[int, Outcome]] = field(default_factory=lambda: ({}, {}))
+    control: PreparedReplay
+    edited: PreparedReplay
 
     @property
     def run(self) -> Run:
-        return self.setups[0].run
+        return self.edited.run
 
     @property
     def conversation(self) -> Hashable:
@@ -54,84 +54,49 @@ class _Case:
         task = (run.name, run.tags["task"]) if "task" in run.tags else None
         return run.conversation_id or task or run.replay_of or run.parent_id or run.run_id
 
-    @property
-    def edits(self) -> list[str]:
-        return experiments.difference(*(setup.options.edits.summary() for setup in self.setups))
-
-    def at_best(self, winner: int, trials: int) -> Pair:
-        """With `winner` as the edited arm, had all its remaining trials passed and all the other's failed."""
-        ours, theirs = (self.outcomes[arm].values() for arm in (winner, 1 - winner))
-        won, lost = (tally(list(arm), len(arm)) for arm in (ours, theirs))
-        return Pair(
-            Tally(lost.passed, lost.failed + trials - len(theirs), lost.unknown),
-            Tally(won.passed + trials - len(ours), won.failed, won.unknown),
-            self.conversation,
-        )
-
 
 def compare(
     selection: Selector | Sequence[Run] = None,
     *,
     trials: int | None = None,
-    concurrency: int = DEFAULT_CONCURRENCY,
     fresh: bool = False,
     require: str | None = None,
     margin: float | None = None,
     control_model: str | None = None,
     control_base_url: str | None = None,
     control_key_env: str | None = None,
-    store: StoreLike = None,
-    client: Any = None,
-    base_url: str | None = None,
-    key_env: str | None = None,
-    watcher: Watcher = Watcher(),  # noqa: B008 (immutable)
-    **options: Any,
+    **keywords: Unpack[CompareKeywords],
 ) -> Comparison:
-    """A verdict on an edit. `options` are the selection's conditions and `replay`'s keywords.
+    """A verdict on an edit.
 
     Each trial is stored as it ends, and an equal call goes on from those, unless `fresh`. `control_model` runs both
     arms on another model than the recorded one. With `require`, a gate that these runs cannot meet is refused before
     any call. With the `margin` of a no-worse gate, unknown trials stop it only once they rule that gate out.
     """
-    opened, throttle = Store(store), Throttle(concurrency)
+    batch = Batch(keywords, besides=Conditions.__annotations__)
     if control_key_env and not control_base_url:
         raise RunbackError("--control-key-env names the key for --control-base-url, so pass that too.")
-    connections = for_control = Connections(client, base_url, throttle, key_env=key_env)
+    for_control = batch.connections
     if control_base_url:
-        for_control = Connections(None, control_base_url, throttle, key_env=control_key_env)
-    cases, skipped = _set_up(selection, opened, (for_control, connections), control_model, options)
+        for_control = Connections(None, control_base_url, batch.runner.throttle, key_env=control_key_env)
+    cases, skipped = _prepare(_choose(batch, selection, keywords), batch, for_control, control_model)
     count = _count_trials(trials, cases)
     if require:
         check_gate(require, margin)
         _refuse_a_hopeless_gate(require, cases, skipped)
-    by_id, example = {case.run.run_id: case for case in cases}, cases[0].setups[1]
-    mask = Redactor(example.settings.redact_store).text
     try:
-        surroundings, opaque_code = resuming.surroundings(*cases[0].setups, opened), None
+        surroundings, opaque_code = resuming.surroundings(*cases[0]), None
     except Opaque as opaque:
         surroundings, opaque_code = new_run_id(now()), str(opaque)  # equal to no other
-    plan = _plan(cases, count, surroundings, {run_id: mask(reason) for run_id, reason in skipped.items()})
-    resumed = None if fresh else experiments.to_resume(opened, plan)
-    id, outcomes = (resumed, experiments.stored_trials(opened, resumed)) if resumed else (new_run_id(now()), {})
-    for (run_id, arm, number), outcome in outcomes.items():
-        if outcome.outcome != "error":
-            by_id[run_id].outcomes[arm][number] = outcome
-    pool = Pool(throttle, example.options.bounds.max_cost)
-    jobs = list(_jobs(id, plan, cases))
-    for setup in (setup for case in cases for setup in case.setups) if jobs else ():
-        setup.connect()
-    stored = 2 * count * len(cases) - len(jobs)
-    cost = batch.total(job.estimate_usd for job in jobs)
-    watcher.on_start(Estimate(len(jobs), cost, pool.max_cost, stored, opaque_code=opaque_code))
+    plan = _plan(cases, count, surroundings, skipped)
+    log = ExperimentLog(plan) if fresh else ExperimentLog.resume(batch.store, plan)
+    jobs = [log.job(job.key, job.prepared) for job in _jobs(cases, count) if log.is_due(job.key)]
+    stored = len(plan.arms) * count * len(cases) - len(jobs)
+    batch.start(jobs, batch.estimate(jobs)._replace(stored=stored, opaque_code=opaque_code))
 
-    recent: tuple[list[Outcome], list[Outcome]] = ([], [])
-    for case, arm, number, outcome in pool.run(jobs):
-        case.outcomes[arm][number] = outcomes[case.run.run_id, arm, number] = outcome
-        recent[arm].append(outcome)
-        watcher.on_trial()
-        if outcome.cause and not pool.stopped:
-            pool.stopped = _keeps_failing(recent[arm]) or _is_ruled_out(cases, count, margin)
-    result = experiments.report(id, plan, list(map(mask, cases[0].edits)), outcomes, pool.stopped)
+    _play(batch, log, jobs, margin)
+    control, edited = plan.arms
+    result = report(log.id, plan, (control, edited), log.results, batch.runner.stopped)
     later = _adaptations(cases)  # a request is adapted when a trial first reaches it
     return replace(result, notes=list(dict.fromkeys([*result.notes, *later])))
 
@@ -141,48 +106,59 @@ def estimate(
     *,
     trials: int | None = None,
     control_model: str | None = None,
-    store: StoreLike = None,
-    client: Any = None,
-    base_url: str | None = None,
-    key_env: str | None = None,
-    **options: Any,
+    **keywords: Unpack[CompareKeywords],
 ) -> Estimate:
     """What a fresh `compare` would cost, with each arm at its own model's price. It needs no key and sends nothing."""
-    connections = Connections(client, base_url, key_env=key_env)
-    cases, _ = _set_up(selection, Store(store), (connections, connections), control_model, options)
-    count = _count_trials(trials, cases)
-    costs = [batch.trial_cost(setup) for case in cases for setup in case.setups] * count
-    return Estimate(len(costs), batch.total(costs), cases[0].setups[1].options.bounds.max_cost or DEFAULT_MAX_COST)
+    batch = Batch(keywords, besides=Conditions.__annotations__)
+    cases, _ = _prepare(_choose(batch, selection, keywords), batch, batch.connections, control_model)
+    return batch.estimate(list(_jobs(cases, _count_trials(trials, cases))))
 
 
-def _set_up(
-    selection: Selector | Sequence[Run],
-    store: Store,
-    connections: tuple[Connections, Connections],
-    control_model: str | None,
-    options: dict[str, Any],
-) -> tuple[list[_Case], dict[str, str]]:
-    """The selected runs that can be compared, and why each other cannot."""
-    runs = batch.choose(store, selection, options)
-    chosen = Options.of(options | {"model": options.get("model") or control_model})
-    if chosen.checks.expect_same_writes:  # a run that made no write may not know which tools do
-        writes = sorted({*chosen.checks.writes, *(name for run in runs for name in run.writes)})
-        chosen = replace(chosen, checks=replace(chosen.checks, writes=writes))
-    lenders = Lenders(store, chosen.sources.borrow)
+def _choose(batch: Batch, selection: Selector | Sequence[Run], keywords: CompareKeywords) -> list[Run]:
+    listed: Any = [selection] if isinstance(selection, Run) else selection
+    if not (isinstance(listed, list | tuple) and listed and isinstance(listed[0], Run)):
+        conditions = {name: value for name, value in keywords.items() if name in Conditions.__annotations__}
+        listed = batch.store.load_all(listed, **cast(Conditions, conditions))
+    runs = list({run.run_id: run for run in listed}.values())
+    if not runs:
+        raise RunbackError("No run is selected.")
+    return runs
 
-    def set_up(run: Run) -> _Case:
-        edited = Setup(run, chosen, store, connections[1], lenders=lenders, focused=True)
-        unchanged = replace(chosen, edits=_what_the_run_lacks(edited, control_model))
-        control = Setup(run, unchanged, store, connections[0], lenders=lenders, focused=True, control_for=edited)
-        batch.require_a_standard(edited)
-        return _Case((control, edited))
 
-    by_id, skipped = batch.prepare({run.run_id: run for run in runs}, set_up)
-    batch.check_names([case.setups[1] for case in by_id.values()])
-    for run in runs:
-        if run.run_id in skipped and _is_left_out(run, chosen.bounds.from_step):
-            skipped[run.run_id] += f" {LEFT_OUT}"
-    return list(by_id.values()), skipped
+def _prepare(
+    runs: list[Run], batch: Batch, for_control: Connections, control_model: str | None
+) -> tuple[list[_Case], dict[str, Skip]]:
+    """The runs that can be compared, and why each other cannot."""
+    spec = _for_all(runs, batch.spec, control_model)
+
+    def prepare(run: Run) -> _Case:
+        edited = batch.prepare(run, spec)
+        unchanged = replace(spec, edits=_what_the_run_lacks(edited, control_model))
+        control = PreparedReplay(
+            run, unchanged, batch.store, for_control, borrowed=batch.borrowed, focused=True, control_for=edited
+        )
+        return _Case(control, edited)
+
+    by_id = {run.run_id: run for run in runs}
+    ready, errors = prepare_each(by_id, prepare)
+    cases = list(ready.values())
+    check_names([case.edited for case in cases])
+    skipped = {}
+    for run_id, error in errors.items():
+        detail = cases[0].edited.mask.text(error)
+        if _is_left_out(by_id[run_id], spec.extent.from_step):
+            skipped[run_id] = Skip("left_out", f"{detail} The verdict is not about such runs.")
+        else:
+            skipped[run_id] = Skip("unusable", detail)
+    return cases, skipped
+
+
+def _for_all(runs: list[Run], spec: Spec, control_model: str | None) -> Spec:
+    edits, checks = replace(spec.edits, model=spec.edits.model or control_model), spec.checks
+    if checks.expect_same_writes:  # a run that made no write may not know which tools do
+        writes = {*checks.writes, *(name for run in runs for name in run.writes)}
+        checks = replace(checks, writes=tuple(sorted(writes)))
+    return replace(spec, edits=edits, checks=checks)
 
 
 def _is_left_out(run: Run, from_step: int | str | None) -> bool:
@@ -198,102 +174,137 @@ def _count_trials(given: int | None, cases: list[_Case]) -> int:
     return given or max(_TRIALS_A_RUN, math.ceil(_TRIALS_AN_ARM / len(cases)))
 
 
-def _refuse_a_hopeless_gate(require: str, cases: list[_Case], skipped: dict[str, str]) -> None:
-    if unchecked := [case.run.run_id for case in cases if not case.setups[1].has_checks]:
+def _refuse_a_hopeless_gate(require: str, cases: list[_Case], skipped: dict[str, Skip]) -> None:
+    if unchecked := [case.run.run_id for case in cases if not case.edited.standard.has_checks]:
         raise RunbackError(
             f"--require needs a check, and there is none for {plural(len(unchecked), 'run')}, such as {unchecked[0]}. "
             "Without one, any trial that ends cleanly passes, whatever it did.\n"
             "Pass one, such as --expect-same-writes or --expect-call TOOL, or store one with `runback mark`."
         )
     if require == "no-worse" and (missing := untried(skipped)):
-        run_id, reason = next(iter(missing.items()))
         raise RunbackError(
             f"--require no-worse speaks for every selected run, and {len(missing):,} cannot be tried. "
-            f"Narrow the selection, or mend the cause. For {run_id}: {reason}"
+            f"Narrow the selection, or mend the cause. For {missing[0]}: {skipped[missing[0]].detail}"
         )
 
 
-def _what_the_run_lacks(edited: Setup, control_model: str | None) -> Edits:
+def _what_the_run_lacks(edited: PreparedReplay, control_model: str | None) -> Edits:
     """An imported run may have no model or tools of its own, and then the control needs the given ones too."""
-    given, script = edited.options.edits, edited.script
-    model = control_model or (None if script.first.requested_model else given.model)
-    return Edits(model=model, tools=None if script.source.tools(script.first.whole_request()) else given.tools)
+    given, requests = edited.spec.edits, edited.requests
+    model = control_model or (None if requests.first.requested_model else given.model)
+    return Edits(model=model, tools=None if requests.source.tools(requests.first.whole_request()) else given.tools)
 
 
-def _jobs(id: str, plan: Plan, cases: list[_Case]) -> Iterator[Job[tuple[_Case, int, int, Outcome]]]:
+def _jobs(cases: list[_Case], trials: int) -> Iterator[Job[Place]]:
     """Round by round, with the arms taking turns to go first, so that a drift or an early stop falls on both."""
-    plan_is_stored = threading.Event()
-
-    def play(case: _Case, arm: int, number: int) -> tuple[tuple[_Case, int, int, Outcome], float | None]:
-        carried = None if plan_is_stored.is_set() else plan
-        played = Trial(case.setups[arm], experiments.label(id, arm, number, with_plan=bool(carried)), carried).play()
-        plan_is_stored.set()
-        run = played.run
-        took = (run.ended_at - run.started_at) / 1000 if run.ended_at and run.started_at else None
-        outcome = Outcome(run.run_id, played.outcome, played.cause, played.cost_usd, took, run.detail)
-        return (case, arm, number, outcome), played.cost_usd
-
-    costs = [list(map(batch.trial_cost, case.setups)) for case in cases]
-    for number in range(plan.trials):
+    for number in range(trials):
         for index, case in enumerate(cases):
-            for arm in (0, 1) if (number + index) % 2 else (1, 0):
-                if number not in case.outcomes[arm]:
-                    yield Job(partial(play, case, arm, number), costs[index][arm])
+            control = Job(Place(case.run.run_id, CONTROL, number), case.control)
+            edited = Job(Place(case.run.run_id, EDITED, number), case.edited)
+            yield from (control, edited) if (number + index) % 2 else (edited, control)
 
 
-def _keeps_failing(this_arm: list[Outcome]) -> str | None:
+def _play(batch: Batch, log: ExperimentLog, jobs: list[Job[Place]], margin: float | None) -> None:
+    runner = batch.runner
+    recent: dict[str, list[TrialResult]] = {CONTROL: [], EDITED: []}
+    settled: dict[tuple[str, str], list[TrialResult]] = {
+        (run.run_id, arm): [] for run in log.plan.runs for arm in recent
+    }
+    for place, result in log.results.items():
+        if not log.is_due(place):
+            settled[place.run_id, place.arm].append(result)
+    for place, played in runner.play(jobs):
+        result = log.add(place, played)
+        recent[place.arm].append(result)
+        settled[place.run_id, place.arm].append(result)
+        if runner.stopped or not result.cause:
+            continue
+        if errors := _keeps_failing(recent[place.arm]):
+            runner.stop("errors", errors)
+        elif _is_ruled_out(log.plan, settled, margin):
+            runner.stop("ruled_out", "the unknown trials already ruled a verdict out")
+
+
+def _keeps_failing(this_arm: list[TrialResult]) -> str | None:
     latest = this_arm[-_LATER_ERRORS_BEFORE_STOPPING:]
     if len(latest) >= _FIRST_ERRORS_BEFORE_STOPPING and all(outcome.outcome == "error" for outcome in latest):
         return f"{len(latest)} trials of one arm in a row ended in an error; see: runback show {latest[-1].run_id}"
     return None
 
 
-def _is_ruled_out(cases: list[_Case], trials: int, margin: float | None) -> str | None:
+def _is_ruled_out(
+    plan: ExperimentPlan, settled: dict[tuple[str, str], list[TrialResult]], margin: float | None
+) -> bool:
     """Whether the unknowns, and not the known outcomes, leave the remaining trials nothing to show."""
-    hopes = [[case.at_best(winner, trials) for case in cases] for winner in (0, 1)]
+    trials = plan.trials
+
+    def at_best(run: PlannedRun, winner: str, loser: str) -> Pair:
+        """With `winner` as the edited arm, had all its remaining trials passed and all the other's failed."""
+        ours, theirs = settled[run.run_id, winner], settled[run.run_id, loser]
+        won, lost = tally(ours, len(ours)), tally(theirs, len(theirs))
+        return Pair(
+            Tally(lost.passed, lost.failed + trials - len(theirs), lost.unknown),
+            Tally(won.passed + trials - len(ours), won.failed, won.unknown),
+            run.group,
+        )
+
+    for_edit = [at_best(run, EDITED, CONTROL) for run in plan.runs]
+    for_control = [at_best(run, CONTROL, EDITED) for run in plan.runs]
 
     def could_win(with_unknowns: bool) -> bool:
-        tables = ([(trials, *pair.passes(with_unknowns)) for pair in pairs] for pairs in hopes)
+        tables = ([(trials, *pair.passes(with_unknowns)) for pair in pairs] for pairs in (for_control, for_edit))
         return any(stats.p_value(table) <= stats.LEVEL for table in tables)
 
-    gate_is_open = margin is not None and 100 * sum(pair.gain(False) for pair in hopes[1]) / len(cases) >= -margin
-    if gate_is_open or could_win(False) or not could_win(True):
-        return None
-    return "the unknown trials already ruled a verdict out"
+    gate_is_open = margin is not None and 100 * sum(pair.gain(False) for pair in for_edit) / len(for_edit) >= -margin
+    return not gate_is_open and not could_win(False) and could_win(True)
 
 
-def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str, str]) -> Plan:
+def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str, Skip]) -> ExperimentPlan:
     groups: dict[Hashable, int] = {}
     runs = [
         PlannedRun(
             case.run.run_id,
-            resuming.key(*case.setups, trials, surroundings),
-            case.setups[1].script.from_step,
+            resuming.key(case.control, case.edited, trials, surroundings),
+            case.edited.requests.from_step,
             groups.setdefault(case.conversation, len(groups)),
         )
         for case in cases
     ]
-    return Plan(trials, runs, skipped, [*_how_the_arms_differ(cases), *_caveats(cases)])
+    control, edited = cases[0]
+    mask = edited.mask.data
+    return ExperimentPlan(
+        trials=trials,
+        runs=runs,
+        skipped=dict(skipped),
+        notes=[*_how_the_arms_differ(cases), *_caveats(cases)],
+        arms=[
+            PlannedArm(CONTROL, mask(control.spec.edits.to_json())),
+            PlannedArm(EDITED, mask(edited.spec.edits.to_json())),
+        ],
+        spec=mask(edited.spec.to_json()),
+    )
 
 
 def _how_the_arms_differ(cases: list[_Case]) -> Iterator[str]:
-    control, edited = cases[0].setups
+    control, edited = cases[0]
     if control.connections is not edited.connections:
         yield "The arms go to different servers, so any difference between those counts as the edit's."
-    elif not any(case.edits for case in cases):
+    elif all(case.control.spec.edits == case.edited.spec.edits for case in cases):
         yield "Both arms are the same, so this shows only how much reruns vary."
 
 
 def _caveats(cases: list[_Case]) -> Iterator[str]:
-    setups = [case.setups[1] for case in cases]
-    if passing := [setup.run.run_id for setup in setups if setup.run.status == "failed" and setup.original_passes]:
+    failed = [case for case in cases if case.run.status == "failed"]
+    if passing := [case.run.run_id for case in failed if case.edited.standard.original_passes]:
         yield f"The original already passes its check in {plural(len(passing), 'failed run')}, such as {passing[0]}."
-    options = setups[0].options
-    guesses = {"--fixture": options.sources.fixture, "--borrow": options.sources.borrow, "--user": options.bounds.user}
+    spec = cases[0].edited.spec
+    guesses = {"--fixture": spec.sources.fixtures, "--borrow": spec.sources.borrow, "--user": spec.sources.user}
     if guessed := [flag for flag, used in guesses.items() if used]:
         yield f"Trials may rest on guesses, from {' and '.join(guessed)}."
-    if options.checks.judge:
+    if spec.checks.judge:
         yield "Outcomes are a model's opinion, from --judge."
+    if warning := prompt_warning([case.edited.requests for case in cases]):
+        yield warning
     yield from _adaptations(cases)
 
 
@@ -302,8 +313,8 @@ def _adaptations(cases: list[_Case]) -> list[str]:
     control: dict[str, str] = {}
     edited: dict[str, str] = {}
     for case in cases:
-        for details, setup in zip((control, edited), case.setups, strict=True):
-            for change in setup.script.changes:
+        for details, prepared in zip((control, edited), case, strict=True):
+            for change in prepared.requests.changes:
                 is_a_setting = change.kind.endswith(("_parameter", "_header"))
                 details.setdefault(change.detail if is_a_setting else change.kind, change.detail)
     said = [f"Changed: {detail}." for detail in edited.values()]

@@ -1,6 +1,7 @@
 """The statistics of a comparison. Nothing here knows what a trial is."""
 
 import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
@@ -53,7 +54,9 @@ def verdict(pairs: Sequence[Pair]) -> tuple[Verdict, float]:
     """The verdict that holds whichever way the unknowns would have gone, and its two-sided p-value."""
     better = p_value([(pair.trials, *pair.passes(False)) for pair in pairs])
     worse = p_value([(pair.trials, pair.passes(True)[1], pair.passes(True)[0]) for pair in pairs])
-    return "better" if better <= LEVEL else "worse" if worse <= LEVEL else "inconclusive", min(better, worse)
+    if min(better, worse) > LEVEL:
+        return "inconclusive", min(better, worse)
+    return ("better", better) if better <= LEVEL else ("worse", worse)
 
 
 def p_value(tables: Sequence[tuple[int, int, int]]) -> float:
@@ -139,6 +142,23 @@ def _mean_and_its_variance(pairs: Sequence[Pair], *, favouring_edit: bool) -> tu
 
 def _critical_t(conversations: int) -> float:
     return t_quantile(1 - LEVEL / 2, conversations - 1)
+
+
+def differs(runs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> bool:
+    """Whether a 95% interval for the mean gap between two arms' figures, such as their costs, leaves out zero.
+
+    Each item holds one run's figures in both arms. The interval is across runs, or for a few runs across their trials.
+    """
+    gaps = [statistics.fmean(second) - statistics.fmean(first) for first, second in runs]
+    if len(runs) >= FEWEST_CONVERSATIONS:
+        variance, count = statistics.variance(gaps) / len(gaps), len(gaps)
+    else:
+        arms = [figures for both in runs for figures in both]
+        count = min(map(len, arms), default=0)
+        if count < 2:
+            return False
+        variance = sum(statistics.variance(figures) / len(figures) for figures in arms) / len(runs) ** 2
+    return abs(statistics.fmean(gaps)) > _critical_t(count) * math.sqrt(variance)
 
 
 def unseen_share(conversations: int) -> float:

@@ -1,35 +1,46 @@
-"""Comparisons as the store holds them: a plan, and trials that are labelled `ID/ARM/NUMBER`.
+"""Experiments as the store holds them: a plan, and trials that are labelled `ID/ARM/NUMBER`.
 
-The plan has no record of its own. It rides on the trials that start before any has ended, so whichever trials survive
-a crash, the plan does too.
+The plan has no record of its own. It rides on the trials that start before any that carries it has ended, so whichever
+trials survive a crash, the plan does too, and it is erased and exported with them. The latest plan is the one that
+counts, so that an experiment can gain runs and arms.
 """
 
-from collections import Counter
-from collections.abc import Mapping
+import re
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
-from ...runs.records import Plan, PlannedRun, ReplayNote
+from msgspec.structs import replace
+
+from ...runs.records import ExperimentPlan, PlannedArm, ReplayNote, new_run_id, now
+from ...runs.stored_edits import edits_of
 from ...store import Store, tables
 from ...store.store import StoreLike
-from ...wire.errors import RunbackError
-from . import stats
-from .stats import Pair
-from .verdicts import NOT_RUN, Arm, Comparison, Outcome, RunResult, Unknown, tally
+from ...wire.errors import RunbackError, unknown
+from ...wire.jsontext import Json
+from ..engine.prepared import PreparedReplay
+from ..engine.trial import Replay, Trial
+from ..sending.pacing import CANCELLED
+from .reporting import Place, edits_under_test, report
+from .runner import Job
+from .verdicts import Comparison, TrialResult
 
-ARMS = ("control", "edited")
-Place = tuple[str, int, int]  # a run's id, an arm and a trial's number
+CONTROL, EDITED = "control", "edited"  # the arms of `compare`
 
-_LAST_ERRORS = 2  # of an arm, to take errors for what ended a comparison
-_IS_TRIAL = "regexp_full_match(trial, '[0-9a-z]+/(control|edited)/[0-9]+(/plan)?')"  # a bundle can bring any label
+_ARM_NAME = "[0-9A-Za-z_.+-]+"
+_IS_TRIAL = f"regexp_full_match(trial, '[0-9a-z]+/{_ARM_NAME}/[0-9]+(/plan)?')"  # a bundle can bring any label
 _LISTED = f"""
     SELECT split_part(trial, '/', 1) AS id, max(started_at) AS "at",
-           count(DISTINCT (replay_of, split_part(trial, '/', 2), split_part(trial, '/', 3))) AS stored,
+           count(DISTINCT (replay_of, split_part(trial, '/', 2), split_part(trial, '/', 3)))
+               FILTER (coalesce(cause, '') <> '{CANCELLED}') AS stored,
            max(run_id) FILTER (ends_with(trial, '/plan')) AS with_plan,
            max(run_id) FILTER (contains(trial, '/edited/') AND has_transcript) AS edited,
            max(run_id) FILTER (contains(trial, '/control/') AND has_transcript) AS control
     FROM runs WHERE {_IS_TRIAL} GROUP BY 1 HAVING with_plan IS NOT NULL AND {{}}
     ORDER BY "at" DESC, id DESC LIMIT ?"""
+_OF_A_RUN = f"""
+    SELECT split_part(trial, '/', 1) AS id, max(started_at) AS started_at FROM runs
+    WHERE replay_of = ? AND {_IS_TRIAL} GROUP BY 1 ORDER BY started_at DESC"""
 # A trial's cost includes its judge and its simulated user, which are runs of their own.
 _TRIALS = f"""
     WITH trials AS (FROM runs WHERE starts_with(trial, ?) AND {_IS_TRIAL}),
@@ -45,144 +56,152 @@ _TRIALS = f"""
 
 @dataclass(frozen=True)
 class Experiment:
-    """A stored comparison, without its results."""
+    """A stored experiment, without its results."""
 
     id: str
     at: datetime  # when its latest trial started, in UTC as the store's times are
-    edits: list[str]
+    edits: list[str]  # in words: the last arm's, beyond the first's
     runs: int
     trials: int  # an arm, for each run
-    stored: int  # trials so far, over both arms and all runs
+    stored: int  # trials so far, over all arms and runs
+    arms: dict[str, Json]  # each arm's edit, as an edit file has it
+    spec: Json  # masked, for `Spec.of`; empty once it is pruned
+
+    @property
+    def planned(self) -> int:
+        return len(self.arms) * self.runs * self.trials
 
     @property
     def is_finished(self) -> bool:
-        return self.stored >= 2 * self.runs * self.trials
+        return self.stored >= self.planned
+
+
+class ExperimentLog:
+    """An experiment that is being played. Its jobs store their trials under it."""
+
+    def __init__(self, plan: ExperimentPlan, id: str | None = None) -> None:
+        self.id = id or new_run_id(now())
+        self.results: dict[Place, TrialResult] = {}
+        self._stored_plan: ExperimentPlan | None = None
+        self.revise(plan)
+
+    @classmethod
+    def resume(cls, store: Store, plan: ExperimentPlan) -> "ExperimentLog":
+        """Goes on from the newest experiment with this plan, or an unfinished one whose selection has since grown.
+
+        No other lends its trials: runs that are picked, or added, on seeing a result would bring their luck along.
+        """
+        keys, run_ids = {run.key for run in plan.runs}, tables.listed(run.run_id for run in plan.runs)
+        for experiment, earlier in _listed(store, f"bool_and(replay_of {tables.AMONG})", [run_ids], None):
+            its_keys = {run.key for run in earlier.runs}
+            if its_keys == keys or (its_keys < keys and not experiment.is_finished):
+                log = cls(plan, experiment.id)
+                log.results = _results(store, experiment.id)
+                return log
+        return cls(plan)
+
+    def revise(self, plan: ExperimentPlan) -> None:
+        """The next trials carry this plan. Call it between rounds."""
+        for arm in plan.arms:
+            if not re.fullmatch(_ARM_NAME, arm.name):
+                raise RunbackError(f"An arm's name takes letters, digits and _.+- only, not {arm.name!r}.")
+        self.plan = plan
+
+    def is_due(self, place: Place) -> bool:
+        """An error is tried again."""
+        return place not in self.results or self.results[place].outcome == "error"
+
+    def job(self, place: Place, prepared: PreparedReplay) -> Job[Place]:
+        return Job(place, prepared, partial(self._play, place))
+
+    def add(self, place: Place, played: Replay) -> TrialResult:
+        self.results[place] = TrialResult(
+            played.run_id, played.outcome, played.cause, played.cost_usd, played.duration_ms, played.run.detail
+        )
+        return self.results[place]
+
+    def _play(self, place: Place, prepared: PreparedReplay) -> Replay:
+        label, plan = f"{self.id}/{place.arm}/{place.number}", self.plan
+        if plan is self._stored_plan:
+            return Trial(prepared, label).play()
+        played = Trial(prepared, f"{label}/plan", plan).play()
+        self._stored_plan = plan
+        return played
 
 
 def comparisons(store: StoreLike = None, limit: int | None = 50) -> list[Experiment]:
-    """The stored comparisons, newest first."""
+    """The stored experiments, newest first."""
     if limit is not None and limit < 1:
         raise RunbackError("The limit must be at least 1.")
     return [experiment for experiment, _ in _listed(Store(store), "true", [], limit)]
 
 
-def comparison(id: str, store: StoreLike = None) -> Comparison:
-    """What `compare` reported, rebuilt from its stored trials. No model is called."""
-    opened = Store(store)
-    for experiment, plan in _listed(opened, "id = ?", [id], 1):
-        return report(id, plan, experiment.edits, stored_trials(opened, id))
-    raise RunbackError(f"There is no comparison {id!r} in this store.")
+def comparison(id: str, store: StoreLike = None, *, arms: tuple[str, str] | None = None) -> Comparison:
+    """What `compare` reported, rebuilt from its stored trials. No model is called.
 
-
-def label(id: str, arm: int, number: int, *, with_plan: bool) -> str:
-    return f"{id}/{ARMS[arm]}/{number}" + "/plan" * with_plan
-
-
-def difference(control: list[str], edited: list[str]) -> list[str]:
-    """The edits under test: not those that both arms need, such as a model for an imported run."""
-    return [edit for edit in edited if edit not in control]
-
-
-def to_resume(store: Store, plan: Plan) -> str | None:
-    """The newest comparison with this plan, or an unfinished one whose selection has since grown.
-
-    No other lends its trials: runs that are picked, or added, on seeing a result would bring their luck along.
+    `arms` names the control and the arm to set against it. By default they are the experiment's first and last.
     """
-    keys, run_ids = {run.key for run in plan.runs}, tables.listed(run.run_id for run in plan.runs)
-    for experiment, earlier in _listed(store, f"bool_and(replay_of {tables.AMONG})", [run_ids], None, edits=False):
-        its_keys = {run.key for run in earlier.runs}
-        if its_keys == keys or (its_keys < keys and not experiment.is_finished):
-            return experiment.id
-    return None
+    opened = Store(store)
+    listed = _listed(opened, "id = ?", [id], 1)
+    if not listed:
+        raise RunbackError(f"There is no comparison {id!r} in this store.")
+    _, plan = listed[0]
+    by_name = {arm.name: arm for arm in plan.arms}
+    control, edited = arms or (plan.arms[0].name, plan.arms[-1].name)
+    for name in (control, edited):
+        if name not in by_name:
+            raise unknown("arm", name, by_name)
+    return report(id, plan, (by_name[control], by_name[edited]), _results(opened, id))
 
 
-def stored_trials(store: Store, id: str) -> dict[Place, Outcome]:
-    """The latest in each place, since errors are tried again."""
-    found: dict[Place, Outcome] = {}
+def experiments_of(store: Store, run_id: str) -> list[Json]:
+    """The `id` and the latest `started_at` of each experiment that has trials of this run, newest first."""
+    return store.portable_query(_OF_A_RUN, [run_id])
+
+
+def _results(store: Store, id: str) -> dict[Place, TrialResult]:
+    """The latest in each place, since errors are tried again. A trial that was cancelled counts as not run."""
+    found: dict[Place, TrialResult] = {}
     for row in store.portable_query(_TRIALS, [f"{id}/"]):
         _, arm, number, *_ = row.pop("trial").split("/")
-        place = (row.pop("replay_of"), ARMS.index(arm), int(number))
-        found[place] = Outcome(**row)
+        place = Place(row.pop("replay_of"), arm, int(number))
+        if row["cause"] != CANCELLED:
+            found[place] = TrialResult(**row)
     return found
 
 
 def _listed(
-    store: Store, condition: str, parameters: list[str], limit: int | None, *, edits: bool = True
-) -> list[tuple[Experiment, Plan]]:
+    store: Store, condition: str, parameters: list[str], limit: int | None
+) -> list[tuple[Experiment, ExperimentPlan]]:
     rows = store.portable_query(_LISTED.format(condition), [*parameters, limit])
-    wanted = {row[column] for row in rows for column in ("with_plan", *(ARMS if edits else ())) if row[column]}
-    notes: dict[str, ReplayNote] = {
-        run_id: note for run_id, contents in store.records(sorted(wanted)) if (note := contents.run(run_id).replay)
-    }
+    notes = _notes(store, [row["with_plan"] for row in rows])
     listed = []
     for row in rows:
-        if (note := notes.get(row["with_plan"])) and (plan := note.plan):
-            said = difference(*(notes[row[arm]].edits if row[arm] in notes else [] for arm in ARMS))
-            listed.append((Experiment(row["id"], row["at"], said, len(plan.runs), plan.trials, row["stored"]), plan))
+        note = notes.get(row["with_plan"])
+        if note is None or note.plan is None:
+            continue
+        plan = note.plan if note.plan.arms else replace(note.plan, arms=_format_1_arms(store, row))
+        experiment = Experiment(
+            id=row["id"],
+            at=row["at"],
+            edits=edits_under_test(plan.arms[0], plan.arms[-1]),
+            runs=len(plan.runs),
+            trials=plan.trials,
+            stored=row["stored"],
+            arms={arm.name: arm.edit for arm in plan.arms},
+            spec=plan.spec,
+        )
+        listed.append((experiment, plan))
     return listed
 
 
-def report(
-    id: str, plan: Plan, edits: list[str], outcomes: Mapping[Place, Outcome], stopped: str | None = None
-) -> Comparison:
-    def trials_of(run: PlannedRun, arm: int) -> list[Outcome]:
-        return [found for number in range(plan.trials) if (found := outcomes.get((run.run_id, arm, number)))]
-
-    def example(run: PlannedRun) -> str | None:
-        counts = Counter(trial.outcome for trial in trials_of(run, 1))
-        return max(trials_of(run, 1), key=lambda trial: counts[trial.outcome]).run_id if counts else None
-
-    pairs = [
-        Pair(tally(trials_of(run, 0), plan.trials), tally(trials_of(run, 1), plan.trials), run.group)
-        for run in plan.runs
-    ]
-    by_arm = [[trial for run in plan.runs for trial in trials_of(run, arm)] for arm in (0, 1)]
-    passing = [
-        [[trial for trial in trials_of(run, arm) if trial.outcome == "passed"] for arm in (0, 1)] for run in plan.runs
-    ]
-    alike = [both for both in passing if all(both)]
-    control, edited = (
-        Arm.of(by_arm[arm], plan.trials * len(plan.runs), [both[arm] for both in alike]) for arm in (0, 1)
-    )
-    causes = Counter(trial.cause for trials in by_arm for trial in trials if trial.cause)
-    causes += {NOT_RUN: control.not_run + edited.not_run}
-    verdict, p_value = stats.verdict(pairs)
-    failure = _failure(by_arm, is_cut_short=NOT_RUN in causes) if verdict == "inconclusive" else None
-    notes = list(plan.notes)
-    if stopped and NOT_RUN in causes:
-        notes.insert(0, f"It stopped early: {stopped.removesuffix('.')}.")
-    return Comparison(
-        verdict=verdict if failure is None else "none",
-        p_value=p_value,
-        effect=stats.effect(pairs),
-        interval=stats.interval(pairs),
-        id=id,
-        edits=edits,
-        trials=plan.trials,
-        control=control,
-        edited=edited,
-        runs=[
-            RunResult(run.run_id, run.from_step, pair.control, pair.edited, example(run))
-            for run, pair in zip(plan.runs, pairs, strict=True)
-        ],
-        unknowns=[Unknown(*counted) for counted in causes.most_common()],
-        skipped=plan.skipped,
-        notes=notes,
-        conversations=stats.count_conversations(pairs),
-        lowest_effect=stats.lowest_effect(pairs),
-        unchecked_runs=len({run_id for (run_id, _, _), trial in outcomes.items() if trial.outcome == "finished"}),
-        runs_passing_in_both=len(alike),
-        failure=failure,
-    )
+def _format_1_arms(store: Store, row: Json) -> list[PlannedArm]:
+    """Such a plan names no arms, and only its trials hold their edits."""
+    notes = _notes(store, [row[arm] for arm in (CONTROL, EDITED) if row[arm]])
+    return [PlannedArm(arm, edits_of(notes[row[arm]]) if row[arm] in notes else {}) for arm in (CONTROL, EDITED)]
 
 
-def _failure(by_arm: list[list[Outcome]], *, is_cut_short: bool) -> str | None:
-    """The latest error, if errors left an arm with no known outcome or ended the comparison."""
-    for trials in by_arm:
-        in_order = sorted(trials, key=lambda trial: trial.run_id)
-        errors = [trial for trial in in_order if trial.outcome == "error"]
-        knows_nothing = all(trial.outcome in ("error", "diverged") for trial in trials)
-        ends_in_errors = errors[-_LAST_ERRORS:] == in_order[-_LAST_ERRORS:]
-        if errors and (knows_nothing or (is_cut_short and ends_in_errors)):
-            return errors[-1].detail or errors[-1].cause or ""
-    return None
+def _notes(store: Store, run_ids: list[str]) -> dict[str, ReplayNote]:
+    return {
+        run_id: note for run_id, contents in store.records(sorted(run_ids)) if (note := contents.run(run_id).replay)
+    }

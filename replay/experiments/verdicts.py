@@ -2,25 +2,26 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...runs.display import html
 from ...runs.display.wording import dollars, duration, plural
+from ...runs.records import Skip
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
+from ..engine.costs import total
 from . import stats
-from .batch import total
+from .runner import StopReason
 from .stats import Tally, Verdict
 
 NOT_RUN = "not run"
-LEFT_OUT = "The verdict is not about such runs."  # ends the reason for a skip that the command asked for
 _WORTH_DETECTING = 0.2
 _REASONS_SHOWN = 3
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     """One trial, as it is stored."""
 
     run_id: str
@@ -31,7 +32,7 @@ class Outcome(NamedTuple):
     detail: str | None = None
 
 
-def tally(outcomes: Sequence[Outcome], trials: int) -> Tally:
+def tally(outcomes: Sequence[TrialResult], trials: int) -> Tally:
     counts = Counter(trial.outcome for trial in outcomes)
     passed = counts["passed"] + counts["finished"]
     return Tally(passed, counts["failed"], trials - passed - counts["failed"])
@@ -50,7 +51,7 @@ class Arm:
     median_ms: float | None
 
     @classmethod
-    def of(cls, outcomes: Sequence[Outcome], trials: int, alike: Sequence[Sequence[Outcome]]) -> "Arm":
+    def of(cls, outcomes: Sequence[TrialResult], trials: int, alike: Sequence[Sequence[TrialResult]]) -> "Arm":
         """`alike` has the passing trials of each run on which both arms have some. Each such run counts once."""
         counts, counted = Counter(trial.outcome for trial in outcomes), tally(outcomes, trials)
         costs = _mean_by_run([[trial.cost_usd for trial in passing] for passing in alike])
@@ -90,13 +91,15 @@ class RunResult:
     def change(self) -> str:
         """By the majority of each arm's trials. With a few trials a run, any one of these can be chance."""
         trials = sum(self.control)
-        before, after = (
-            True if 2 * arm.passed > trials else False if 2 * arm.failed >= trials else None
-            for arm in (self.control, self.edited)
-        )
-        return (
-            "unknown" if None in (before, after) else "unchanged" if before == after else "fixed" if after else "broken"
-        )
+        majorities = []
+        for arm in (self.control, self.edited):
+            if 2 * arm.passed <= trials and 2 * arm.failed < trials:
+                return "unknown"
+            majorities.append(2 * arm.passed > trials)
+        passed_before, passes_now = majorities
+        if passed_before == passes_now:
+            return "unchanged"
+        return "fixed" if passes_now else "broken"
 
 
 @dataclass(frozen=True)
@@ -136,14 +139,19 @@ class Comparison:
     runs: list[RunResult]
     unknowns: list[Unknown]
     skipped: dict[str, str]  # run id -> why
+    untried: list[str]  # the skipped runs that the edit might have broken unseen
     notes: list[str]
     id: str  # for `comparison`
+    arms: tuple[str, str]  # the names of the control and of the edited arm
     edits: list[str]
     conversations: int
     lowest_effect: float | None  # what a no-worse gate is held to
     unchecked_runs: int  # with no check, so that their trials pass by ending cleanly
     runs_passing_in_both: int
     failure: str | None  # the provider's message, where the verdict is `none`
+    cost_differs: bool  # whether passing trials cost more or less in one arm than chance explains
+    time_differs: bool
+    stop_reason: StopReason | None  # if this call ended before its last trial
 
     def ids(self, change: str) -> list[str]:
         """The runs that were `fixed`, `broken`, `unchanged` or `unknown`."""
@@ -165,8 +173,8 @@ class Comparison:
         return self._why_it_may_be_worse(margin or 0) if require == "no-worse" else None
 
     def _why_it_may_be_worse(self, margin: float) -> str | None:
-        if missing := untried(self.skipped):
-            return f"the edit was not tried on {plural(len(missing), 'skipped run')}"
+        if self.untried:
+            return f"the edit was not tried on {plural(len(self.untried), 'skipped run')}"
         if not self.edited.passed:  # a check that nothing can pass shows no drop, whatever the edit broke
             return "no edited trial passed"
         if self.lowest_effect is None:
@@ -198,7 +206,7 @@ class Comparison:
     def arm_rows(self) -> list[list[object]]:
         return [
             [name, arm.passed, arm.failed, arm.diverged + arm.error + arm.not_run, dollars(arm.cost_usd)]
-            for name, arm in (("control", self.control), ("edited", self.edited))
+            for name, arm in ((self.arms[0], self.control), (self.arms[1], self.edited))
         ]
 
     def remarks(self) -> list[str]:
@@ -228,10 +236,10 @@ class Comparison:
     def _like_against_like(self) -> Iterator[str]:
         where = f"Where both arms pass ({plural(self.runs_passing_in_both, 'run')}), an edited trial"
         before, after = self.control.cost_per_trial_usd, self.edited.cost_per_trial_usd
-        if before and after is not None and abs(after / before - 1) >= 0.005:
+        if self.cost_differs and before and after is not None and abs(after / before - 1) >= 0.005:
             change = f"{abs(after / before - 1):.0%} {'less' if after < before else 'more'}"
             yield f"{where} costs {change}: {dollars(after)} against {dollars(before)}."
-        if self.control.median_ms is not None and self.edited.median_ms is not None:
+        if self.time_differs and self.control.median_ms is not None and self.edited.median_ms is not None:
             yield f"{where} takes {duration(self.edited.median_ms)} against {duration(self.control.median_ms)}."
 
     def _why_skipped(self) -> list[str]:
@@ -290,9 +298,8 @@ class Comparison:
 ARM_HEADERS = ("", "passed", "failed", "unknown", "spent")
 
 
-def untried(skipped: dict[str, str]) -> dict[str, str]:
-    """The skipped runs that the edit might have broken unseen."""
-    return {run_id: reason for run_id, reason in skipped.items() if not reason.endswith(LEFT_OUT)}
+def untried(skipped: Mapping[str, Skip]) -> list[str]:
+    return [run_id for run_id, skip in skipped.items() if skip.reason != "left_out"]
 
 
 def check_gate(require: str | None, margin: float | None) -> None:

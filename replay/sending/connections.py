@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
-from ...tracer.sdks import clients, origins
+from ...tracer.sdks import SDKS, clients, origins, sdk_for
 from ...tracer.sdks.clients import Sender
-from ...tracer.sdks.origins import AZURE, SERVICES
+from ...tracer.sdks.openai import AZURE
 from ...wire.dialects import Dialect
 from ...wire.errors import RunbackError
-from .pacing import Throttle
-from .request_plan import Script
+from .pacing import CallFailed, Throttle
+from .request_plan import RequestPlan
 
 _T = TypeVar("_T")
 _DEPLOYMENT_PATH = re.compile(r"(?P<root>.*)/deployments/(?P<deployment>\w[\w.-]*)/?")
@@ -48,65 +48,78 @@ class Connections:
         self._mutex = threading.Lock()
 
     def paced(self, send: Callable[[], _T]) -> _T:
-        if self._throttle is None:
-            return send()
-        return self._throttle.call(send, retries=_RETRIES if self._throttle_retries else 0)
+        """Makes one model call. Raises `CallFailed`."""
+        try:
+            if self._throttle is None:
+                return send()
+            return self._throttle.call(send, retries=_RETRIES if self._throttle_retries else 0)
+        except Exception as error:
+            raise CallFailed(error) from error
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._throttle is not None and self._throttle.cancel.is_set()
 
     def places(self) -> list[str | None]:
         """Everything that decides where a request goes."""
         given = clients.address_of(self._client) if self._client else self._base_url
-        named = [service.base_url for service in (*SERVICES.values(), AZURE)]
-        return [given, *named, os.environ.get("OPENAI_API_VERSION")]
+        return [given, *(place for sdk in SDKS.values() for place in sdk.places())]
 
-    def base_url_for(self, script: Script, *, endpoint_given: bool = True) -> str:
-        """Where a script's requests would go. It needs no key."""
+    def base_url_for(self, requests: RequestPlan, *, endpoint_given: bool = True) -> str:
+        """Where a replay's requests would go. It needs no key."""
         if endpoint_given and self._client:
             return clients.address_of(self._client).partition("?")[0]
         if endpoint_given and self._base_url:
             return self._base_url
-        recorded = None if script.names_api else _recorded_url(script)
-        return recorded or SERVICES[script.target.provider].base_url
+        recorded = None if requests.names_api else _recorded_url(requests)
+        return recorded or sdk_for(requests.target).service.base_url
 
-    def for_target(self, script: Script, *, endpoint_given: bool = True) -> Sender:
+    def for_target(self, requests: RequestPlan, *, endpoint_given: bool = True) -> Sender:
         """Without `endpoint_given`, the caller's client, base URL and key are for another provider."""
         if endpoint_given and self._client:
-            return self._given_client(script.target)
-        return self._connect(self._route(script, script.target, None, endpoint_given))
+            return self._given_client(requests.target)
+        return self._connect(self._route(requests, requests.target, None, endpoint_given))
 
-    def for_helper(self, script: Script, dialect: Dialect | None, model: str) -> Sender:
+    def for_api(self, dialect: Dialect) -> Sender:
+        """Where the caller or the environment says, whatever any run was recorded against."""
+        if self._client:
+            return self._given_client(dialect)
+        return self._connect(_Route(dialect.api, self._base_url, self._key_env))
+
+    def beside_target(self, requests: RequestPlan, dialect: Dialect, model: str) -> Sender:
         """A judge or a simulated user shares the target's server, unless its API says otherwise."""
-        leaves_azure = _is_from_azure(script) and not (self._client or self._base_url or script.names_api)
-        if dialect and (dialect.provider != script.target.provider or leaves_azure):
+        leaves_azure = _is_from_azure(requests) and not (self._client or self._base_url or requests.names_api)
+        if dialect.provider != requests.target.provider or leaves_azure:
             return self._connect(_Route(dialect.api))
         if self._client:
-            return self._given_client(dialect or script.target)
-        return self._connect(self._route(script, dialect or script.target, model, True))
+            return self._given_client(dialect)
+        return self._connect(self._route(requests, dialect, model, True))
 
-    def _route(self, script: Script, dialect: Dialect, other_model: str | None, endpoint_given: bool) -> _Route:
+    def _route(self, requests: RequestPlan, dialect: Dialect, other_model: str | None, endpoint_given: bool) -> _Route:
         route = _Route(dialect.api, self._base_url, self._key_env) if endpoint_given else _Route(dialect.api)
         if route.base_url:
-            is_azure = dialect.provider == "openai" and _is_azure(route.base_url, script)
-            return _on_azure(route, route.base_url, script, other_model) if is_azure else route
-        recorded = _recorded_url(script)
-        if not recorded or script.names_api:
+            is_azure = dialect.provider == "openai" and _is_azure(route.base_url, requests)
+            return _on_azure(route, route.base_url, requests, other_model) if is_azure else route
+        recorded = _recorded_url(requests)
+        if not recorded or requests.names_api:
             return route
-        usual = SERVICES[dialect.provider].base_url
-        if _is_from_azure(script):
+        usual = sdk_for(dialect).service.base_url
+        if _is_from_azure(requests):
             resource = _split_deployment(recorded)[0].removesuffix("/v1").removesuffix("/openai")
             if origins.same_place(resource, AZURE.base_url):
-                return _on_azure(route, recorded, script, other_model)
+                return _on_azure(route, recorded, requests, other_model)
             if not origins.same_place(recorded, usual):
                 raise RunbackError(
-                    f"Run {script.run.run_id} was recorded against Azure, at {recorded}.\n"
+                    f"Run {requests.run.run_id} was recorded against Azure, at {recorded}.\n"
                     f"Name that resource in {AZURE.url_variable}, or say where the run should go, with --base-url URL."
                 )
         if not origins.same_place(recorded, usual):
             raise RunbackError(
-                f"Run {script.run.run_id} was recorded against {recorded}, and a replay would send it to {usual}.\n"
+                f"Run {requests.run.run_id} was recorded against {recorded}, and a replay would send it to {usual}.\n"
                 "Say where it should go, with --base-url URL or --model API:NAME. "
                 "For the control of a comparison, these are --control-base-url and --control-model."
             )
-        return route._replace(api_version=script.first.sent and script.first.sent.api_version)
+        return route._replace(api_version=requests.first.sent and requests.first.sent.api_version)
 
     def _given_client(self, dialect: Dialect) -> Sender:
         with self._mutex:
@@ -120,9 +133,13 @@ class Connections:
     def _connect(self, route: _Route) -> Sender:
         with self._mutex:
             if route not in self._senders:
-                options = {"max_retries": 0} if self._throttle_retries else {}
+                max_retries = 0 if self._throttle_retries else None
                 client = clients.connect(
-                    route.api, route.base_url, key_env=route.key_env, api_version=route.api_version, **options
+                    route.api,
+                    route.base_url,
+                    key_env=route.key_env,
+                    api_version=route.api_version,
+                    max_retries=max_retries,
                 )
                 if route.key_env:
                     self._keep_key_to_one_origin(clients.address_of(client))
@@ -135,13 +152,13 @@ class Connections:
             raise RunbackError("These runs go to more than one server, and --key-env names the key of only one.")
 
 
-def _recorded_url(script: Script) -> str | None:
-    return script.first.sent.url if script.first.sent else None
+def _recorded_url(requests: RequestPlan) -> str | None:
+    return requests.first.sent.url if requests.first.sent else None
 
 
-def _is_from_azure(script: Script) -> bool:
-    sent = script.first.sent
-    if sent is None or not sent.url or script.source.provider != "openai":
+def _is_from_azure(requests: RequestPlan) -> bool:
+    sent = requests.first.sent
+    if sent is None or not sent.url or requests.source.provider != "openai":
         return False
     return bool(sent.api_version) or _looks_like_azure(sent.url)
 
@@ -150,8 +167,8 @@ def _looks_like_azure(url: str) -> bool:
     return AZURE.is_at(url) or "/openai/deployments/" in url or origins.host_of(url).endswith(".openai.azure.com")
 
 
-def _is_azure(url: str, script: Script) -> bool:
-    is_recorded_resource = _is_from_azure(script) and origins.same_origin(url, _recorded_url(script) or "")
+def _is_azure(url: str, requests: RequestPlan) -> bool:
+    is_recorded_resource = _is_from_azure(requests) and origins.same_origin(url, _recorded_url(requests) or "")
     return is_recorded_resource or _looks_like_azure(url)
 
 
@@ -160,22 +177,24 @@ def _split_deployment(url: str) -> tuple[str, str | None]:
     return (parts["root"], parts["deployment"]) if parts else (url.rstrip("/"), None)
 
 
-def _on_azure(route: _Route, url: str, script: Script, other_model: str | None) -> _Route:
+def _on_azure(route: _Route, url: str, requests: RequestPlan, other_model: str | None) -> _Route:
     """Azure takes a deployment's name in the path, and it need not be the model's name in the body."""
-    recorded_version = script.first.sent.api_version if script.first.sent else None
+    recorded_version = requests.first.sent.api_version if requests.first.sent else None
     if url.rstrip("/").endswith("/v1"):  # this form of the API is OpenAI's own, and needs no version
         return route._replace(base_url=url, api_version=recorded_version)
     api_version = recorded_version or os.environ.get("OPENAI_API_VERSION")
     if not api_version:
-        raise RunbackError(f"Azure needs an API version, and run {script.run.run_id} has none. Set OPENAI_API_VERSION.")
+        raise RunbackError(
+            f"Azure needs an API version, and run {requests.run.run_id} has none. Set OPENAI_API_VERSION."
+        )
     root, deployment = _split_deployment(url)
     if not deployment and not root.endswith("/openai"):
         root += "/openai"
     if other_model:
         deployment = quote(other_model, safe="")
     elif not (route.base_url and deployment):
-        is_same_model = script.model == script.first.requested_model and "model" not in script.edits.set
-        deployment = _split_deployment(_recorded_url(script) or "")[1] if is_same_model else None
+        is_same_model = requests.model == requests.first.requested_model and "model" not in requests.edits.set
+        deployment = _split_deployment(_recorded_url(requests) or "")[1] if is_same_model else None
     # Without a deployment, the SDK takes the body's model for one. Only Chat Completions has it in the path.
     path = f"/deployments/{deployment}" if deployment and route.api == "openai" else ""
     return route._replace(base_url=root + path, api_version=api_version)

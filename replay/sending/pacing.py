@@ -1,17 +1,16 @@
-"""Running many trials at once, within a limit on concurrency, on cost and on the provider's patience."""
+"""Pacing the model calls of many trials to what the provider takes."""
 
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from ...wire.errors import RunbackError
 from . import retrying
 
-DEFAULT_CONCURRENCY = 8
 DEFAULT_MAX_COST = 5.0
+CANCELLED = "cancelled"  # a cause of an unknown outcome
 FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
 _MOST_PAUSES = 7
@@ -20,16 +19,36 @@ _MOST_REFUSED_IN_A_ROW = 4
 _T = TypeVar("_T")
 
 
+class Cancelled(Exception):
+    """The work was cancelled before this call."""
+
+
+class CallFailed(Exception):
+    """A model call brought no reply. This sets the SDK's error apart from a fault in Runback or in a user's code."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
+
+    @property
+    def cause(self) -> str:
+        if isinstance(self.error, Cancelled):
+            return CANCELLED
+        status = getattr(self.error, "status_code", None)
+        return f"HTTP {status}" if status else type(self.error).__name__
+
+
 class Throttle:
     """When one call is rate-limited, every trial waits, and fewer run from then on.
 
-    When waiting cannot help, `refusal` says why, and the pool starts no more trials.
+    When waiting cannot help, `refusal` says why, and the runner starts no more trials.
     """
 
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, cancel: threading.Event | None = None) -> None:
         if concurrency < 1:
             raise RunbackError("--concurrency must be at least 1.")
         self.most = self.allowed = concurrency
+        self.cancel = cancel or threading.Event()
         self.refusal: str | None = None
         self._resume_at, self._calm_calls, self._refused_calls = 0.0, 0, 0
         self._mutex = threading.Lock()
@@ -39,7 +58,9 @@ class Throttle:
         pauses = faults = 0
         while True:
             if (waiting := self._resume_at - time.monotonic()) > 0:
-                time.sleep(waiting * random.uniform(1, 1.25))
+                self._pause(waiting * random.uniform(1, 1.25))
+            if self.cancel.is_set():
+                raise Cancelled
             try:
                 answer = send()
             except Exception as error:
@@ -55,7 +76,7 @@ class Throttle:
                     self._slow_down(max(asked, min(FIRST_PAUSE_SECONDS * 2**pauses, _LONGEST_PAUSE_SECONDS)))
                     pauses += 1
                 elif retrying.may_pass(error) and faults < retries and not self.refusal:
-                    time.sleep(asked or FIRST_PAUSE_SECONDS * 2**faults * random.uniform(0.4, 0.5))
+                    self._pause(asked or FIRST_PAUSE_SECONDS * 2**faults * random.uniform(0.4, 0.5))
                     faults += 1
                 else:
                     self._count_failure(error)
@@ -63,6 +84,9 @@ class Throttle:
             else:
                 self._speed_up()
                 return answer
+
+    def _pause(self, seconds: float) -> None:
+        self.cancel.wait(seconds)
 
     def _give_up(self, error: Exception) -> None:
         self.refusal = self.refusal or f"the provider takes no calls: {retrying.explain(error)}"
@@ -86,36 +110,3 @@ class Throttle:
             self._calm_calls += 1
             if self._calm_calls >= 4 * self.allowed:
                 self.allowed, self._calm_calls = min(self.allowed + 1, self.most), 0
-
-
-class Job(NamedTuple, Generic[_T]):
-    play: Callable[[], tuple[_T, float | None]]  # gives a result and what it cost
-    estimate_usd: float | None
-
-
-class Pool:
-    def __init__(self, throttle: Throttle, max_cost: float | None) -> None:
-        self._throttle = throttle
-        self.max_cost = max_cost or DEFAULT_MAX_COST
-        self.spent_usd = 0.0
-        self.stopped: str | None = None  # set it to start no more jobs
-
-    def run(self, jobs: Iterable[Job[_T]]) -> Iterator[_T]:
-        """Results as they end. On Ctrl-C, trials under way finish and are stored."""
-        pending = iter(jobs)
-        running: dict[Future[tuple[_T, float | None]], float] = {}
-        job = next(pending, None)
-        with ThreadPoolExecutor(self._throttle.most, "runback-trial") as executor:
-            while running or (job and not self.stopped):
-                while job and not self.stopped and len(running) < self._throttle.allowed:
-                    if self.spent_usd + sum(running.values()) >= self.max_cost:
-                        self.stopped = None if running else f"--max-cost {self.max_cost:g} was reached"
-                        break
-                    running[executor.submit(job.play)] = job.estimate_usd or 0
-                    job = next(pending, None)
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    del running[future]
-                    result, cost = future.result()
-                    self.spent_usd += cost or 0
-                    self.stopped = self.stopped or self._throttle.refusal
-                    yield result

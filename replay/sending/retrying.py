@@ -1,14 +1,13 @@
 """What an SDK's exception says about trying again."""
 
 import math
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 from ...runs.display.wording import shortened
 from ...tracer import settings
 from ...tracer.capture.error_text import error_text
+from ...tracer.journal.delivery import seconds_until
 from ...tracer.masking.redactor import Redactor
 
 _LONGEST_MESSAGE = 500
@@ -36,14 +35,11 @@ def holds_for_any_request(error: Exception) -> bool:
 def seconds_to_wait(error: Exception) -> float:
     """What the provider asked for, or zero."""
     headers = _headers(error)
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            seconds = float(headers[name]) / per_second
-            if math.isfinite(seconds):
-                return max(seconds, 0)
     with suppress(KeyError, ValueError):
-        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
-    return 0
+        seconds = float(headers["retry-after-ms"]) / 1000
+        if math.isfinite(seconds):
+            return max(seconds, 0)
+    return seconds_until(headers.get("retry-after", ""))
 
 
 def explain(error: Exception) -> str:

@@ -8,7 +8,6 @@ from ...wire.changes import Change
 from ..checks.due import hands_back
 
 _ORIGINS = {"fixture": "a fixture", "borrowed": "another run"}
-_IN_HISTORY = "before the live steps, "
 
 
 def guessed_result(tool: str, source: Source | None) -> Change | None:
@@ -20,20 +19,16 @@ def guessed_result(tool: str, source: Source | None) -> Change | None:
 def guessed_users(run: Run) -> list[Change]:
     """How the user was guessed in this run's own steps, if it is a replay."""
     changes = run.replay.changes if run.replay else []
-    return [change for change in changes if change.kind == "guessed_user" and not _is_in_history(change)]
+    return [change for change in changes if change.kind == "guessed_user"]
 
 
 def in_history(run: Run, before: Sequence[Step]) -> Iterator[Change]:
     """The guesses that a replay of `run` starts with, when the steps `before` come from the recording."""
     if run.replay is None:
         return
-    yield from filter(_is_in_history, run.replay.changes)
+    yield from (change for change in run.replay.changes if change.kind == "earlier_guess")
     guesses = [guessed_result(made.call.name, made.source) for step in before for made in step.calls]
     if any(map(hands_back, before)):
         guesses += guessed_users(run)
     for guess in filter(None, guesses):
-        yield Change(guess.kind, _IN_HISTORY + guess.detail)
-
-
-def _is_in_history(change: Change) -> bool:
-    return change.kind in ("guessed_result", "guessed_user") and change.detail.startswith(_IN_HISTORY)
+        yield Change("earlier_guess", f"before the live steps, {guess.detail}")

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from .... import replay
+from ....replay.experiments.bisecting import BISECT_CONCURRENCY
+from ....replay.spec import Spec
 from ....runs.display.wording import dollars, plural
-from ....wire.jsontext import Json
 from .. import options
 from ..app import ConcurrencyOption, JsonOption, RunArgument, command, group
 from ..terminal import bar, complain, note, plain, print_json, say, table
@@ -16,21 +17,17 @@ from ..trials import share, watching
 @command("bisect", "Fix")
 def bisect(
     run: RunArgument,
-    edits: Json = group(options.edits),
-    bounds: Json = group(options.bounds),
-    sources: Json = group(options.sources),
-    expectations: Json = group(options.expectations),
-    judgements: Json = group(options.judgements),
+    spec: Spec = group(options.spec),
+    endpoint: options.Endpoint = group(options.endpoint),
     max_calls: Annotated[
         int | None, typer.Option("--max-calls", "--budget", metavar="N", help="Model calls, at most.")
     ] = None,
-    concurrency: ConcurrencyOption = 4,
+    concurrency: ConcurrencyOption = BISECT_CONCURRENCY,
     as_json: JsonOption = False,
 ) -> None:
     """Find the step where a run was lost: the last from which reruns still pass."""
-    given = edits | bounds | sources | expectations | judgements
     with watching() as watcher:
-        found = replay.bisect(run, max_calls=max_calls, concurrency=concurrency, watcher=watcher, **given)
+        found = replay.bisect(run, max_calls=max_calls, concurrency=concurrency, spec=spec, **endpoint, **watcher)
     if as_json:
         print_json(found.to_json())
     else:

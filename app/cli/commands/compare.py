@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from .... import replay
+from ....replay.experiments.runner import DEFAULT_CONCURRENCY
 from ....replay.experiments.verdicts import ARM_HEADERS, check_gate
-from ....replay.sending.pacing import DEFAULT_CONCURRENCY
+from ....replay.spec import Spec
 from ....store import Selection
-from ....wire.jsontext import Json
 from .. import options
 from ..app import ConcurrencyOption, JsonOption, command, group
 from ..terminal import complain, plain, print_json, say, table
-from ..trials import share, watching
+from ..trials import MaxCallsOption, share, watching
 
 _VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "inconclusive": "bold yellow", "none": "bold red"}
 
@@ -23,11 +23,8 @@ _RUNS_SHOWN = 12
 @command("compare", "Fix")
 def compare(
     selection: Selection = group(options.selection),
-    edits: Json = group(options.edits),
-    bounds: Json = group(options.bounds),
-    sources: Json = group(options.sources),
-    expectations: Json = group(options.expectations),
-    judgements: Json = group(options.judgements),
+    spec: Spec = group(options.spec),
+    endpoint: options.Endpoint = group(options.endpoint),
     trials: Annotated[
         int | None, typer.Option(metavar="N", help="For each run and arm. Default: 5, or more for few runs.")
     ] = None,
@@ -35,6 +32,7 @@ def compare(
     margin: Annotated[
         float | None, typer.Option(metavar="POINTS", help="With no-worse: the drop you can accept.")
     ] = None,
+    max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     fresh: Annotated[bool, typer.Option("--fresh", help="Do not go on from stored trials.")] = False,
     control_model: Annotated[
@@ -50,12 +48,23 @@ def compare(
 ) -> None:
     """A verdict on an edit, against a fresh unchanged control."""
     check_gate(require, margin)
-    given = edits | bounds | sources | expectations | judgements
-    given |= {"control_model": control_model, "control_base_url": control_base_url, "control_key_env": control_key_env}
-    given |= {"trials": trials, "concurrency": concurrency, "fresh": fresh, "require": require, "margin": margin}
     again = "the same command without --fresh" if fresh else "the same command"
     with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
-        result = replay.compare(selection, watcher=watcher, **given)
+        result = replay.compare(
+            selection,
+            spec=spec,
+            trials=trials,
+            max_calls=max_calls,
+            concurrency=concurrency,
+            fresh=fresh,
+            require=require,
+            margin=margin,
+            control_model=control_model,
+            control_base_url=control_base_url,
+            control_key_env=control_key_env,
+            **endpoint,
+            **watcher,
+        )
     why_not = result.why_not(require, margin)
     if as_json:
         print_json(result.to_json() | {"requirement_met": why_not is None})

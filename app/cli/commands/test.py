@@ -6,26 +6,24 @@ from typing import Annotated
 import typer
 
 from .... import replay
-from ....replay.sending.pacing import DEFAULT_CONCURRENCY
+from ....replay.experiments.runner import DEFAULT_CONCURRENCY
+from ....replay.spec import Spec
 from ....runs.display.wording import dollars, plural, shortened
 from ....store.exporters.files import write_export
-from ....wire.jsontext import Json
 from .. import options
 from ..app import ConcurrencyOption, JsonOption, command, group
 from ..terminal import labelled, plain, print_json, say
 from ..transcripts import status
-from ..trials import watching
+from ..trials import MaxCallsOption, watching
 
 
 @command("test", "Fix")
 def test(
     bundles: Annotated[list[Path], typer.Argument(metavar="BUNDLE...", help="Bundle files, or folders of them.")],
-    edits: Json = group(options.edits),
-    bounds: Json = group(options.bounds),
-    sources: Json = group(options.sources),
-    expectations: Json = group(options.expectations),
-    judgements: Json = group(options.judgements),
+    spec: Spec = group(options.spec),
+    endpoint: options.Endpoint = group(options.endpoint),
     trials: Annotated[int, typer.Option(metavar="N", help="For each case. All must pass.")] = 1,
+    max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     junit: Annotated[
         Path | None, typer.Option("--junit", "--junit-xml", metavar="FILE", help="Write JUnit XML.")
@@ -35,13 +33,14 @@ def test(
     """Replay exported runs as regression cases, against today's prompt and tools."""
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
-    given = edits | bounds | sources | expectations | judgements
     with watching() as watcher:
-        suite = replay.test(bundles, trials=trials, concurrency=concurrency, watcher=watcher, **given)
+        suite = replay.test(
+            bundles, trials=trials, concurrency=concurrency, max_calls=max_calls, spec=spec, **endpoint, **watcher
+        )
     if junit:
         write_export(junit, [suite.junit()])
     if as_json:
-        print_json({"passed": suite.passed, "cost_usd": suite.cost_usd, "cases": list(map(vars, suite.cases))})
+        print_json({"passed": suite.passed, **vars(suite), "cases": [vars(case) for case in suite.cases]})
     else:
         for case in suite.cases:
             say(status(case.outcome), f"  {case.file}  {case.run_id}  {shortened(case.note or '', 80)}".rstrip())

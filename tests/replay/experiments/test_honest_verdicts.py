@@ -5,8 +5,6 @@ import json
 import math
 import random
 import re
-import threading
-import time
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +14,6 @@ from providers import Provider, Raw, call, error, say
 
 from runback import replay, tracer
 from runback.replay.experiments import comparing, stats
-from runback.replay.experiments.batch import Watcher
 from runback.replay.experiments.stats import Pair, Tally
 from runback.replay.sending import pacing
 from runback.wire.errors import RunbackError
@@ -98,7 +95,7 @@ def test_only_a_check_that_can_be_shown_equal_goes_on_from_stored_trials(says, c
 
     first, _ = compare(run_ids, check=says("right"))
     opposite, _ = compare(run_ids, check=says("wrong"))
-    _, calls = compare(run_ids, check=says("right"), watcher=Watcher(estimates.append))
+    _, calls = compare(run_ids, check=says("right"), on_start=estimates.append)
 
     assert first.verdict == "better"
     assert opposite.verdict == "worse"
@@ -314,15 +311,8 @@ def test_a_broken_key_fails_bisect(cli):
 @pytest.fixture
 def pauses(monkeypatch):
     """The waits that trials asked for. None is made."""
-    asked, real_sleep = [], time.sleep
-
-    def sleep(seconds):
-        if threading.current_thread().name.startswith("runback-trial"):
-            asked.append(seconds)
-        else:
-            real_sleep(seconds)
-
-    monkeypatch.setattr(time, "sleep", sleep)
+    asked = []
+    monkeypatch.setattr(pacing.Throttle, "_pause", lambda throttle, seconds: asked.append(seconds))
     return asked
 
 
@@ -402,6 +392,20 @@ def test_cost_is_compared_on_the_runs_that_both_arms_pass():
     result, _ = compare(runs(2), model, expect_text="right")
 
     assert "Where both arms pass (1 run), an edited trial costs 100% more" in repr(result)
+
+
+@pytest.mark.parametrize(("count", "trials"), [(1, 1), (1, 4), (6, 1)])
+def test_no_saving_is_stated_that_chance_explains(count, trials):
+    # The edited arm's mean is a little lower, and its trials vary by much more than that.
+    tokens = {True: itertools.cycle([500, 1400]), False: itertools.repeat(1000)}
+
+    def model(body):
+        return say("right", tokens=(next(tokens[is_edited(body)]), 10))
+
+    result, _ = compare(runs(count), model, expect_text="right", trials=trials)
+
+    assert result.edited.cost_per_trial_usd < 0.97 * result.control.cost_per_trial_usd
+    assert "trial costs" not in repr(result)
 
 
 def test_the_estimate_prices_each_arm_at_its_own_model():

@@ -19,6 +19,7 @@ from runback import replay, tracer
 from runback.replay.experiments import stats
 from runback.replay.experiments.stats import Pair, Tally
 from runback.replay.sending import pacing
+from runback.replay.spec import Spec
 from runback.store import import_files
 from runback.wire.errors import RunbackError
 
@@ -365,9 +366,7 @@ def test_each_run_is_judged_by_its_own_mark_from_its_own_step(cli, store):
 
 @pytest.mark.parametrize("typo", [["--forbid-call", "refnud"], ["--expect-call", 'refund={"order": "1"}']])
 def test_a_mistyped_mark_is_reported_and_not_judged_by(typo, store):
-    from runback.replay.checks.given import Checks
-
-    checks = Checks(**{typo[0][2:].replace("-", "_"): [typo[1]]}).expectations
+    checks = Spec.of({typo[0][2:].replace("-", "_"): typo[1]}).checks.expectations
     run = store.mark(shop.recorded()[0], "failed", checks=checks)
 
     with pytest.raises(RunbackError, match=r"does not fit it.*Did you mean (refund|order_id)"):
@@ -488,7 +487,9 @@ def test_tau_benchs_own_checks_pass_its_passing_runs_and_fail_most_failed_ones(c
     passes = {"ok": [], "failed": []}
     for run in store.load_all():
         passes[run.status].append(
-            prepared.Setup(run, prepared.Options.of({}), store, connections.Connections(), focused=True).original_passes
+            prepared.PreparedReplay(
+                run, Spec(), store, connections.Connections(), focused=True
+            ).standard.original_passes
         )
 
     # 8 passing runs make a wrong write that the tool rejects, and a call is judged before it is answered. 12 failed

@@ -31,7 +31,7 @@ def test_a_guess_in_the_history_is_listed_however_often_it_is_replayed():
     second = rerun(first.run_id, say("Done."), from_step=2)
     third = rerun(second.run_id, say("Done."))
 
-    assert changes_of(third, "guessed_result") == ["before the live steps, a result of look came from a fixture"]
+    assert changes_of(third, "earlier_guess") == ["before the live steps, a result of look came from a fixture"]
     assert rerun(first.run_id, say("No call.")).changes == []
 
 
@@ -43,7 +43,7 @@ def test_a_guessed_user_stays_a_guess():
     in_history = rerun(first.run_id, say("Done."), from_step=2)
 
     assert changes_of(fed_back, "guessed_user") == ["the user was played by anthropic:u"]
-    assert changes_of(in_history, "guessed_user") == ["before the live steps, the user was played by anthropic:u"]
+    assert changes_of(in_history, "earlier_guess") == ["before the live steps, the user was played by anthropic:u"]
 
 
 def test_the_call_that_a_replay_diverged_on_is_not_taken_for_an_answer():

@@ -1,0 +1,141 @@
+"""Playing many trials at once under one budget, with progress and a way to cancel."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from ..engine.prepared import PreparedReplay
+from ..engine.trial import Replay, Trial
+from ..sending.pacing import CANCELLED, DEFAULT_MAX_COST, Throttle
+from ..spec import Spec
+
+DEFAULT_CONCURRENCY = 8
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 1.0  # for calls that are under way at a cancel; one that hangs is not waited for
+
+_Key = TypeVar("_Key")
+StopReason = Literal["cancelled", "max_cost", "max_calls", "provider_refused", "errors", "ruled_out"]
+
+
+class Stop(NamedTuple):
+    reason: StopReason
+    detail: str
+
+
+class Budget(NamedTuple):
+    cost_usd: float = 0
+    calls: float = 0  # to any model, a judge and a simulated user included
+
+
+class Progress(NamedTuple):
+    done: int  # trials
+    total: int  # as far as is known; a search may need fewer
+    spent_usd: float
+    calls: int
+
+
+class Job(NamedTuple, Generic[_Key]):
+    """One trial. It comes back under its key."""
+
+    key: _Key
+    prepared: PreparedReplay
+    play: Callable[[PreparedReplay], Replay] = lambda prepared: Trial(prepared).play()
+
+
+class Runner:
+    """Call `play` once for each round of trials. All rounds share the budget, and a stop ends them all."""
+
+    def __init__(
+        self,
+        throttle: Throttle,
+        max_cost: float | None = None,
+        max_calls: int | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> None:
+        self.throttle, self._on_progress = throttle, on_progress
+        self.budget = Budget(max_cost or DEFAULT_MAX_COST, max_calls or math.inf)
+        self.progress = Progress(0, 0, 0.0, 0)
+        self.stopped: Stop | None = None
+
+    def stop(self, reason: StopReason, detail: str) -> None:
+        """No more trials start. The first reason stands."""
+        self.stopped = self.stopped or Stop(reason, detail)
+
+    def expect(self, trials: int) -> None:
+        """Says that this many trials are still to come, over all rounds."""
+        self._report(self.progress._replace(total=self.progress.done + trials))
+
+    def play(self, jobs: Iterable[Job[_Key]], keep_back: Budget | None = None) -> Iterator[tuple[_Key, Replay]]:
+        """Starts the jobs in order, and yields each as it ends. On Ctrl-C, those under way finish and are stored.
+
+        With `keep_back`, the round ends where only that much would be left, and later rounds can still spend it.
+        """
+        waiting = deque(jobs)
+        if self.progress.done + len(waiting) > self.progress.total:
+            self.expect(len(waiting))
+        running: dict[Future[Replay], Job[_Key]] = {}
+        executor = ThreadPoolExecutor(self.throttle.most, "runback-trial")
+        try:
+            while (running or (waiting and not self.stopped)) and not self.throttle.cancel.is_set():
+                while waiting and not self.stopped and len(running) < self.throttle.allowed:
+                    limit = self._limit_reached(waiting[0], running.values(), keep_back or Budget())
+                    if limit is None:
+                        job = waiting.popleft()
+                        running[executor.submit(job.play, job.prepared)] = job
+                    elif running:
+                        break  # they may cost less than was set aside for them
+                    elif keep_back:
+                        return
+                    else:
+                        self.stop(*limit)
+                yield from self._collect(running, wait(running, _POLL_SECONDS, FIRST_COMPLETED).done)
+            if self.throttle.cancel.is_set() and (running or waiting):
+                self.stop("cancelled", "it was cancelled")
+                yield from self._collect(running, wait(running, _GRACE_SECONDS).done)
+        finally:
+            executor.shutdown(wait=not self.throttle.cancel.is_set())
+
+    def _limit_reached(self, job: Job[_Key], running: Iterable[Job[_Key]], keep_back: Budget) -> Stop | None:
+        """A trial starts while money is left, and only if its longest course fits in the calls that are left."""
+        under_way = [other.prepared for other in running]
+        cost = self.progress.spent_usd + sum(prepared.estimated_cost_usd or 0 for prepared in under_way)
+        if cost + keep_back.cost_usd >= self.budget.cost_usd:
+            return Stop("max_cost", f"--max-cost {self.budget.cost_usd:g} was reached")
+        calls = self.progress.calls + sum(prepared.most_calls for prepared in (*under_way, job.prepared))
+        if calls + keep_back.calls > self.budget.calls:
+            detail = (
+                f"a trial can take {job.prepared.most_calls} calls, and --max-calls {self.budget.calls} leaves fewer"
+            )
+            return Stop("max_calls", detail)
+        return None
+
+    def _collect(
+        self, running: dict[Future[Replay], Job[_Key]], ended: Iterable[Future[Replay]]
+    ) -> Iterator[tuple[_Key, Replay]]:
+        for future in ended:
+            job, played = running.pop(future), future.result()
+            done, total, spent_usd, calls = self.progress
+            if played.cause == CANCELLED:
+                self.stop("cancelled", "it was cancelled")
+            else:
+                done += 1
+            if self.throttle.refusal:
+                self.stop("provider_refused", self.throttle.refusal)
+            self._report(Progress(done, total, spent_usd + (played.cost_usd or 0), calls + played.calls))
+            if played.cause != CANCELLED:
+                yield job.key, played
+
+    def _report(self, progress: Progress) -> None:
+        self.progress = progress
+        if self._on_progress:
+            self._on_progress(progress)
+
+
+def within_default_budget(spec: Spec, estimate_usd: float | None) -> Spec:
+    """Gives a single replay the limit that many trials have, where its model has a price to count by."""
+    if estimate_usd is None or spec.extent.max_cost:
+        return spec
+    return replace(spec, extent=replace(spec.extent, max_cost=DEFAULT_MAX_COST))

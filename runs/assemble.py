@@ -3,20 +3,39 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import islice, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast, get_args
 
 from ..wire.dialects import DIALECTS
 from ..wire.messages import pair
 from ..wire.reply import FAILURE_OF_STOP, Failure
 from ..wire.turns import results_from, turn_key, turns_from_end
 from .endings import unanswered_calls
+from .labels import apply_labels
 from .pieces import Pieces
-from .records import Ended, Event, Expectations, Figures, Marked, Received, Record, Sent, Started, ToolRan, Trailed
-from .run import Attempt, Run, Step
+from .records import (
+    Ended,
+    Event,
+    Figures,
+    Label,
+    LabelEvent,
+    Marked,
+    Received,
+    Record,
+    Sent,
+    Started,
+    Status,
+    ToolRan,
+    Trailed,
+    Unknown,
+    Unlabelled,
+)
+from .run import Run
+from .steps import Attempt, Step
 
 # Examples or a prefilled answer may stand after the reply that a request carries, but not many.
 _TURNS_SEARCHED = 3
 _EQUAL_REPLIES_SEARCHED = 64
+_NEEDS_UPGRADE = "a newer Runback is needed to read"
 _NO_CALLS = (
     "no model call was recorded in it. Most likely its client was not passed to tracer.record, "
     "or the call was made in a thread that run.bind did not wrap"
@@ -36,29 +55,39 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
     tools: dict[int, dict[int, ToolRan]] = defaultdict(dict)
     started: Started | None = None
     ends: list[Ended] = []
-    marks: list[Marked] = []
+    labels: list[LabelEvent] = []
+    has_unknown_events = False
     for event in events:
         match event:
-            case Sent() if event.api in DIALECTS:
-                attempts[event.step][event.attempt].sent, apis[event.step] = event, event.api
-            case Received() if event.api in DIALECTS:
-                attempts[event.step][event.attempt].received, apis[event.step] = event, event.api
+            case Sent():
+                attempts[event.step][event.attempt].sent = event
+                apis[event.step] = event.api
+            case Received():
+                attempts[event.step][event.attempt].received = event
+                apis[event.step] = event.api
             case ToolRan():
                 tools[event.step][event.position] = event
             case Started():
                 started = event
             case Ended():
                 ends.append(event)
-            case Marked():
-                marks.append(event)
+            case Label() | Unlabelled() | Marked():
+                labels.append(event)
             case Trailed():
                 run.trailing = pieces.history(event.history)
             case Figures():
                 run.figures = event
+            case Unknown():
+                has_unknown_events = True
+    if unknown_apis := sorted({api for api in apis.values() if api not in DIALECTS}):
+        run.needs_upgrade = f"{_NEEDS_UPGRADE} its steps on {', '.join(unknown_apis)}"
+    elif has_unknown_events and not (started or ends or attempts or run.figures):
+        run.needs_upgrade = f"{_NEEDS_UPGRADE} its records"
     if not run.figures:
         run.steps = [
             Step(number, apis[number], [tried[n] for n in sorted(tried)], tools_ran=tools[number])
             for number, tried in sorted(attempts.items())
+            if apis[number] in DIALECTS
         ]
         _link(run)
     if started:
@@ -68,17 +97,21 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
         run.imported_at, run.replay_api, run.writes = started.imported_at, started.replay_api, set(started.writes)
     run.started_at = started.at if started else next((step.started_at for step in run.steps), None)
     heard = sum(bool(one.sent) + bool(one.received) for tried in attempts.values() for one in tried.values())
+    waiting = not run.figures and any(_is_waiting(tried) for tried in attempts.values())
     told = heard + sum(end.heard is None for end in ends)
-    _settle(run, [end for end in ends if end.heard is None or end.heard >= told], started, heard)
+    _settle(run, [end for end in ends if end.heard is None or end.heard >= told], started, heard, waiting)
     for step in run.steps:
         step.renamed = run.replay.renamed if run.replay else {}
         if any(ran.writes for ran in step.tools_ran.values()):
             run.writes.update(made.call.name for made in step.calls if made.ran and made.ran.writes)
-    marks.sort(key=lambda mark: mark.at)
-    first_by_hand = next((mark for mark in marks if mark.at and mark.checks), None)
-    for mark in marks:
-        _apply(mark, run, mark is first_by_hand)
+    apply_labels(run, labels)
+    if run.needs_upgrade:
+        _add_detail(run, run.needs_upgrade)
     return run
+
+
+def _is_waiting(tried: dict[int, Attempt]) -> bool:
+    return tried[max(tried)].received is None
 
 
 class _Replied(NamedTuple):
@@ -131,11 +164,10 @@ def _carried_reply(step: Step, history: list[Any], by_key: dict[Hashable, list[_
     return None, 0
 
 
-def _settle(run: Run, ends: list[Ended], started: Started | None, heard: int) -> None:
+def _settle(run: Run, ends: list[Ended], started: Started | None, heard: int, waiting: bool) -> None:
     # A real end outranks a crash that was inferred while it was on its way.
     end = max(ends, key=lambda end: (end.failure != "crashed", end.at or 0), default=None)
-    waiting = any(step.attempts[-1].received is None for step in run.steps if step.sent)
-    scoped = started is None or started.scoped
+    scoped = started.scoped if started else not run.needs_upgrade
     crashed = any(end.failure == "crashed" for end in ends)
     awaited = max(end.written - heard, 0) if end and not run.figures else 0
     run.missing_records = awaited + (end.dropped if end else 0)
@@ -146,12 +178,16 @@ def _settle(run: Run, ends: list[Ended], started: Started | None, heard: int) ->
     elif not run.is_open:
         run.ended_at = max(finishes, default=None)
     run.replay, run.stated_cost = (end.replay, end.cost) if end else (None, None)
-    if end and end.status:
-        run.status, run.failure, run.detail = end.status, end.failure, end.detail
-    elif run.figures:
-        run.status, run.failure = run.figures.summary["status"], run.figures.summary["failure"]
+    if stated := _stated_ending(run, end):
+        status, run.failure, run.detail = stated
+        if status not in get_args(Status):
+            run.needs_upgrade = run.needs_upgrade or f"{_NEEDS_UPGRADE} its status, {status!r}"
+        is_unknown = run.needs_upgrade and status != "failed"
+        run.status = "unknown" if is_unknown else cast(Status, status)
     elif run.is_open and not end:
         run.status = "running"
+    elif run.needs_upgrade:
+        run.status = "unknown"
     elif run.steps and (unclean := _unclean_ending(run.branch()[-1])):
         run.status, (run.failure, run.detail) = "failed", unclean
     elif end and end.no_calls and not run.steps:
@@ -162,9 +198,23 @@ def _settle(run: Run, ends: list[Ended], started: Started | None, heard: int) ->
     else:
         run.status = "ok" if end else "unknown"
     if run.missing_records:
-        run.detail = "; ".join(
-            filter(None, [run.detail, f"{run.missing_records} of its requests and replies are missing"])
-        )
+        _add_detail(run, f"{run.missing_records} of its requests and replies are missing")
+
+
+def _stated_ending(run: Run, end: Ended | None) -> tuple[str, str | None, str | None] | None:
+    """The status, failure and detail, where its records state them."""
+    if end and end.status:
+        return end.status, end.failure, end.detail
+    if not run.figures:
+        return None
+    summary = run.figures.summary
+    if summary["failure"] == "marked":  # format 1's figures took a mark for the run's own status
+        return "ok" if end else "unknown", None, None
+    return summary["status"], summary["failure"], None
+
+
+def _add_detail(run: Run, said: str) -> None:
+    run.detail = f"{run.detail}; {said}" if run.detail else said
 
 
 def _unclean_ending(last: Step) -> tuple[Failure, str | None] | None:
@@ -173,22 +223,3 @@ def _unclean_ending(last: Step) -> tuple[Failure, str | None] | None:
     if last.reply and (failure := FAILURE_OF_STOP.get(last.reply.stop)):
         return failure, last.reply.detail or f"the last reply stopped with {last.reply.finish_reason}"
     return None
-
-
-def _apply(mark: Marked, run: Run, first_by_hand: bool) -> None:
-    """A later mark replaces only what it states."""
-    if mark.status == "ok":
-        run.status, run.failure, run.detail = "ok", None, None
-    elif mark.status == "failed" and run.status != "failed":
-        run.status, run.failure = "failed", "marked"
-    run.marked_step = mark.step or run.marked_step
-    run.note = run.note if mark.note is None else mark.note
-    if (new := mark.checks) is not None:
-        if new:
-            run.checks_are_imported = not mark.at  # an import's mark has no time
-        old = Expectations() if first_by_hand else run.checks  # a person's checks take the place of an import's
-        run.checks = Expectations(
-            new.expect_calls or old.expect_calls,
-            new.forbid_calls or old.forbid_calls,
-            new.expect_texts or old.expect_texts,
-        )

@@ -160,13 +160,13 @@ Plan = ExperimentPlan
 class ReplayNote(Struct, omit_defaults=True):
     outcome: str
     from_step: Count
-    edit: dict[str, Any] = {}  # the edits, as an edit file's object
     edits: list[str] = []  # format 1 had them only in words
     changes: list[Change] = []
     renamed: dict[str, str] = {}  # a tool's name on the wire -> its name in the original
     trial: str | None = None  # its place in a comparison: experiment/arm/number
     cause: str | None = None  # of an unknown outcome
     plan: ExperimentPlan | None = None  # on the first trials of a comparison
+    edit: dict[str, Any] = {}  # the edits, as an edit file's object
 
 
 class Ended(_Event, tag="end", kw_only=True):

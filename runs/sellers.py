@@ -25,6 +25,8 @@ _CLOSED_MODELS = {
 }
 # How gateways and Gemini's endpoint spell a maker's model.
 _MAKER_PREFIX = re.compile(r"^(anthropic|openai|google|gemini|models|x-ai|xai)/")
+_SEPARATOR = re.compile(r"[-_.:@/]")
+_VERSION = re.compile(r"v?\d+|latest|preview|exp|beta")
 
 
 def seller_at(base_url: str | None, default: str) -> str:
@@ -42,7 +44,17 @@ def listing(model: str, provider: str, base_url: str | None = None) -> "Listing 
         return found
     name = _MAKER_PREFIX.sub("", model.lower())
     maker = next((maker for maker, pattern in _CLOSED_MODELS.items() if pattern.match(name)), None)
-    return _look_up(name, maker) if maker else None
+    found = _look_up(name, maker) if maker else None
+    return found if found and _is_a_version_of(name, found[1]) else None
+
+
+def _is_a_version_of(name: str, model: "ModelInfo") -> bool:
+    """Price lists match many names by their start, and open models are named after the closed ones that taught them."""
+    is_listed_whole = not model.is_match(f"{name}-other")
+    if is_listed_whole or name.startswith("ft:"):
+        return True
+    added = set(_SEPARATOR.split(name)) - set(_SEPARATOR.split(model.id.lower()))
+    return all(map(_VERSION.fullmatch, added))
 
 
 def any_listing(model: str, provider: str | None) -> "Listing | None":

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..wire.jsontext import canonical, readable, without
-from .run import Run, Step
+from ..wire.jsontext import Json, canonical, readable, without
+from .steps import Call, Step
+from .stored_edits import Touched, edited_results
 
 
 class Setting(NamedTuple):
@@ -17,7 +18,7 @@ class Setting(NamedTuple):
 
 
 def changed_settings(
-    left: Sequence[Step], right: Sequence[Step], edits: Sequence[str] | None, offset: int
+    left: Sequence[Step], right: Sequence[Step], edits: Sequence[Json] | None, offset: int
 ) -> list[Setting]:
     """Each change once, at the first step that has it, since a hand-off brings another prompt and other tools.
 
@@ -36,10 +37,9 @@ def changed_settings(
     return list(found.values())
 
 
-def changed_results(left: Sequence[str], right: Sequence[str], original: Run | None, start: int) -> list[Setting]:
-    """The results before step `start` that two lists of edits set differently."""
+def changed_results(left: Json, right: Json, calls: Sequence[Call], start: int) -> list[Setting]:
+    """The results before step `start` that two edits set differently. `calls` are the recording's."""
     before, after = _edited_results(left, start), _edited_results(right, start)
-    calls = original.tool_calls if original else []
     recorded = {f"result {made.step}.{made.position}": made.result.text for made in calls if made.result}
     changes = []
     for name in before | after:
@@ -48,13 +48,12 @@ def changed_results(left: Sequence[str], right: Sequence[str], original: Run | N
     return [change for change in changes if change.left != change.right]
 
 
-def _edited_results(edits: Sequence[str], start: int) -> dict[str, str]:
+def _edited_results(edit: Json, start: int) -> dict[str, str]:
     results = {}
-    for edit in edits:
-        name, _, text = edit.partition(": ")
-        step = name.removeprefix("result ").partition(".")[0]
-        if name.startswith("result ") and step.isdecimal() and int(step) < start:
-            results[name] = text
+    for place, text in edited_results(edit).items():
+        step = place.partition(".")[0]
+        if step.isdecimal() and int(step) < start:
+            results[f"result {place}"] = text
     return results
 
 
@@ -89,20 +88,14 @@ def _neutral_name(step: Step, field: str) -> str:
     return next((name for name, fields in step.dialect.parameters.items() if field in fields), field)
 
 
-def _touched_by(edits: Sequence[str], step: Step, settings: dict[str, str]) -> set[str]:
-    """The names of the settings that these edits can change. Edits are stored as `Edits.summary` words them."""
-    touched = {"model"}
+def _touched_by(edits: Sequence[Json], step: Step, settings: dict[str, str]) -> set[str]:
+    """The names of the settings that these edits can change."""
+    names = {"model"}
     tools = [name.removeprefix("tool ") for name in settings if name.startswith("tool ")]
-    for edit in edits:
-        if edit.startswith("system: "):
-            touched.add("system")
-        if edit.startswith("set "):
-            path = edit.removeprefix("set ").partition("=")[0]
-            touched.add(_neutral_name(step, path.partition(".")[0]))
-        for tool in tools:
-            is_replaced = edit.startswith(("tools ", "set tools=")) or edit == f"drop tool {tool}"
-            if is_replaced or edit.startswith(f"describe {tool}: "):
-                touched.add(f"tool {tool}")
-            if is_replaced or edit.startswith(f"describe {tool}."):
-                touched.add(f"schema of {tool}")
-    return touched
+    for touched in map(Touched, edits):
+        if touched.prompt:
+            names.add("system")
+        names.update(_neutral_name(step, field) for field in touched.fields)
+        names.update(f"tool {tool}" for tool in tools if touched.description(tool))
+        names.update(f"schema of {tool}" for tool in tools if touched.schema(tool))
+    return names

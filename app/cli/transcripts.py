@@ -10,8 +10,9 @@ from rich.text import Text
 
 from ...replay import Replay
 from ...replay.checks.given import in_words
-from ...runs.display.outline import Difference, Entry, from_difference, prompt_of, trailing_of, turn_of
-from ...runs.display.wording import count, dollars, duration, facts, local_time, plural, tokens
+from ...runs.display.difference import Difference, from_difference
+from ...runs.display.outline import Entry, prompt_of, trailing_of, turn_of
+from ...runs.display.wording import count, dollars, duration, facts, label_in_words, local_time, plural, tokens
 from ...runs.run import Run
 from ...store.ingest.rows import derive
 from ...wire.changes import Change
@@ -78,7 +79,7 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
         "tags": ", ".join(f"{key}={value}" for key, value in run.tags.items()),
         "parent": run.parent_id,
         "replay of": run.replay_of and facts(run.replay_of, run.replay and f"from its step {run.replay.from_step}"),
-        "edits": run.replay and "\n".join(run.replay.edits),
+        "edits": "\n".join(run.edits),
         "changed": run.replay and "\n".join(change.detail for change in run.replay.changes),
         "session": run.conversation_id,
     }
@@ -124,7 +125,7 @@ def _ending(run: Run, related: Iterable[Json]) -> None:
     say(status(run.status, run.failure), f"  {run.detail}" if run.detail else "")
     if run.figures:
         labelled("note", plain("Only its figures were kept."))
-    lines = [("note", run.note)] if run.note else []
+    lines = [("label", label_in_words(label)) for label in run.labels]
     lines += in_words(run.checks)
     others = list(related)
     if len(others) > RELATED_SHOWN:

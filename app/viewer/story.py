@@ -9,6 +9,7 @@ from ... import analysis
 from ...replay.checks.given import in_words
 from ...runs.display.citations import Citation, citations
 from ...runs.display.outline import Entry, prompt_of, trailing_of, turn_of
+from ...runs.display.wording import verdict_in_words
 from ...runs.run import Run
 from ...store import Store
 from ...store.ingest.rows import derive
@@ -49,6 +50,7 @@ def story(store: Store, run: Run) -> Json:
         "trailing": trailing_of(run),
         "findings": findings,
         "jumps": {finding.step for finding in findings if finding.kind == "token_jump"},
+        "labels": [(verdict_in_words(label), label.reason) for label in run.labels],
         "checks": in_words(run.checks),
         "related": related[-_RELATED:],
         "has_more_related": len(related) > _RELATED,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...wire.jsontext import Json, as_list, as_object, as_text
-from ..run import Call, Step
+from ..steps import Call, Step
 
 
 class Citation(NamedTuple):

@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+from ..records import Label
+
 UNKNOWN = "–"
 # Escape sequences, other control characters, the marks that reorder text, and lone surrogates.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -49,3 +51,26 @@ def tokens(billed_input: float | None, output: float | None) -> str | None:
 
 def facts(*known: str | None) -> str:
     return " · ".join(fact for fact in known if fact and fact != UNKNOWN)
+
+
+def giver_in_words(label: Label) -> str:
+    if label.given_by == "person":
+        giver = label.author or "a person"
+    elif label.author:
+        giver = f"the {label.given_by} {label.author}"
+    else:
+        giver = "an import" if label.given_by == "import" else f"a {label.given_by}"
+    return f"by {giver}, in a random sample" if label.sample else f"by {giver}"
+
+
+def verdict_in_words(label: Label) -> str:
+    """Such as `refunds: failed at step 2, by the check amounts`."""
+    said = {True: "passed", False: "failed", None: "no verdict"}[label.passed]
+    if label.passed is None and label.given_by == "import":
+        return f"{label.name}, {giver_in_words(label)}"
+    place = f" at step {label.step}" if label.step else ""
+    return f"{label.name}: {said}{place}, {giver_in_words(label)}"
+
+
+def label_in_words(label: Label) -> str:
+    return f"{verdict_in_words(label)}\n{label.reason}" if label.reason else verdict_in_words(label)

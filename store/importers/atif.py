@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from ...runs.run import Run, Step
+from ...runs.run import Run
+from ...runs.steps import Step
 from ...wire.changes import Changes
 from ...wire.definitions import read_definitions
 from ...wire.dialects import DIALECTS

@@ -9,14 +9,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...runs.labels import EXPECTED
 from ...runs.pieces import PieceWriter, Split, extended, split_value
 from ...runs.records import (
     LATEST,
     Ended,
     Event,
     Expectations,
+    Label,
     Layout,
-    Marked,
     Received,
     Record,
     Sent,
@@ -143,8 +144,9 @@ class Draft:
         ended = Ended(run=self.run_id, at=ending.pop("at", None), **ending)
         self._add(replace(ended, detail=ended.detail and self._mask.text(ended.detail)))
 
-    def expect(self, checks: Expectations) -> None:
-        self._add(Marked(run=self.run_id, at=0, checks=checks.masked(self._mask.data)))
+    def expect(self, checks: Expectations, author: str) -> None:
+        expected = checks.masked(self._mask.data)
+        self._add(Label(run=self.run_id, name=EXPECTED, given_by="import", author=author, expectations=expected))
 
     def _step(
         self,

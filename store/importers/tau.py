@@ -42,7 +42,7 @@ def read_tau(result: Json, supplied: Supplied) -> Draft:
     failure = "exception" if info.get("error") else "step_cap" if ran_out else None
     _conclude(draft, result.get("reward"), failure, as_text(info.get("error")))
     if "task" in info:
-        draft.expect(_checks(expected, writes))
+        draft.expect(_checks(expected, writes), "tau-bench")
     return draft
 
 
@@ -112,7 +112,7 @@ def read_tau2(simulation: Json, results: Json, tasks: dict[str, Json], supplied:
     reason = as_text(simulation.get("termination_reason"))
     _conclude(draft, reward, _FAILURES.get(reason), reason if reason in _FAILURES else "", **ended)
     if task:
-        draft.expect(_checks(expected, writes))
+        draft.expect(_checks(expected, writes), "tau2-bench")
     return draft
 
 

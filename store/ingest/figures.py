@@ -1,6 +1,8 @@
 """A run whose transcript is dropped: its rows are kept as one record, and steps that come later are added to them."""
 
-from ...runs.records import Ended, Figures, Marked, Received, Record, Sent, Started
+from ...runs.labels import without_transcript
+from ...runs.records import Ended, Event, Figures, LabelEvent, Received, Record, Sent, Started, Unknown, without_fields
+from ...wire.dialects import DIALECTS
 from ...wire.jsontext import Json
 from ..contents import Contents
 from .rows import derive_stored, totals
@@ -11,15 +13,28 @@ def figures_only(run_id: str, stored: Contents) -> Contents:
     earlier = next((event for event in events if isinstance(event, Figures)), None)
     figures = earlier
     if earlier is None or any(isinstance(event, Sent | Received) for event in events):
-        whole = Contents({text: e for text, e in stored.events.items() if not isinstance(e, Figures)}, stored.pieces)
+        # Without its labels, so that the figures hold the status that removing one restores.
+        own = {text: event for text, event in stored.events.items() if not isinstance(event, Figures | LabelEvent)}
+        whole = Contents(own, stored.pieces)
         figures = derive_stored(run_id, whole)[1].figures()
         figures = _merged(earlier, figures) if earlier else figures
-    kept = [
-        event.without_text() if isinstance(event, Ended) else event
-        for event in events
-        if isinstance(event, Started | Ended | Marked)
-    ]
-    return Contents().add(Record(event) for event in (*kept, figures) if event)
+    kept = [*map(_what_stays, events), figures]
+    return Contents().add(Record(event) for event in kept if event)
+
+
+def _what_stays(event: Event) -> Event | None:
+    if isinstance(event, Started | Unknown):
+        return event
+    if isinstance(event, Ended):
+        return event.without_text()
+    if isinstance(event, LabelEvent):
+        return without_transcript(event)
+    # A step that this version cannot count is not among the figures, and must not seem never to have happened.
+    if isinstance(event, Sent) and event.api not in DIALECTS:
+        return event
+    if isinstance(event, Received) and event.api not in DIALECTS:
+        return without_fields(event, "body", "error")
+    return None
 
 
 def _merged(earlier: Figures, later: Figures) -> Figures:

@@ -5,7 +5,8 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ...runs.pieces import spans
-from ...runs.run import Run, Step
+from ...runs.run import Run
+from ...runs.steps import Step
 from ...wire.jsontext import Json, dumps, readable
 from ...wire.messages import Media, Message, Opaque, Part, ToolCall, ToolResult
 

@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...runs.records import Ended, Marked, Received, Record, Replaced, Sent, Started
+from ...runs.records import Ended, LabelEvent, Received, Record, Replaced, Sent, Started, Unknown
 from ...runs.run import Run
 from ..contents import Contents
 from .figures import figures_only
 from .rows import Rows, derive_stored
+
+# Said about a run, and no part of what it did. They outlast a fuller copy, and do not reopen a decision about it.
+_Annotation = LabelEvent | Unknown
 
 
 class Merged(NamedTuple):
@@ -30,8 +33,9 @@ def merge(
     """`traced` is what its received spans make of it, and `drop` asks to keep only its figures."""
     arrived = _outranking(before, list(arrived), list(traced))
     if replaces := any(isinstance(record.event, Replaced) for record in arrived):
-        marks = [Record(event) for event in before.events.values() if isinstance(event, Marked)]
-        before, arrived = Contents(), marks + [record for record in arrived if not isinstance(record.event, Replaced)]
+        kept = [Record(event) for event in before.events.values() if isinstance(event, _Annotation)]
+        before = Contents()
+        arrived = kept + [record for record in arrived if not isinstance(record.event, Replaced)]
     crash = crash_of(run_id)
     after = before | Contents().add(record for record in arrived if record != crash)
     if crash in arrived:
@@ -40,7 +44,8 @@ def merge(
         after.add([Record(replace(crash.event, heard=heard))])
     run, rows = derive_stored(run_id, after)
     undecided = run.keep == "failed" and not run.figures and not (before.pieces and _was_kept(run_id, before, arrived))
-    if run.figures or ((drop or (undecided and run.status == "ok")) and not run.is_open):
+    is_unwanted = drop or (undecided and run.status == "ok" and not run.needs_upgrade)
+    if run.figures or (is_unwanted and not run.is_open):
         after = figures_only(run_id, after)
         return Merged(after, *derive_stored(run_id, after), True, False)
     return Merged(after, run, rows, replaces, undecided and run.is_open)
@@ -49,17 +54,18 @@ def merge(
 def _was_kept(run_id: str, stored: Contents, arrived: list[Record]) -> bool:
     """Whether keep="failed" has had its say. A crash that was only inferred gives way to the run's own records."""
     if any(isinstance(event, Ended) and event.heard is not None for event in stored.events.values()):
-        return all(isinstance(record.event, Marked) for record in arrived)
+        return all(isinstance(record.event, _Annotation) for record in arrived)
     run = derive_stored(run_id, stored)[0]
     return run.keep == "failed" and not run.is_open
 
 
 def _outranking(before: Contents, arrived: list[Record], traced: list[Record]) -> list[Record]:
     """The records to add. A run's own, recorded or imported, outrank what was made of its spans, whichever came first."""
-    events = [event for event in before.events.values() if not isinstance(event, Marked)]
+    events = [event for event in before.events.values() if not isinstance(event, _Annotation)]
     from_spans = any(isinstance(event, Started) and event.from_spans for event in events)
-    if own := [record for record in arrived if not isinstance(record.event, Marked)]:
-        return [Record(Replaced(run=own[0].event.run))] * from_spans + arrived
+    replacing = [Record(Replaced(run=events[0].run))] if from_spans else []
+    if any(not isinstance(record.event, _Annotation) for record in arrived):
+        return replacing + arrived
     if traced and (from_spans or not events):
-        return [Record(Replaced(run=traced[0].event.run))] * from_spans + traced + arrived
+        return replacing + traced + arrived
     return arrived

@@ -1,22 +1,17 @@
-"""The rows behind the four views, derived from a run."""
+"""The rows behind the views, derived from a run."""
 
 from typing import NamedTuple
 
-from ...runs.records import Figures, now
-from ...runs.run import Call, Run, Step, elapsed_ms
+from ...runs.records import Figures, Label, now
+from ...runs.run import Run
+from ...runs.steps import Call, Step, elapsed_ms
 from ...tracer.never_raise import report_once
 from ...wire.jsontext import Json, dumps
-from .. import tables
 from ..contents import Contents
 from . import growth
 
 _QUESTION_LENGTH = 300
-_NO_TEXT = {"plan": None, "text": None, "error": None, "arguments": None, "question": None, "detail": None}
-# Runs whose stored rows `derive` would not write. A fold derives them again.
-WITH_NEGATIVE_DURATIONS = """
-    SELECT run_id FROM run_rows WHERE duration_ms < 0
-    UNION SELECT run_id FROM step_rows WHERE duration_ms < 0
-    UNION SELECT run_id FROM call_rows WHERE duration_ms < 0"""
+_NO_TEXT = {"plan", "text", "error", "arguments", "question", "detail", "reason", "expectations"}
 
 
 class Rows(NamedTuple):
@@ -24,16 +19,19 @@ class Rows(NamedTuple):
     steps: list[Json]
     calls: list[Json]
     messages: list[Json]
+    labels: list[Json]
 
     def without_text(self) -> "Rows":
         def blank(row: Json) -> Json:
             return {key: None if key in _NO_TEXT else value for key, value in row.items()}
 
-        return Rows(blank(self.run), list(map(blank, self.steps)), list(map(blank, self.calls)), [])
-
-    def add_to(self, by_table: dict[str, list[Json]]) -> None:
-        for table, rows in zip(tables.DERIVED, ([self.run], *self[1:]), strict=True):
-            by_table[table] += rows
+        return Rows(
+            blank(self.run),
+            list(map(blank, self.steps)),
+            list(map(blank, self.calls)),
+            [],
+            list(map(blank, self.labels)),
+        )
 
     def figures(self) -> Figures:
         bare = self.without_text()
@@ -62,12 +60,14 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
         "stored_bytes": stored_bytes,
         "has_transcript": run.figures is None,
     }
+    labels = [label_row(label) for label in run.labels]
     if run.figures:
         return Rows(
             _without_negative_duration(run.figures.summary | about),
             list(map(_without_negative_duration, run.figures.steps)),
             list(map(_without_negative_duration, run.figures.calls)),
             [],
+            labels,
         )
 
     branch = run.branch()
@@ -81,7 +81,7 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
     calls = [_call_row(run, call) | reads.get((call.step, call.position), {}) for call in run.tool_calls]
     main = steps[run.steps.index(branch[-1])] if branch else {}
     messages, question = _message_rows(run, branch)
-    summary = about | totals([] if run.missing_records else steps)
+    summary = about | totals([] if run.missing_records or run.needs_upgrade else steps)
     summary |= {
         "api": main.get("api"),
         "provider": main.get("provider"),
@@ -94,7 +94,7 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
     }
     if run.stated_cost is not None:
         summary["cost_usd"] = run.stated_cost
-    return Rows(summary, steps, calls, messages)
+    return Rows(summary, steps, calls, messages, labels)
 
 
 def derive_stored(run_id: str, stored: Contents) -> tuple[Run, Rows]:
@@ -188,6 +188,22 @@ def _call_row(run: Run, call: Call) -> Json:
         "lender_id": call.ran and call.ran.lender,
     }
     return _without_negative_duration(row)
+
+
+def label_row(label: Label) -> Json:
+    return {
+        "run_id": label.run,
+        "name": label.name,
+        "given_by": label.given_by,
+        "author": label.author,
+        "passed": label.passed,
+        "step": label.step,
+        "reason": label.reason,
+        "expectations": dumps(label.expectations).decode() if label.expectations else None,
+        "fingerprint": label.fingerprint,
+        "sample": label.sample,
+        "labelled_at": label.at or None,
+    }
 
 
 def _message_rows(run: Run, branch: list[Step]) -> tuple[list[Json], str | None]:

@@ -1,6 +1,7 @@
 """`runback diff`."""
 
-from ....runs.display.outline import Entry, diff
+from ....runs.display.difference import diff
+from ....runs.display.outline import Entry
 from ....store import Store
 from ....wire.jsontext import Json
 from ..app import FullOption, JsonOption, RunArgument, command

@@ -32,7 +32,6 @@ def show(
             return None
     if as_json:
         rows = derive(found)
-        return print_json(
-            rows.run | store.list_runs(found.run_id)[0] | {"step_rows": rows.steps, "messages": found.messages}
-        )
+        parts = {"step_rows": rows.steps, "messages": found.messages, "labels": rows.labels}
+        return print_json(rows.run | store.list_runs(found.run_id)[0] | parts)
     show_run(found, full=full, related=store.related(found, RELATED_SHOWN + 1))

@@ -90,7 +90,8 @@ def test_a_bundle_with_an_impossible_time_is_refused_and_the_next_is_imported(ex
     done = cli("import", write(tmp_path / "b.jsonl", bad, exported("bundle")), status=2)
 
     assert "b.jsonl, line 1" in done.stderr
-    assert "$[0].at" in done.stderr
+    assert "event 1 is damaged" in done.stderr
+    assert "$.at" in done.stderr
     assert set(store.select()) == {exported.run_id, OTHER_ID}
 
 
@@ -163,7 +164,7 @@ STORED_FAULTS = {
         UPDATE step_rows SET started_at = 'infinity' WHERE run_id = '{OTHER_ID}'""",
     "session": f"""UPDATE events SET body = replace(body, '"start",', '"start","conversation":0,') WHERE run_id = '{OTHER_ID}'""",
     "status": f"""UPDATE events SET body = replace(body, '"status":200', '"status":true') WHERE run_id = '{OTHER_ID}'""",
-    "piece": f"UPDATE pieces SET body = '+x' WHERE run_id = '{OTHER_ID}' AND piece = 1",
+    "piece": f"UPDATE piece_rows SET body = '+x', holder = NULL WHERE run_id = '{OTHER_ID}' AND piece = 1",
     "event": f'INSERT INTO events VALUES (\'{OTHER_ID}\', \'{{"kind":"sent","step":[]}}\')',
 }
 
@@ -173,6 +174,8 @@ def test_a_bad_record_that_is_stored_already_stops_no_command(fault, exported, c
     cli("import", write(tmp_path / "b.json", exported("bundle")))
     with duckdb.connect(store.database.path) as connection:
         connection.execute(STORED_FAULTS[fault])
+    if fault == "time":  # its rows are spoilt as well as its records
+        store.rebuild()
 
     assert len(store.load(OTHER_ID).steps) == 3
     use_every_run(cli, store, exported.run_id)

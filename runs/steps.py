@@ -1,0 +1,232 @@
+"""A run's steps as they are read back: their attempts, replies and tool calls."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ..wire.dialects import DIALECTS, Dialect, error_message, whole_body
+from ..wire.errors import RunbackError
+from ..wire.jsontext import Json, as_text, without
+from ..wire.messages import Message, ToolCall, ToolResult
+from ..wire.reply import Reply, Usage
+from .pieces import Pieces
+from .prices import Charge, charge
+from .records import Fidelity, Received, Sent, Source, ToolRan
+from .sellers import seller_at
+
+_RECENT_MESSAGES = 1024
+
+
+def elapsed_ms(start: int | None, end: int | None) -> float | None:
+    """Between two readings of the clock, in microseconds. Unknown if the clock was stepped back between them."""
+    if not start or not end or end < start:
+        return None
+    return (end - start) / 1000
+
+
+@dataclass(eq=False, repr=False)
+class Attempt:
+    """One HTTP exchange. Bodies share their parts with the run's other steps: copy before changing one."""
+
+    pieces: Pieces
+    sent: Sent | None = None
+    received: Received | None = None
+
+    @property
+    def request(self) -> Json:
+        return self.pieces.body(self.sent.body) if self.sent else {}
+
+    @property
+    def status(self) -> int | None:
+        return self.received.status if self.received else None
+
+    @property
+    def response(self) -> Any:
+        """The JSON that came back, or the text of a stream."""
+        body = self.received.body if self.received else None
+        if body is None:
+            return None
+        return self.pieces.value(body) if isinstance(body, int) else self.pieces.body(body)
+
+    @property
+    def is_whole_object(self) -> bool:
+        """Whether a JSON object came back, and none of it has been lost since."""
+        body = self.received.body if self.received else None
+        if isinstance(body, dict):
+            return not self.pieces.lacks(body)
+        return isinstance(self.response, dict)
+
+
+class Call(NamedTuple):
+    """A tool call and what came of it."""
+
+    step: int
+    position: int
+    call: ToolCall
+    result: ToolResult | None
+    ran: ToolRan | None
+
+    @property
+    def is_error(self) -> bool | None:
+        if self.ran and self.ran.is_error is not None:
+            return self.ran.is_error
+        return self.result.is_error if self.result else None
+
+    @property
+    def source(self) -> Source | None:
+        return self.ran.source if self.ran else None
+
+
+@dataclass(eq=False, repr=False)
+class Step:
+    """One model turn: a request, with every attempt at it."""
+
+    number: int
+    api: str
+    attempts: list[Attempt]
+    follows: "Step | None" = None  # the step of this run whose reply the request carries
+    continues: "Step | None" = None  # the step, of any run, whose history the provider held for this one
+    results: list[ToolResult | None] = field(default_factory=list)
+    tools_ran: dict[int, ToolRan] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Step {self.number}: {self.reply.finish_reason if self.reply else 'no reply'}>"
+
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.api]
+
+    def read(self, message: Any) -> Message:
+        """One of its request's messages, in the neutral form."""
+        return self.attempts[-1].pieces.read(DIALECTS[self.api], message)
+
+    @cached_property
+    def sent(self) -> Sent | None:
+        return next((attempt.sent for attempt in reversed(self.attempts) if attempt.sent), None)
+
+    @property
+    def is_compaction(self) -> bool:
+        """A call that shortens the history. It is billed, but is no turn of the conversation."""
+        return bool(self.sent and self.sent.is_compaction)
+
+    @property
+    def request(self) -> Json:
+        return next((attempt.request for attempt in reversed(self.attempts) if attempt.sent), {})
+
+    @property
+    def recent_request(self) -> Json:
+        """The request with only the end of its history, for work that must not grow with a run's length."""
+        return self.attempts[-1].pieces.body(self.sent.body, last=_RECENT_MESSAGES) if self.sent else {}
+
+    @cached_property
+    def reply(self) -> Reply | None:
+        last = self.attempts[-1]
+        if not 200 <= (last.status or 0) < 300:
+            return None
+        return self.dialect.read_reply(whole_body(self.dialect, last.response))
+
+    @property
+    def error(self) -> str | None:
+        """Why the last attempt brought no whole reply."""
+        last = self.attempts[-1]
+        if last.status and last.status >= 300:
+            return f"HTTP {last.status}: {error_message(last.response)}"
+        if last.received is None:
+            return None
+        if last.status and not last.received.error and self.reply is None and last.is_whole_object:
+            return f"HTTP {last.status}: {error_message(last.response)}"  # some gateways report errors under 200
+        return last.received.error
+
+    @property
+    def usage(self) -> Usage:
+        return self.reply.usage if self.reply else Usage()
+
+    @cached_property
+    def requested_model(self) -> str | None:
+        if not self.sent:
+            return None
+        if self.sent.model:
+            return self.sent.model
+        piece = self.sent.body.get("model")
+        if not isinstance(piece, int):
+            return None
+        return as_text(self.attempts[-1].pieces.value(piece)) or None
+
+    @property
+    def model(self) -> str | None:
+        # A cloud's own name for a model decides its price there, and only the request has it.
+        named = self.sent and self.sent.model
+        return named or (self.reply and self.reply.model) or self.requested_model
+
+    @property
+    def provider(self) -> str:
+        return seller_at(self.sent.url if self.sent else None, self.dialect.provider)
+
+    @cached_property
+    def started_at(self) -> int | None:
+        return next((attempt.sent.at for attempt in self.attempts if attempt.sent), None)
+
+    @property
+    def duration_ms(self) -> float | None:
+        """From the first attempt's start to the last one's end."""
+        last = self.attempts[-1]
+        if last.received is None or last.received.ms is None or last.received.ms < 0:
+            return None
+        if not (last.sent and last.sent.at and self.started_at):
+            return last.received.ms
+        waited = elapsed_ms(self.started_at, last.sent.at)
+        return None if waited is None else waited + last.received.ms
+
+    @property
+    def charge(self) -> Charge:
+        usage, received = self.usage, self.attempts[-1].received
+        if received and received.cost is not None:  # stated by the file that it was imported from
+            usage = replace(usage, cost=received.cost)
+        base_url = self.sent.url if self.sent else None
+        return charge(usage, self.model, self.dialect.provider, self.started_at, base_url=base_url)
+
+    @property
+    def cost_usd(self) -> float | None:
+        return self.charge.total
+
+    @property
+    def fidelity(self) -> Fidelity:
+        last, sent = self.attempts[-1], self.sent
+        if sent is None or last.pieces.lacks(sent.body):
+            return "reconstructed"
+        return "masked" if sent.fidelity == "exact" and last.received and last.received.masked else sent.fidelity
+
+    @property
+    def calls(self) -> list[Call]:
+        made = self.reply.message.calls if self.reply else []
+        if self.renamed:
+            made = [replace(call, name=self.renamed.get(call.name, call.name)) for call in made]
+        results = self.results or [None] * len(made)
+        return [
+            Call(self.number, position, call, result, self.tools_ran.get(position))
+            for position, (call, result) in enumerate(zip(made, results, strict=True), 1)
+        ]
+
+    def whole_request(self, *, strict: bool = True) -> Json:
+        """The request with the history that the provider held for it spelled out."""
+        chain: list[Step] = [self]
+        while chain[-1].continues:
+            chain.append(chain[-1].continues)
+        dialect, first = self.dialect, chain[-1].request
+        if strict and (missing := dialect.continues(first)):
+            raise RunbackError(
+                f"Step {self.number} goes on from the reply {missing}, whose history the provider holds and this "
+                "store does not. It can be replayed once the calls before it are recorded or imported too."
+            )
+        body = self.request
+        if len(chain) > 1:
+            history: list[Any] = []
+            for step in reversed(chain[1:]):
+                history += dialect.history(step.request) + (step.reply.echo if step.reply else [])
+            body = dialect.with_history(dialect.inherit(body, first), history + dialect.history(body))
+        if self.sent and self.sent.model:
+            body = {"model": self.sent.model} | without(body, "model")
+        return body

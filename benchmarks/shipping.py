@@ -40,7 +40,12 @@ def overhead(workload):
 
 def sent_bytes(workload):
     sizes = []
-    with listening(lambda handler, _: sizes.append(int(handler.headers["content-length"])) or (200, b"")) as url:
+
+    def measure(handler, body):
+        sizes.append((int(handler.headers["content-length"]), len(body)))
+        return 200, b""
+
+    with listening(measure) as url:
         tracer.configure(ship_to=url)
         client = tracer.record(workload.client())
         for steps in (8, 50, 200):
@@ -48,7 +53,14 @@ def sent_bytes(workload):
             with tracer.run("benchmark"):
                 transcript = workload.run(client, workload.script(steps), after_step=tracer.flush)
             tracer.flush()
-            print(f"{steps} steps, each sent apart: {sum(sizes) / size_of(transcript):.2f} bytes a byte of transcript")
+            ratio = sum(sent for sent, _ in sizes) / size_of(transcript)
+            print(f"{steps} steps, each sent apart: {ratio:.2f} bytes a byte of transcript")
+        for size in (200, 500, 1000, 2000):
+            sizes.clear()
+            transcript = workload.chat(client, 200, size, scope=tracer.run, after_turn=tracer.flush)
+            sent, whole = zip(*sizes, strict=True)
+            ratios = f"{sum(sent) / size_of(transcript):.2f} sent, {sum(whole) / size_of(transcript):.2f} before gzip"
+            print(f"a chat of {size} B messages, each of 200 turns sent apart: {ratios}")
 
 
 if __name__ == "__main__":

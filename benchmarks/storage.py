@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from workload import Workload, size_of
+from workload import Workload, prose, size_of
 
 from runback import tracer
 from runback.store import Store
@@ -22,6 +22,10 @@ def fresh_store():
     with tempfile.TemporaryDirectory() as folder:
         tracer.configure(store=folder, auto_fold=False)
         yield Store()
+
+
+def journal_size(store):
+    return sum(path.stat().st_size for path in store.folder.rglob("*.journal"))
 
 
 def journal_bytes():
@@ -39,10 +43,27 @@ def journal_bytes():
             with fresh_store() as store:
                 with tracer.run("benchmark"):
                     transcript = workload.run(client, workload.script(steps, **shape), **habit)
-                ratios.append(
-                    sum(path.stat().st_size for path in store.folder.rglob("*.journal")) / size_of(transcript)
-                )
+                ratios.append(journal_size(store) / size_of(transcript))
         print(f"journal ÷ transcript, {name}: {ratios[0]:.2f} at 50 steps, {ratios[1]:.2f} at 200")
+
+
+def shared_text():
+    """A chat of 200 turns with a run for each, and 2,000 runs of one step that share a prompt of 100 KB."""
+    workload = Workload()
+    client = tracer.record(workload.client())
+    for size in (200, 500, 1000, 2000):
+        with fresh_store() as store:
+            transcript = workload.chat(client, 200, size, scope=tracer.run)
+            ratio = journal_size(store) / size_of(transcript)
+            print(f"journal ÷ transcript, a chat of {size} B messages: {ratio:.2f}")
+    workload.system = prose(workload.chance, 100_000)
+    with fresh_store() as store:
+        for _ in range(2000):
+            with tracer.run():
+                workload.run(client, workload.script(1))
+        journals = b"".join(path.read_bytes() for path in store.folder.rglob("*.journal"))
+        copies = journals.count(workload.system.encode())
+        print(f"2,000 runs with one prompt of 100 KB: {copies} copies, in a journal of {len(journals) / 1e6:.1f} MB")
 
 
 def database_and_fold():
@@ -104,5 +125,5 @@ def memory():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("journal_bytes", "database_and_fold", "import_time", "memory"):
+    for part in sys.argv[1:] or ("journal_bytes", "shared_text", "database_and_fold", "import_time", "memory"):
         globals()[part]()

@@ -88,6 +88,19 @@ class Workload:
                 messages.append({"role": "user", "content": [answer]})
         return request | {"messages": messages}
 
+    def chat(self, client, turns, message_bytes, *, scope, after_turn=lambda: None):
+        """A chat with a run for each turn, and no prompt or tools. Returns its transcript."""
+        request, messages = {"model": MODEL, "max_tokens": 4096}, []
+        for _ in range(turns):
+            [(reply, content, question)] = self.script(1, plan_bytes=message_bytes, result_bytes=message_bytes)
+            self._replies = iter([reply])
+            messages.append({"role": "user", "content": question})
+            with scope():
+                client.messages.create(**request, messages=messages)
+            after_turn()
+            messages.append({"role": "assistant", "content": content})
+        return request | {"messages": messages}
+
 
 def events(message):
     made = [{"type": "message_start", "message": message | {"content": [], "stop_reason": None}}]

@@ -48,10 +48,7 @@ class _FailedAttempt(NamedTuple):
 class Recorder:
     """One run, being written."""
 
-    def __init__(
-        self, settings: Settings, identity: Identity | None = None, outer: "Recorder | None" = None, **old: Any
-    ) -> None:
-        identity = identity or Identity(**old)
+    def __init__(self, settings: Settings, identity: Identity, outer: "Recorder | None" = None) -> None:
         at = now()
         self.settings, self.run_id, self.pid = settings, new_run_id(at), os.getpid()
         self.redactor = Redactor(settings.redact_store)

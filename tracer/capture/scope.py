@@ -28,10 +28,8 @@ def enclosing_id() -> str | None:
 class Scope:
     """One run: a context manager, sync or async, and a decorator that makes each call of a function a run."""
 
-    def __init__(
-        self, configured: settings.Settings | None = None, identity: Identity | None = None, **old: Any
-    ) -> None:
-        self._settings, self._identity = configured, identity or Identity(**old)
+    def __init__(self, configured: settings.Settings | None = None, identity: Identity | None = None) -> None:
+        self._settings, self._identity = configured, identity or Identity()
         self._conclusion: Conclusion | None = None
         self._tokens: list[Any] = []
         self.recorder: Recorder | None = None

@@ -6,12 +6,22 @@ from collections.abc import Iterable
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
+from typing import NamedTuple
 
 from ...runs.records import RECORD_FORMAT, Record, new_run_id, now
 from ...wire.errors import RunbackError
 from ..never_raise import log, report_once
 from . import codec, folder
 from .fold_child import start_fold
+from .lending import Lender
+
+
+class _Lending(NamedTuple):
+    """A lender, and the state of the journal for which its loans hold."""
+
+    lender: Lender
+    writer: str
+    losses: int
 
 
 class Journal:
@@ -28,12 +38,20 @@ class Journal:
         self._writer = ""
         self._segment = self._size = 0
         self._unsynced = False
+        self._lending: _Lending | None = None
         self._full_segments: list[FileIO] = []  # left to `sync`, so that no call of the agent waits for the disk
 
     def append(self, record: Record, *, is_last_word: bool = False) -> bool:
         """Writes a record, or counts it as dropped."""
         try:
-            self._append(record, is_last_word)
+            with self._mutex:
+                self._check_place()
+                # It is put back once the record is written, so that no later record counts on one that was not.
+                lending, self._lending = self._lending, None
+                if lending is None or lending.writer != self._writer or lending.losses != self.losses:
+                    lending = _Lending(Lender(self._writer), self._writer, self.losses)
+                self._append(lending.lender.share(record), is_last_word)
+                self._lending = lending
         except (OSError, RunbackError) as error:
             self.dropped += 1
             self.losses += 1
@@ -41,20 +59,31 @@ class Journal:
             return False
         return True
 
+    def _check_place(self) -> None:
+        """Settles where the next record goes, and so which loans it can use."""
+        self.notice_removal()
+        if self._lock is None:
+            self._take_lock()
+
     def _append(self, record: Record, is_last_word: bool) -> None:
-        self.write([record])
+        self._write(codec.pack(record))
+        self._roll_over()
 
     def write(self, records: Iterable[Record], *, durably: bool = False) -> None:
+        """Writes records as they are, or raises."""
         data = b"".join(map(codec.pack, records))
         with self._mutex:
-            self.notice_removal()
+            self._check_place()
             file = self._write(data)
             if durably:
                 os.fsync(file.fileno())
-            if self.segment_bytes and self._size >= self.segment_bytes and not self.has_moved:
-                with suppress(OSError):  # the records are written, and the next ones can follow them
-                    self._open()
-                    start_fold(self.store)
+            self._roll_over()
+
+    def _roll_over(self) -> None:
+        if self.segment_bytes and self._size >= self.segment_bytes and not self.has_moved:
+            with suppress(OSError):  # the records are written, and the next ones can follow them
+                self._open()
+                start_fold(self.store)
 
     @property
     def has_moved(self) -> bool:
@@ -126,16 +155,17 @@ class Journal:
         self._unsynced = True
         return file
 
+    def _take_lock(self) -> None:
+        from filelock import lock_descriptor
+
+        folder.prepare(self.store)
+        self._writer, self._segment = f"{new_run_id(now())}-{os.getpid()}", 0
+        lock = FileIO(self.store / folder.JOURNALS / f"{self._writer}.lock", "a", opener=folder.private)
+        lock_descriptor(lock.fileno())
+        self._lock = lock
+
     def _open(self) -> FileIO:
         journals = self.store / folder.JOURNALS
-        if self._lock is None:
-            from filelock import lock_descriptor
-
-            folder.prepare(self.store)
-            self._writer, self._segment = f"{new_run_id(now())}-{os.getpid()}", 0
-            lock = FileIO(journals / f"{self._writer}.lock", "a", opener=folder.private)
-            lock_descriptor(lock.fileno())
-            self._lock = lock
         name = f"{self._writer}.{self._segment + 1:06}.v{RECORD_FORMAT}.journal"
         previous, self._file = self._file, FileIO(journals / name, "a", opener=folder.private)
         self._segment, self._size = self._segment + 1, 0

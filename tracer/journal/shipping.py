@@ -41,6 +41,7 @@ class Shipper(Spool):
         self._flushing_until = 0.0
         self._not_before = 0.0  # no request goes until then, not even for a flush
         self._set_aside: set[Path] = set()
+        self._lent_again: set[Path] = set()  # of those
         self._is_refusing = False
         self._leaving, self._last_round, self._fault = False, -_ROUND_SECONDS, ""
         with suppress(RuntimeError):  # no new threads while Python exits
@@ -94,6 +95,7 @@ class Shipper(Spool):
             self.notice_removal()
             self._ship_segments(self.sealed())
             self._require_welcome()
+            self._lend_what_was_refused()
             self.seal()  # not before: in an outage, each try would start a file
             self._ship_segments(self.sealed())
             if self.has_moved:  # meanwhile, so its segments were not found
@@ -146,13 +148,15 @@ class Shipper(Spool):
                 continue
             self._require_welcome()
             try:
-                self._send(list(parcels_in(segment)))
+                is_whole = self._send(list(parcels_in(segment)))
             except Refused as error:
                 self._set_aside.add(segment)
                 self._is_refusing = True
                 self.losses += 1  # so that later steps do not depend on messages that it holds
                 self._report_refusal(error)
             else:
+                if not is_whole:
+                    self.lend_again(segment)
                 segment.unlink()
 
     def _ship_what_others_left(self) -> None:
@@ -166,20 +170,28 @@ class Shipper(Spool):
                     self._send([Parcel(path.stem, presence=otlp_logs.GONE)])
                     path.unlink()
 
+    def _lend_what_was_refused(self) -> None:
+        """Only once the receiver takes requests, or each process with a wrong token would leave a copy."""
+        for segment in sorted(self._set_aside - self._lent_again):
+            with suppress(FileNotFoundError):  # another process has shipped it
+                self.lend_again(segment)
+            self._lent_again.add(segment)
+
     def _make_room(self) -> None:
         """Near the spool's limit, the oldest refused records give way to new ones, which the receiver takes."""
         for segment in sorted(self._set_aside):
-            if self.is_nearly_full and not self._is_refusing:
+            if self.is_nearly_full and segment in self._lent_again and not self._is_refusing:
                 self.drop(segment)
             if not segment.exists():
                 self._set_aside.discard(segment)
+                self._lent_again.discard(segment)
 
-    def _send(self, listed: list[Parcel]) -> None:
-        """A request that is refused does not keep the others from being tried."""
-        refusal = None
+    def _send(self, listed: list[Parcel]) -> bool:
+        """Whether no record was rejected. A request that is refused does not keep the others from being tried."""
+        refusal, rejected = None, 0
         for batch in otlp_logs.batched(listed, self._request_bytes):
             try:
-                self._post(batch)
+                rejected += self._post(batch)
             except Refused as error:
                 if error.status == 413 and self._request_bytes > _SMALLEST_REQUEST_BYTES:
                     self._request_bytes //= 2
@@ -187,8 +199,10 @@ class Shipper(Spool):
                 refusal = error
         if refusal:
             raise refusal
+        return rejected == 0
 
-    def _post(self, batch: list[Parcel]) -> None:
+    def _post(self, batch: list[Parcel]) -> int:
+        """How many of its records were rejected."""
         try:
             partly = self._endpoint.post(gzip.compress(otlp_logs.encode(batch), 1))
         except Unavailable as error:
@@ -199,6 +213,7 @@ class Shipper(Spool):
             self.losses += 1
             url = self._endpoint.url
             report_once((url, "rejected"), f"{url} rejected records: {partly.error_message!r}")
+        return partly.rejected_log_records
 
     def _report_refusal(self, error: Refused) -> None:
         self._fault = f"The last try gave: {error}."

@@ -7,9 +7,9 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from io import FileIO
 from pathlib import Path
 
+from ...runs.loans import lent_in
 from ...runs.records import Record
 from ...wire.errors import RunbackError
 from . import codec, folder
@@ -32,18 +32,37 @@ class Spool(Journal):
     def writer(self) -> str:
         return self._writer
 
+    def _check_place(self) -> None:
+        if self._file is None:  # while a segment is open, the shipping thread looks
+            super()._check_place()
+
     def _append(self, record: Record, is_last_word: bool) -> None:
-        line = record.event.run.encode() + codec.pack(record)
-        with self._mutex:
-            # A twentieth is kept for the ends of runs that got in, which say what they lost.
-            if self._held + len(line) > self._most_bytes * (1 if is_last_word else 0.95):
-                raise OSError(errno.ENOSPC, f"the spool is at its limit of {self._most_bytes:,} bytes")
-            if self._file is None:
-                self.notice_removal()
-            self._write(line)
-            self._held += len(line)
-            if self._size >= _SEGMENT_BYTES:
+        line = _line_of(record)
+        # A twentieth is kept for the ends of runs that got in, which say what they lost.
+        if self._held + len(line) > self._most_bytes * (1 if is_last_word else 0.95):
+            raise OSError(errno.ENOSPC, f"the spool is at its limit of {self._most_bytes:,} bytes")
+        self._write(line)
+        self._held += len(line)
+        if self._size >= _SEGMENT_BYTES:
+            self.seal()
+
+    def lend_again(self, segment: Path) -> None:
+        """Copies what a segment that may never arrive has lent, which records that were written after it count on.
+
+        The copy can pass the spool's limit by a segment. It has a segment to itself, in case it is refused too.
+        """
+        lines: list[bytes] = []
+        for parcel in parcels_in(segment):
+            with suppress(ValueError):  # a damaged record
+                if lent := lent_in(codec.unpack(parcel.body.encode())):
+                    lines.append(_line_of(lent))
+        if lines:
+            with self._mutex:
                 self.seal()
+                self._check_place()
+                self._write(b"".join(lines))
+                self.seal()
+            self.measure()
 
     def notice_removal(self) -> None:
         """If the store was renamed, what waits to be shipped is fetched back to where it is looked for."""
@@ -66,11 +85,9 @@ class Spool(Journal):
         super().abandon()
         self._release_folder()
 
-    def _open(self) -> FileIO:
-        file = super()._open()
-        if self._folder is None:
-            self._hold_folder()
-        return file
+    def _take_lock(self) -> None:
+        super()._take_lock()
+        self._hold_folder()
 
     def _hold_folder(self) -> None:
         self._release_folder()
@@ -131,6 +148,10 @@ class Spool(Journal):
 
     def _segments(self) -> list[Path]:
         return sorted(path for place in self._places for path in (place / folder.JOURNALS).glob("*.journal"))
+
+
+def _line_of(record: Record) -> bytes:
+    return record.event.run.encode() + codec.pack(record)
 
 
 def parcels_in(segment: Path) -> Iterator[Parcel]:

@@ -37,12 +37,14 @@ with tracer.run("before the fork"):
     pass
 os.fork()
 with open(f"returned-{os.getpid()}", "a", buffering=1) as returned:
-    for _ in range(2000):
+    for turn in range(2000):
         with tracer.run("writer") as run:
-            messages = []
+            if turn % 4 == 0:  # four runs are one chat, and all chats have one prompt
+                messages = []
             for step in range(1, 6):
                 messages.append({"role": "user", "content": f"{run.id} {step}"})
-                messages.append({"role": "assistant", "content": ask(client, messages=messages).content})
+                reply = ask(client, system="Be brief. " * 50, messages=messages)
+                messages.append({"role": "assistant", "content": reply.content})
                 returned.write(f"{run.id} {step}\\n")
                 time.sleep(0.01)
 """

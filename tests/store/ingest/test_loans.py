@@ -1,0 +1,351 @@
+"""Text that runs share is written once, and neither erasure nor a lost record leaves a gap in another run."""
+
+import errno
+import itertools
+import os
+import random
+import time
+from contextlib import contextmanager, nullcontext, suppress
+
+import duckdb
+import pytest
+from collector import listening, parcels_of
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from providers import MODELS, Provider, ask, say
+
+from runback import tracer
+from runback.runs.records import Sent
+from runback.store.backends.duckdb.session import DuckDBSession
+from runback.store.inbox import Inbox
+from runback.store.ingest import loans
+from runback.tracer.journal import codec, writer
+
+SEEDS = int(os.environ.get("RUNBACK_SEEDS", "2"))
+PROMPT = "The shared prompt. " + "Be brief and kind. " * 30
+_numbers = itertools.count()
+
+
+def fresh_text(size=60):
+    """It begins with a word that no other text has, and stays under the size from which replies are compressed."""
+    return f"text{next(_numbers)}x ".ljust(size, ".")
+
+
+class Service:
+    """A chat service that makes a run of each turn, and remembers what each run sent."""
+
+    def __init__(self):
+        self.provider = Provider(lambda _: say(fresh_text()))
+        self.client = tracer.record(self.provider.client("anthropic"))
+        self.sent = {}
+
+    def turn(self, history, *, fails=False):
+        with tracer.run("turn") as run:
+            self.step(run, history)
+            if fails:
+                run.fail()
+        return run.id
+
+    def step(self, run, history, *, marks_cache=False):
+        block = {"type": "text", "text": fresh_text()}
+        marked = block | {"cache_control": {"type": "ephemeral"}} if marks_cache else block
+        reply = ask(self.client, system=PROMPT, messages=[*history, {"role": "user", "content": [marked]}])
+        history += [{"role": "user", "content": [block]}, {"role": "assistant", "content": reply.content[0].text}]
+        self.sent.setdefault(run.id, []).append(self.provider.requests[-1])
+
+    def assert_whole(self, runs):
+        assert runs
+        for run in runs:
+            for step in run.steps:
+                assert step.request == self.sent[run.run_id][step.number - 1]
+
+
+@pytest.fixture
+def service():
+    return Service()
+
+
+@pytest.fixture
+def pod(tmp_path):
+    """Another machine's folder. The test carries its records to the store."""
+    return tmp_path / "pod"
+
+
+def take_records(folder):
+    records = []
+    for path in sorted(folder.glob("journals/*.journal")):
+        records += (codec.unpack(line[1:]) for line in path.read_bytes().splitlines())
+        os.truncate(path, 0)
+    return records
+
+
+def deliver(store, records):
+    assert Inbox(store).add_parcels(parcels_of(records)) == []
+
+
+def stored_loans(store):
+    with store.database.reading() as session:
+        return session.rows("SELECT DISTINCT run_id FROM events WHERE starts_with(run_id, 'loan')")
+
+
+@contextmanager
+def full_disk(folder):
+    journal = writer.journal_for(folder)
+
+    def refuse(data):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    journal._write = refuse
+    try:
+        yield
+    finally:
+        del journal._write
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_a_fold(store):
+    def die(*_):
+        raise Killed
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(DuckDBSession, "save_runs", die)
+        with suppress(Killed):
+            store.database.fold()
+
+
+class World:
+    """Two writers and one store, and what the store should hold."""
+
+    def __init__(self, seed, store, pod):
+        self.chance, self.store, self.pod = random.Random(seed), store, pod
+        self.service = Service()
+        self.chats = [[], [], []]
+        self.on_the_way, self.delivered, self.keys = [], [], set()
+        self.forgotten = set()
+
+    def record(self):
+        chance = self.chance
+        chat = chance.randrange(len(self.chats))
+        history, folder = self.chats[chat], self.pod if chat else self.store.folder
+        habit = chance.choice(["go on"] * 8 + ["trim", "regenerate", "branch"])
+        if habit == "trim":
+            del history[:2]
+        elif habit == "regenerate":
+            del history[-2:]
+        elif habit == "branch":
+            history[:] = chance.choice(self.chats)
+        tracer.configure(store=folder, keep=chance.choice(["all", "failed"]))
+        with tracer.run("turn") as run:
+            for _ in range(chance.choice([1, 1, 2, 3])):
+                with full_disk(folder) if chance.random() < 0.04 else nullcontext():
+                    self.service.step(run, history, marks_cache=chance.random() < 0.3)
+                if chance.random() < 0.04:  # while it is open
+                    self.ship()
+                    self.forget(run.id)
+            if chance.random() < 0.3:
+                run.fail()
+
+    def ship(self, *, everything=False):
+        self.on_the_way += take_records(self.pod)
+        self.keys |= {loan.key for event, _ in self.on_the_way if isinstance(event, Sent) for loan in event.loans}
+        self.chance.shuffle(self.on_the_way)
+        count = len(self.on_the_way) if everything else self.chance.randint(0, len(self.on_the_way))
+        going, self.on_the_way = self.on_the_way[:count], self.on_the_way[count:]
+        self.delivered += going
+        deliver(self.store, going + self.chance.sample(self.delivered, min(3, len(self.delivered))))
+        self.store.database.fold()
+
+    def forget(self, run_id=None):
+        stored = self.store.select()
+        if run_id is None and stored:
+            run_id = self.chance.choice(stored[:4])
+        if run_id in stored:
+            self.forgotten.update(self.store.forget(run_id))
+
+    def prune(self):
+        self.store.prune(max_bytes=1)
+
+    def kill_a_fold(self):
+        kill_a_fold(self.store)
+
+    def kill_the_local_writer(self):
+        writer.journal_for(self.store.folder).abandon()
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_no_kept_run_has_a_gap_and_no_erased_text_is_in_any_file(seed, store, pod, files_holding, caplog):
+    world = World(seed, store, pod)
+    accidents = [world.ship] * 4 + [world.forget] * 2 + [world.prune, world.kill_a_fold, world.kill_the_local_writer]
+    for _ in range(45):
+        world.record()
+        if world.chance.random() < 0.3:
+            world.chance.choice(accidents)()
+    for _ in range(6):
+        world.record()
+    world.ship(everything=True)
+
+    runs = list(store.load_all())
+    kept = [run for run in runs if not run.figures]
+    assert {run.run_id for run in runs} == world.service.sent.keys() - world.forgotten
+    world.service.assert_whole(kept)
+    assert any(event.loans for event, _ in world.delivered if isinstance(event, Sent))
+
+    in_kept_runs = repr([(step.request, step.reply) for run in kept for step in run.steps])
+    words = {requests[-1]["messages"][-1]["content"][0]["text"].split()[0] for requests in world.service.sent.values()}
+    erased = sorted(word for word in words if word not in in_kept_runs)
+    for text in [*erased[-2:], *world.chance.sample(erased, min(len(erased), 3)), min(world.keys)]:
+        assert files_holding(text) == []
+
+
+def journal_bytes(store):
+    return sum(path.stat().st_size for path in store.folder.rglob("*.journal"))
+
+
+@pytest.mark.parametrize("habit", ["append", "move the cache mark", "trim", "two steps a turn", "say yes"])
+def test_a_turn_costs_the_same_however_long_its_chat_is(habit, service, store):
+    histories, sizes = ([], []), []
+    for _ in range(40):
+        for history in histories:
+            with tracer.run("turn") as run:
+                service.step(run, history, marks_cache=habit == "move the cache mark")
+                if habit == "two steps a turn":
+                    service.step(run, history)
+            if habit == "trim":
+                del history[:-40]
+            if habit == "say yes":
+                history += [{"role": "user", "content": "yes"}, {"role": "assistant", "content": "Done."}]
+        sizes.append(journal_bytes(store))
+
+    assert sizes[39] - sizes[29] < 1.05 * (sizes[14] - sizes[4])
+    service.assert_whole(list(store.load_all()))
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai", "openai-responses"])
+def test_a_prompt_that_many_runs_send_is_written_twice(api, store):
+    provider = Provider(lambda _: say("Hi."))
+    client = tracer.record(provider.client(api))
+    for number in range(10):
+        with tracer.run():
+            if api == "anthropic":
+                ask(client, f"Question {number}", system=PROMPT)
+            elif api == "openai":
+                messages = [{"role": "system", "content": PROMPT}, {"role": "user", "content": f"Question {number}"}]
+                client.chat.completions.create(model=MODELS[api], messages=messages)
+            else:
+                client.responses.create(model=MODELS[api], instructions=PROMPT, input=f"Question {number}")
+
+    [journal] = store.folder.rglob("*.journal")
+    assert journal.read_bytes().count(PROMPT.encode()) == 2
+    requests = [run.steps[0].request for run in store.load_all()]
+    assert sorted(requests, key=repr) == sorted(provider.requests, key=repr)
+
+
+def test_a_secret_that_is_learnt_later_is_not_fetched_from_an_earlier_turn(service, store, monkeypatch):
+    history = [{"role": "user", "content": "It is plum-tree-forty-two."}, {"role": "assistant", "content": "I see."}]
+    for _ in range(3):
+        service.turn(history)
+    monkeypatch.setenv("SHOP_PASSWORD", "plum-tree-forty-two")
+
+    last = service.turn(history)
+
+    assert "plum-tree" not in repr(store.load(last).steps[0].request)
+
+
+def test_a_prompt_that_was_lost_on_its_way_comes_again_and_mends_the_runs(service, store, pod, monkeypatch):
+    tracer.configure(store=pod)
+    run_ids = [service.turn([]) for _ in range(4)]
+    deliver(store, [record for record in take_records(pod) if record.event.run != run_ids[1]])
+    assert store.load(run_ids[3]).steps[0].request["system"] != PROMPT
+
+    later = time.time() + 601
+    monkeypatch.setattr(time, "time", lambda: later)
+    service.turn([])
+    deliver(store, take_records(pod))
+
+    service.assert_whole(list(store.load_all()))
+
+
+@pytest.mark.parametrize("answer", ["refused", "rejected"])
+def test_records_that_the_receiver_does_not_take_leave_no_gap_in_later_runs(answer, service, store, pod, web, caplog):
+    client, history, faults = web(), [], []
+    rejection = ExportLogsServiceResponse(partial_success={"rejected_log_records": 1}).SerializeToString()
+
+    def receive(handler, body):
+        if b'"loans"' in body and faults == ["due"]:
+            faults.append("done")
+            faults.append(service.turn(history))  # written before its writer can know
+            return (400, b"") if answer == "refused" else (200, rejection)
+        reply = client.post(handler.path, content=body, headers={"content-type": "application/x-protobuf"})
+        return reply.status_code, reply.content
+
+    with listening(receive) as url:
+        tracer.configure(store=pod, ship_to=url, drain_seconds=0)
+        service.turn(history)
+        assert tracer.flush(10)
+        faults.append("due")
+        service.turn(history)
+        for _ in range(3):
+            tracer.flush(10)
+        shipper = writer.shipper_for(tracer.settings.current())
+        for segment in shipper.sealed():
+            shipper.drop(segment)
+        shipper.retire()
+
+    service.assert_whole([store.load(faults[2])])
+
+
+def test_a_reader_that_cannot_fold_sees_shared_text_too(service, store):
+    history = []
+    for _ in range(3):
+        service.turn(history)
+    store.database.fold()
+    for _ in range(2):
+        service.turn(history)
+
+    with duckdb.connect(store.folder / "runs.duckdb", read_only=True):
+        runs = list(store.load_all())
+
+    assert len(runs) == 5
+    service.assert_whole(runs)
+
+
+def test_loans_go_when_their_local_writer_has_ended(service, store):
+    history = []
+    for _ in range(3):
+        service.turn(history)
+    assert stored_loans(store)
+
+    writer.journal_for(store.folder).close()
+
+    assert stored_loans(store) == []
+    service.turn(history)
+    service.assert_whole(list(store.load_all()))
+
+
+def test_a_senders_loans_go_by_its_own_clock_or_after_a_week_of_silence(service, store, pod, monkeypatch):
+    tracer.configure(store=pod)
+    began, history = time.time(), []
+
+    def chat_at(hours):
+        monkeypatch.setattr(time, "time", lambda: began + hours * 3600)
+        for _ in range(3):
+            service.turn(history)
+        monkeypatch.setattr(time, "time", lambda: began)
+        return take_records(pod)
+
+    def fold_after(hours, records):
+        monkeypatch.setattr(loans, "now", lambda: int((began + hours * 3600) * 10**6))
+        deliver(store, records)
+        store.database.fold()
+        return set(stored_loans(store))
+
+    early, late = chat_at(0), chat_at(8)
+    first = fold_after(0, early[:-4])
+    assert fold_after(72, early[-4:]) >= first  # an outage of three days
+    second = fold_after(72, late)
+    assert second.isdisjoint(first)
+    assert fold_after(72 + 167, []) == second
+    assert fold_after(72 + 169, []) == set()
+    service.assert_whole(list(store.load_all()))

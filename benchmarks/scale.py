@@ -1,9 +1,13 @@
-"""A store of a million steps: loading one run, `costs` against hand-written SQL, and memory.
+"""A large store: loading one run, `costs` against hand-written SQL, `rebuild`, and memory.
 
-The store is 12,500 recorded runs of 8 steps, copied ten times under later ids inside the database.
+    python benchmarks/scale.py [--runs N] [FOLDER]
+
+The store is 12,500 recorded runs of 8 steps, copied ten times under later ids inside the database: a million steps.
+A FOLDER is kept, and used again.
 """
 
-import resource
+import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -53,14 +57,17 @@ def record(folder, runs):
 
 
 def multiply(store, times):
-    with store.database.writing() as connection:
-        last = connection.execute("SELECT max(run_id) FROM run_rows").fetchall()[0][0]
+    """Each copy has texts of its own, apart from the prompt and tools that the recorded runs already share."""
+    copied = ["events", "piece_rows", *tables.DERIVED]
+    with store.database.writing() as session:
+        [(last,)] = session.rows("SELECT max(run_id) FROM run_rows")
         for copy in range(1, times):
             later = new_run_id(now() + copy * 10**12)[:4]
-            for table in (*tables.CONTENT, *tables.DERIVED):
-                connection.execute(
-                    f"INSERT INTO {table} SELECT * REPLACE (? || run_id[5:] AS run_id) FROM {table} WHERE run_id <= ?",
-                    [later, last],
+            own_text = f", body || repeat(' ', {copy}) AS body, if(digest IS NULL, NULL, uuid()) AS digest"
+            for table in copied:
+                changes = "? || run_id[5:] AS run_id" + (own_text if table == "piece_rows" else "")
+                session.rows(
+                    f"INSERT INTO {table} SELECT * REPLACE ({changes}) FROM {table} WHERE run_id <= ?", [later, last]
                 )
 
 
@@ -85,16 +92,26 @@ def measure(small, large):
     print(f"one run: {slow * 1000:.0f} ms, {slow / quick:.2f}× its time in a store a hundredth the size")
     ours, theirs = alternately(lambda: analysis.costs(store=large), lambda: by_hand(large), times=5)
     print(f"costs on {analysis.costs(store=large).calls:,} steps: {ours:.2f} s, {ours / theirs:.2f}× hand-written SQL")
-    subprocess.run(
-        [Path(sys.executable).with_name("runback"), "costs", "--store", large.folder], check=True, capture_output=True
-    )
-    print(f"`runback costs` peaks at {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000:.0f} MB")
+    for command in ("costs", "rebuild"):
+        seconds, megabytes = resources_of(command, large)
+        print(f"`runback {command}` takes {seconds:.1f} s of CPU, and peaks at {megabytes:.0f} MB")
+
+
+def resources_of(command, store):
+    arguments = [Path(sys.executable).with_name("runback"), command, "--store", store.folder]
+    _, status, usage = os.wait4(subprocess.Popen(arguments, stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--runs", type=int, default=12_500)
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(sys.argv[1] if sys.argv[1:] else scratch)  # a folder given is kept, and used again
+        folder = Path(given.folder or scratch)
         if not (folder / "large").exists():
-            record(folder / "small", 1250)
-            multiply(record(folder / "large", 12_500), 10)
+            record(folder / "small", given.runs // 10)
+            multiply(record(folder / "large", given.runs), 10)
         measure(Store(folder / "small"), Store(folder / "large"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..runs.assemble import assemble
 from ..runs.records import Ended, Event, LabelEvent, Record, Started, event_text
@@ -9,6 +10,9 @@ from ..runs.run import Run
 from ..tracer.never_raise import report_once
 from ..wire.jsontext import Json
 from .validation import read_stored
+
+ByRun = dict[str, list[Record]]
+RowsByTable = dict[str, list[Json]]
 
 
 @dataclass
@@ -51,6 +55,20 @@ class Contents:
     @property
     def size(self) -> int:
         return sum(map(len, self.pieces.values()))
+
+
+class RunChange(NamedTuple):
+    """What a fold made of one run."""
+
+    run_id: str
+    before: Contents  # as it was read
+    after: Contents
+    replaces: bool  # `after` takes the place of `before`; otherwise it only adds to it
+    erases: bool  # text of `before` goes, and must stay in no file
+    arrived_too_late: bool  # text came for a run that had been pruned, and is not kept
+    rows: RowsByTable  # all that the run now has in the derived tables
+    is_open: bool
+    writer: str | None  # the process whose life the run hangs on, where this batch tells
 
 
 def from_rows(

@@ -7,15 +7,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, Unpack
 
-from ..runs.records import Expectations, Marked, Record, now
+from ..runs.records import Expectations, Giver, Label, Record
 from ..runs.run import Run
 from ..tracer import settings
 from ..tracer.journal import folder
-from ..tracer.journal.writer import Journal
-from ..tracer.masking.redactor import Redactor
+from ..tracer.journal.journal import Journal
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
-from . import loading, tables
+from . import labelling, loading, tables
 from .backends.duckdb.overlay import held_runs
 from .backends.locking import InUse
 from .backends.opening import open_database
@@ -138,17 +137,23 @@ class Store:
         step: int | None = None,
         note: str | None = None,
         checks: Expectations | None = None,
+        clear: bool = False,
     ) -> Run:
-        """Labels a run after the fact: how it went, where it went wrong, and what should have happened."""
-        if status is None and step is None and note is None and checks is None:
-            raise RunbackError("Nothing to mark. Give --failed, --ok, --step, --note or a check.")
+        """Labels a run after the fact: how it went, where it went wrong, and what should have happened.
+
+        `clear` first removes the mark that it has.
+        """
         found = self.load(run)
-        if step is not None and not found.figures:
-            found.step(step)
-        mask = Redactor(settings.current().redact_store)
-        note, checks = note and mask.text(note), checks and checks.masked(mask.data)
-        self.add([[Record(Marked(run=found.run_id, at=now(), status=status, step=step, note=note, checks=checks))]])
+        labelling.mark(self, found, status, step, note, checks, clear)
         return self.load(found.run_id)
+
+    def add_labels(self, labels: Iterable[Label]) -> int:
+        """Stores any number of labels, a thousand at a time, and says how many."""
+        return labelling.add_labels(self, labels)
+
+    def remove_labels(self, name: str, selection: Selector = None, *, given_by: Giver | None = None) -> list[str]:
+        """Takes back checks' and models' labels of this name, or those of `given_by`. Returns their runs' ids."""
+        return labelling.remove_labels(self, name, None if selection is None else self.select(selection), given_by)
 
     def add(self, runs: Sequence[list[Record]]) -> None:
         """Adds records, each list of one run. While someone else has the file open, they wait in a journal."""

@@ -3,32 +3,16 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ...runs.records import Record
 from ...wire.jsontext import Json
-from ..contents import Contents
+from ..contents import ByRun, Contents, RunChange
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-ByRun = dict[str, list[Record]]
-RowsByTable = dict[str, list[Json]]
 Progress = Callable[[int, int], object]  # takes how many runs are done, and how many there are
-
-
-class RunChange(NamedTuple):
-    """What a fold made of one run."""
-
-    run_id: str
-    before: Contents  # as it was read
-    after: Contents
-    replaces: bool  # `after` takes the place of `before`; otherwise it only adds to it
-    erases: bool  # text of `before` goes, and must stay in no file
-    arrived_too_late: bool  # text came for a run that had been pruned, and is not kept
-    rows: RowsByTable  # all that the run now has in the derived tables
-    is_open: bool
-    writer: str | None  # the process whose life the run hangs on, where this batch tells
 
 
 class Result(Protocol):

@@ -1,17 +1,20 @@
 """Dropping transcripts and forgetting runs, in any database. A backend's `erase` calls these, then clears its files."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from ...runs.records import trace_key
 from .. import tables
-from ..backends.protocol import Session
 from .folding import fold_batch, in_batches
+
+if TYPE_CHECKING:
+    from ..backends.protocol import Session
 
 # What a run weighs in a batch beside its text, so that a batch of short runs has an end.
 _BYTES_PER_RUN = 32 * 2**10
 
 
-def drop_transcripts(session: Session, run_ids: Collection[str]) -> None:
+def drop_transcripts(session: "Session", run_ids: Collection[str]) -> None:
     sizes = sorted(session.rows_of("run_rows", "run_id, stored_bytes", run_ids))
     for batch in in_batches(sizes, lambda row: row[1] + _BYTES_PER_RUN):
         batch_ids = [run_id for run_id, _ in batch]
@@ -20,11 +23,11 @@ def drop_transcripts(session: Session, run_ids: Collection[str]) -> None:
         session.discard({key for (key,) in received})
 
 
-def forget(session: Session, run_ids: Collection[str]) -> None:
+def forget(session: "Session", run_ids: Collection[str]) -> None:
     session.discard({*run_ids, *_trace_keys(session, run_ids)})
 
 
-def with_dependants(session: Session, run_ids: Collection[str]) -> list[str]:
+def with_dependants(session: "Session", run_ids: Collection[str]) -> list[str]:
     """These runs, and all that hold their text: their sub-runs, their replays, and replays that borrowed from them."""
     query = f"""
         SELECT run_id FROM runs WHERE parent_id {tables.AMONG} OR replay_of {tables.AMONG}
@@ -38,7 +41,7 @@ def with_dependants(session: Session, run_ids: Collection[str]) -> list[str]:
     return sorted(reached)
 
 
-def drop_stray_spans(session: Session, before: int) -> None:
+def drop_stray_spans(session: "Session", before: int) -> None:
     """Received traces that ended before then and hold no model call, such as a service's HTTP requests."""
     query = f"""
         SELECT run_id FROM events WHERE starts_with(run_id, '{trace_key("")}')
@@ -47,6 +50,6 @@ def drop_stray_spans(session: Session, before: int) -> None:
     session.delete_contents([key for (key,) in session.rows(query, [before * 1000])])
 
 
-def _trace_keys(session: Session, run_ids: Collection[str]) -> set[str]:
+def _trace_keys(session: "Session", run_ids: Collection[str]) -> set[str]:
     """Where the spans that `serve` received of these runs are kept."""
     return {trace_key(trace) for (trace,) in session.rows_of("run_rows", "trace_id", run_ids) if trace}

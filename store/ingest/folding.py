@@ -2,28 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ...runs.records import Received, Record, Relayed, Replaced, Sent, Started, trace_key
 from .. import schema
-from ..backends.protocol import ByRun, RowsByTable, RunChange, Session
-from ..contents import Contents
+from ..contents import ByRun, Contents, RowsByTable, RunChange
 from . import journals, loans
 from .merging import Merged, merge
 from .rows import Rows
+
+if TYPE_CHECKING:
+    from ..backends.protocol import Session
 
 _T = TypeVar("_T")
 
 
 def fold_batch(
-    session: Session, by_key: ByRun, writers: Mapping[str, str] | None = None, *, drop_transcripts: bool = False
+    session: "Session", by_key: ByRun, writers: Mapping[str, str] | None = None, *, drop_transcripts: bool = False
 ) -> None:
     """Adds records to their runs, and derives those runs' rows afresh. `writers` says whose life each run hangs on."""
     for part in loans.resolve(session, by_key):
         _fold_part(session, part, writers or {}, drop_transcripts)
 
 
-def _fold_part(session: Session, by_key: ByRun, writers: Mapping[str, str], drop_transcripts: bool) -> None:
+def _fold_part(session: "Session", by_key: ByRun, writers: Mapping[str, str], drop_transcripts: bool) -> None:
     by_run, traced = _store_spans(session, by_key)
     run_ids = sorted(session.admit(by_run))
     if not run_ids:
@@ -67,12 +69,12 @@ def _change(run_id: str, before: Contents, arrived: list[Record], merged: Merged
 def by_table(derived: Iterable[Rows]) -> RowsByTable:
     found: RowsByTable = defaultdict(list)
     for run, *others in derived:
-        for table, rows in zip(schema.DERIVED, ([run], *others), strict=False):
+        for table, rows in zip(schema.DERIVED, ([run], *others), strict=True):
             found[table.name] += rows
     return found
 
 
-def _store_spans(session: Session, by_key: ByRun) -> tuple[ByRun, ByRun]:
+def _store_spans(session: "Session", by_key: ByRun) -> tuple[ByRun, ByRun]:
     """Gives the records of every run to fold, and those that their traces' spans now make of some."""
     trace_keys = {key for key in by_key if key.startswith(trace_key(""))}
     own = {key: records for key, records in by_key.items() if key not in trace_keys}

@@ -9,11 +9,12 @@ import duckdb
 from ....tracer.journal import folder
 from ....tracer.never_raise import log, report_once
 from ....wire.errors import RunbackError
+from ...contents import ByRun
 from ...ingest import erasure, journals
 from ...ingest.folding import fold_batch
 from ..locking import InUse, locked
 from ..nesting import shared_when_nested
-from ..protocol import ByRun, Progress, Session
+from ..protocol import Progress, Session
 from . import file, shrinking, upgrading
 from .fold import fold_journals, is_due, report_damage
 from .overlay import OverlaySession

@@ -11,10 +11,9 @@ from duckdb import DuckDBPyConnection as Connection
 from ....runs.records import Record
 from ....wire.jsontext import Json
 from ... import contents, schema
-from ...contents import Contents
+from ...contents import ByRun, Contents, RowsByTable, RunChange
 from ...ingest.journals import Held
 from ...schema import Table
-from ..protocol import ByRun, RowsByTable, RunChange
 from . import guard, tables, texts
 from .results import RelationResult, StreamedResult, explained
 

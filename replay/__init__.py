@@ -1,9 +1,11 @@
 """Running stored runs again, to find out whether a change fixes them."""
 
 from .engine.trial import Replay
+from .experiments.batch import Estimate
 from .experiments.bisecting import Bisection, bisect
 from .experiments.cases import Suite, test
 from .experiments.comparing import compare
+from .experiments.runner import Progress
 from .experiments.stored import Experiment, comparison, comparisons
 from .experiments.verdicts import Comparison
 from .export import as_request, as_script, as_wire
@@ -16,8 +18,10 @@ __all__ = [
     "Comparison",
     "DryRun",
     "Edits",
+    "Estimate",
     "Experiment",
     "PlaybackMiss",
+    "Progress",
     "Replay",
     "Spec",
     "Suite",

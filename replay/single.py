@@ -1,6 +1,6 @@
 """`replay`: one stored run, run again with an edit."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from ..runs.run import Run
 from ..store import Store
@@ -11,7 +11,7 @@ from ..wire.jsontext import Json
 from .engine.prepared import PreparedReplay
 from .engine.trial import Replay, Trial
 from .sending.connections import Connections
-from .spec import Spec
+from .spec import Spec, SpecKeywords
 
 
 class DryRun(NamedTuple):
@@ -27,13 +27,13 @@ def replay(
     client: Any = None,
     base_url: str | None = None,
     key_env: str | None = None,
-    **options: Any,
+    **keywords: Unpack[SpecKeywords],
 ) -> Replay:
     """Reruns a stored run and stores the result as a run of its own. No real tool runs unless `live` names it.
 
-    `options` are the command's flags as keywords: `describe={"tool": "…"}`, `from_step=3`, `expect_text="…"`.
+    `keywords` are the command's flags: `describe={"tool": "…"}`, `from_step=3`, `expect_text="…"`.
     """
-    prepared = _prepare(run, store, Connections(client, base_url, key_env=key_env), options)
+    prepared = _prepare(run, store, Connections(client, base_url, key_env=key_env), Spec.of(keywords))
     if prepared.spec.extent.max_cost and prepared.limits.cost_usd is None:
         raise RunbackError(
             f"{prepared.requests.model} has no known price, so --max-cost cannot be kept. Use --max-steps."
@@ -49,15 +49,16 @@ def dry_run(
     client: Any = None,
     base_url: str | None = None,
     key_env: str | None = None,
-    **options: Any,
+    **keywords: Unpack[SpecKeywords],
 ) -> DryRun:
     """The first request that `replay` would send, and each adaptation made. It needs no key and sends nothing."""
-    requests = (prepared := _prepare(run, store, Connections(client, base_url, key_env=key_env), options)).requests
+    prepared = _prepare(run, store, Connections(client, base_url, key_env=key_env), Spec.of(keywords))
+    requests = prepared.requests
     return DryRun(requests.request(requests.start), list(requests.changes), prepared.estimated_cost_usd)
 
 
-def _prepare(run: str | Run, store: StoreLike, connections: Connections, options: Json) -> PreparedReplay:
-    chosen, opened = Spec.of(options), Store(store)
-    prepared = PreparedReplay(opened.load(run), chosen, opened, connections)
+def _prepare(run: str | Run, store: StoreLike, connections: Connections, spec: Spec) -> PreparedReplay:
+    opened = Store(store)
+    prepared = PreparedReplay(opened.load(run), spec, opened, connections)
     prepared.check_names(prepared.requests.tool_names)
     return prepared

@@ -8,7 +8,7 @@ import typer
 
 from ...replay.spec import Edits, Spec
 from ...replay.spec.keywords import without_unset
-from ...replay.spec.loading import load_object, names_code
+from ...replay.spec.loading import names_code
 from ...store import Selection
 from ...store.importers.reading import read_text
 from ...store.selection import parse_tags
@@ -134,7 +134,7 @@ def expectations(
     return {"expect_call": expect_call or (), "forbid_call": forbid_call or (), "expect_text": expect_text or ()}
 
 
-def judgements(
+def _judgements(
     expect_same_writes: Annotated[
         bool, _option("Check", "--expect-same-writes", None, "The original's writes, and no others.")
     ] = False,
@@ -181,7 +181,7 @@ def spec(
     extent: Json = group(_extent),
     answered: Json = group(_sources),
     expected: Json = group(expectations),
-    judged: Json = group(judgements),
+    judged: Json = group(_judgements),
 ) -> Spec:
     return Spec.of(edited | extent | answered | expected | judged)
 
@@ -196,12 +196,3 @@ def endpoint(
     key_env: Annotated[str | None, _option("Extent", "--key-env", "NAME", "The variable that holds its key.")] = None,
 ) -> Endpoint:
     return {"base_url": base_url, "key_env": key_env}
-
-
-def bounds(extent: Json = group(_extent), where: Endpoint = group(endpoint)) -> Json:
-    return {**extent, **where}
-
-
-def sources(given: Json = group(_sources)) -> Json:
-    given["fixture"] |= {tool: load_object(reference) for tool, reference in given.pop("fixture_from").items()}
-    return given

@@ -1,4 +1,4 @@
-"""The replay form: what it offers, and its answers as `replay`'s options and as a command.
+"""The replay form: what it offers, and its answers as a spec.
 
 It has no field for an address, a real tool or code, so no request can name one.
 """
@@ -9,11 +9,10 @@ from typing import NamedTuple
 from ...analysis.findings.signals import tools_at
 from ...replay.engine.prepared import require_replayable
 from ...replay.engine.starts import first_step
-from ...replay.sending.pacing import DEFAULT_MAX_COST
 from ...replay.spec import Spec
 from ...runs.run import Run
 from ...wire.errors import RunbackError
-from ...wire.jsontext import Json, as_object, as_text, json_or_text
+from ...wire.jsontext import as_object, as_text, json_or_text
 
 CHECKS = ("expect_call", "forbid_call", "expect_text")
 _MOST_TRIALS = 100
@@ -84,29 +83,23 @@ def whole_number(what: str, given: str | None) -> int | None:
     return int(given) if given else None
 
 
-def options_of(form: Mapping[str, str], recorded: Editable) -> Json:
+def spec_of(form: Mapping[str, str], recorded: Editable) -> Spec:
     """Only what differs from the recording is an edit."""
     texts = recorded.descriptions
     typed = {key: form.get(f"describe:{key}", text) for key, text in texts.items()}
-    model = form.get("model", "").strip()
-    options = {
-        "from_step": recorded.step,
-        "until": form.get("until") or "turn",
-        "model": model if model != recorded.model else None,
-        "describe": {key: text for key, text in typed.items() if text != texts[key]},
-        "fixture": {
-            tool: json_or_text(text, f"The result for {tool}")
-            for tool in recorded.tools
-            if (text := form.get(f"fixture:{tool}"))
-        },
-        **{check: [form[check].strip()] for check in CHECKS if form.get(check, "").strip()},
-    }
-    options = {key: value for key, value in options.items() if value}
-    return options | ({"system": form["system"]} if form.get("system", recorded.system) != recorded.system else {})
-
-
-def spec_of(form: Mapping[str, str], recorded: Editable) -> Spec:
-    return Spec.of(options_of(form, recorded))
+    model, system = form.get("model", "").strip(), form.get("system")
+    results = {tool: form.get(f"fixture:{tool}") for tool in recorded.tools}
+    return Spec.of(
+        {
+            "from_step": recorded.step,
+            "until": form.get("until") or "turn",
+            "model": model if model != recorded.model else None,
+            "system": system if system != recorded.system else None,
+            "describe": {key: text for key, text in typed.items() if text != texts[key]},
+            "fixture": {tool: json_or_text(text, f"The result for {tool}") for tool, text in results.items() if text},
+            **{check: form.get(check, "").strip() or None for check in CHECKS},
+        }
+    )
 
 
 def trials_of(form: Mapping[str, str]) -> int:
@@ -114,8 +107,3 @@ def trials_of(form: Mapping[str, str]) -> int:
     if not trials or trials > _MOST_TRIALS:
         raise RunbackError(f"Trials must be from 1 to {_MOST_TRIALS}.")
     return trials
-
-
-def within_budget(options: Json, estimate: float | None) -> Json:
-    """A click has the limit that a many-trial command has, where the model has a price to count by."""
-    return options if estimate is None else options | {"max_cost": DEFAULT_MAX_COST}

@@ -21,9 +21,7 @@ from ..spec.prompts import is_same_agent
 from ..spec.tool_edits import holds_json_schema
 from . import splice
 from .adapting import Adapter
-from .recording import CallKey, RecordedCall, Recording
-
-__all__ = ["CallKey", "RecordedCall", "RequestPlan", "Script", "prompt_warning"]
+from .recording import Recording
 
 
 class RequestPlan(Recording):
@@ -85,16 +83,6 @@ class RequestPlan(Recording):
         """The tools that an edit takes away."""
         given = {definition.spec.name for definition, _ in self.edits.loaded_tools}
         return {*self.edits.drop_tool, *(() if self.edits.tools is None else self.tool_names - given)}
-
-    @cached_property
-    def closing_tools(self) -> set[str]:
-        """Tools whose call is itself the answer, as a framework's structured output is."""
-        last = self.steps[-1]
-        ended_by_itself = self.run.failure in (None, "check", "marked") and not self.run.is_open
-        if not (ended_by_itself and last.reply and last.reply.stop == "calls") or last.tools_ran:
-            return set()
-        answered = {recorded.call.name for recorded in self.calls if recorded.result}  # as a loop's own cap leaves one
-        return {call.name for call in last.reply.message.calls} - answered
 
     def original(self, call: ToolCall) -> ToolCall:
         """A live call under the name that the recording knows its tool by."""
@@ -262,9 +250,6 @@ class RequestPlan(Recording):
                 f"Run {self.run.run_id}, step {self.number_at(index)}, message {at + 1}: {fault}.\n"
                 "No API accepts that history, so nothing was sent. Replay from an earlier step."
             )
-
-
-Script = RequestPlan
 
 
 def prompt_warning(plans: Sequence[RequestPlan]) -> str | None:

@@ -8,7 +8,6 @@ from typing import Any
 from ...wire.dialects import Dialect
 from ...wire.jsontext import Json, as_object
 
-_TEXT_HOLDERS = ("text", "content", "message", "parts")
 _SHARED_WORDS = 0.8
 
 Rewrite = Callable[[str], str]
@@ -62,23 +61,26 @@ def is_same_agent(dialect: Dialect, one: Json, other: Json) -> bool:
 def _rewritten(dialect: Dialect, body: Json, rewrite: Rewrite) -> Json:
     if dialect.system(body) is not None:
         fields = body.keys() - dialect.with_system(body, "").keys()  # where this API keeps the prompt
-        return body | {field: _with_texts(body[field], rewrite) for field in fields}
+        return body | {field: _with_texts(dialect, body[field], rewrite) for field in fields}
     history = dialect.history(body)
     if history and dialect.read_message(history[0]).role == "system":
-        return dialect.with_history(body, [_with_texts(history[0], rewrite), *history[1:]])
+        return dialect.with_history(body, [_with_texts(dialect, history[0], rewrite), *history[1:]])
     return body
 
 
-def _with_texts(value: Any, rewrite: Rewrite) -> Any:
+def _with_texts(dialect: Dialect, value: Any, rewrite: Rewrite) -> Any:
     if isinstance(value, str):
         return rewrite(value)
     if isinstance(value, dict):
-        return {key: _with_texts(item, rewrite) if key in _TEXT_HOLDERS else item for key, item in value.items()}
+        return {
+            key: _with_texts(dialect, item, rewrite) if key in dialect.text_fields else item
+            for key, item in value.items()
+        }
     if not isinstance(value, list):
         return value
     blocks: list[Any] = []
     for block in value:
-        edited = _with_texts(block, rewrite)
+        edited = _with_texts(dialect, block, rewrite)
         text = as_object(edited).get("text")
         if edited == block or not isinstance(text, str) or text.strip():
             blocks.append(edited)

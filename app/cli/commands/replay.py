@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .... import replay
-from ....wire.jsontext import Json
+from ....replay.spec import Spec
 from .. import options
 from ..app import FullOption, JsonOption, RunArgument, command, group
 from ..terminal import complain, print_json
@@ -15,22 +15,18 @@ from ..transcripts import show_changes, show_replay
 @command("replay", "Fix")
 def replay_run(
     run: RunArgument,
-    edits: Json = group(options.edits),
-    bounds: Json = group(options.bounds),
-    sources: Json = group(options.sources),
-    expectations: Json = group(options.expectations),
-    judgements: Json = group(options.judgements),
+    spec: Spec = group(options.spec),
+    endpoint: options.Endpoint = group(options.endpoint),
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the first request, and send nothing.")] = False,
     full: FullOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run a stored run again with an edit. No real tool runs unless --live names it."""
-    given = edits | bounds | sources | expectations | judgements
     if dry_run:
-        planned = replay.dry_run(run, **given)
+        planned = replay.dry_run(run, spec=spec, **endpoint)
         print_json(planned._asdict() if as_json else planned.request)
         return show_changes(() if as_json else planned.changes, errors=True)
-    result = replay.replay(run, **given)
+    result = replay.replay(run, spec=spec, **endpoint)
     if as_json:
         shown = ("run_id", "outcome", "detail", "cause", "changes", "cost_usd")
         print_json({name: getattr(result, name) for name in shown} | {"first_difference": result.difference.step})

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import shop
-from providers import APIS, MODELS, Provider, ask, say
+from providers import APIS, MODELS, Provider, ask, call, say
 
 from runback import replay, tracer
 from runback.replay.sending.request_plan import RequestPlan, prompt_warning
@@ -151,6 +151,18 @@ def test_a_schema_edit_merges_removes_and_can_widen_a_shared_definition():
         replay.as_request(run_id, schema={"find.twoo": {}})
 
 
+def test_flags_go_on_top_of_an_edit_file(cli, tmp_path):
+    shop.recorded()
+    edit = {"describe": {"refund": "From the file.", "get_customer": "@kept"}, "system_append": "One."}
+    (tmp_path / "fix.json").write_text(json.dumps(edit), encoding="utf-8-sig")
+    flags = ["--edit", str(tmp_path / "fix.json"), "--describe", "refund=From a flag.", "--system-append", "Two."]
+
+    request = json.loads(cli("replay", "last", "--dry-run", *flags).stdout)
+
+    assert [offered["description"] for offered in request["tools"]] == ["@kept", "Gets status.", "From a flag."]
+    assert request["system"] == "Be brief.\n\nOne.\n\nTwo."
+
+
 def test_edits_written_as_a_file_s_object_make_the_same_request():
     run_id, _ = shop.recorded()
     keywords = {"tools": "shop:TOOLS", "drop_tool": "refund", "set": {"max_tokens": 99}, "result": {"1.1": {"a": 1}}}
@@ -188,6 +200,21 @@ def test_an_edit_file_that_is_more_than_data_is_refused_by_name(content, message
         Edits.of({"edit": tmp_path / "fix.json"})
 
     assert "planted" not in sys.modules
+
+
+def test_a_replay_stores_its_edits_as_masked_data(files_holding):
+    run_id, _ = shop.recorded()
+    key = "sk-ant-api03-" + "Zq7x" * 20
+    edit = {"system_replace": {"brief": key}, "set": {"metadata.password": "plum-orchard-7"}, "drop_tool": ["refund"]}
+
+    result = replay.replay(run_id, client=Provider(call("look")).client("anthropic"), edit=edit)
+
+    assert result.run.replay.edit == {
+        "system_replace": {"brief": "[masked]"},
+        "set": {"metadata.password": "[masked]"},
+        "drop_tool": ["refund"],
+    }
+    assert not files_holding(key)
 
 
 def test_edits_that_format_1_stored_in_words_are_still_read():

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from ..runs.display.json_text import json_text
 from ..store import Selection, Store
-from ..store.exporters import views
+from ..store.exporters import bundle, views
 from ..store.exporters.files import in_folder, is_folder, write_export
 from ..store.exporters.view_files import write_views
-from ..store.importers import atif, bundle
+from ..store.importers import atif
 from ..wire.changes import Change
 from ..wire.dialects import DIALECTS
 from ..wire.errors import RunbackError

@@ -11,7 +11,7 @@ import msgspec
 from starlette.responses import Response
 
 from ...runs.display import wording
-from ...runs.display.outline import from_difference
+from ...runs.display.difference import from_difference
 from ...wire.jsontext import readable
 
 STATIC = Path(__file__).with_name("static")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...runs.run import Step
+from ...runs.steps import Step
 from ...wire.changes import Changes
 from ...wire.dialects import Dialect
 from ...wire.dialects.base import Altered

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from ...runs.run import Run, Step
+from ...runs.run import Run
+from ...runs.steps import Step
 from ...wire.dialects import Dialect
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, without

@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...runs.run import Run, Step
+from ...runs.run import Run
+from ...runs.steps import Step
 from ...wire.changes import Changes
 from ...wire.dialects import DIALECTS, Dialect, parse_model
 from ...wire.errors import RunbackError

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...runs.run import Step
+from ...runs.steps import Step
 from ...wire.dialects import Dialect
 from ...wire.messages import Message, Text, ToolCall, ToolResult
 from ...wire.reply import Reply

@@ -13,7 +13,7 @@ from ...replay.playback.responder import Playback
 from ...replay.sending.retrying import explain
 from ...replay.spec import Spec
 from ...runs.assemble import from_records
-from ...runs.display.outline import diff
+from ...runs.display.difference import diff
 from ...store import Store
 from ...store.importers.bundle import read_records, read_runs
 from ...tracer.endpoints import find_endpoint

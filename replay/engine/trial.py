@@ -6,9 +6,10 @@ from functools import partial
 
 from ...runs.assemble import from_records
 from ...runs.display import html
-from ...runs.display.outline import Difference, diff
+from ...runs.display.difference import Difference, diff
 from ...runs.records import Ended, ExperimentPlan, Record, ReplayNote, now
-from ...runs.run import Run, elapsed_ms
+from ...runs.run import Run
+from ...runs.steps import elapsed_ms
 from ...tracer.agent.drivers import Driver, timed
 from ...tracer.agent.loop import Halt, Strategy, converse
 from ...tracer.capture.error_text import error_text

@@ -5,11 +5,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ..wire.jsontext import dumps
-from .records import Expectations, Label, LabelEvent, Marked, Unlabelled, without_fields
+from .records import EXPECTED, MARK, Expectations, Label, LabelEvent, Marked, Unlabelled, without_fields
 from .run import Run
-
-MARK = "mark"  # the name of the label that `runback mark` gives
-EXPECTED = "expected"  # and of what an imported file says should have happened
 
 _RANKS = {"person": 0, "check": 1, "model": 2, "import": 3}
 _FAILURE_OF_GIVER = {"person": "marked", "check": "check", "model": "judge"}

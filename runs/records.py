@@ -154,9 +154,6 @@ class ExperimentPlan(Struct, omit_defaults=True):
     spec: dict[str, Any] = {}
 
 
-Plan = ExperimentPlan
-
-
 class ReplayNote(Struct, omit_defaults=True):
     outcome: str
     from_step: Count
@@ -206,6 +203,10 @@ class Expectations(Struct, frozen=True, omit_defaults=True):
             return [CallPattern(pattern.tool, mask(pattern.arguments)) for pattern in patterns]
 
         return Expectations(masked(self.expect_calls), masked(self.forbid_calls), mask(self.expect_texts))
+
+
+MARK = "mark"  # the name of the label that `runback mark` gives
+EXPECTED = "expected"  # and of what an imported file says should have happened
 
 
 class Label(_Event, tag="label", kw_only=True):

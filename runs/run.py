@@ -7,7 +7,7 @@ from ..wire.errors import RunbackError
 from ..wire.messages import Message
 from ..wire.reply import Failure
 from .display.outline import run_html
-from .records import Expectations, Figures, Label, Origin, ReplayNote, Status
+from .records import MARK, Expectations, Figures, Label, Origin, ReplayNote, Status
 from .steps import Call, Step
 from .stored_edits import edits_in_words, edits_of
 
@@ -99,6 +99,11 @@ class Run:
     def text(self) -> str:
         """What the model said last."""
         return next((step.reply.message.text for step in reversed(self.branch()) if step.reply), "")
+
+    @property
+    def mark(self) -> Label | None:
+        """The label that a person gave it with `runback mark`."""
+        return next((label for label in self.labels if (label.name, label.given_by) == (MARK, "person")), None)
 
     @property
     def edits(self) -> list[str]:

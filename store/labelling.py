@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 from msgspec.structs import replace
 
-from ..runs.labels import MARK
-from ..runs.records import Expectations, Giver, Label, Record, Unlabelled, now
+from ..runs.records import MARK, Expectations, Giver, Label, Record, Unlabelled, now
 from ..runs.run import Run
 from ..tracer import settings
 from ..tracer.masking.redactor import Redactor

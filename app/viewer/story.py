@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ... import analysis
 from ...replay.checks.given import in_words
+from ...replay.experiments.stored import experiments_of
 from ...runs.display.citations import Citation, citations
 from ...runs.display.outline import Entry, prompt_of, trailing_of, turn_of
 from ...runs.display.wording import verdict_in_words
@@ -17,9 +18,6 @@ from ...wire.jsontext import Json
 from .rendering import STATIC, render
 
 _RELATED = 100
-_COMPARISONS = """
-    SELECT split_part(trial, '/', 1) AS id, max(started_at) AS started_at FROM runs
-    WHERE replay_of = ? AND trial IS NOT NULL GROUP BY 1 ORDER BY started_at DESC"""
 
 
 class Chapter(NamedTuple):
@@ -54,7 +52,7 @@ def story(store: Store, run: Run) -> Json:
         "checks": in_words(run.checks),
         "related": related[-_RELATED:],
         "has_more_related": len(related) > _RELATED,
-        "comparisons": store.portable_query(_COMPARISONS, [run.run_id]),
+        "comparisons": experiments_of(store, run.run_id),
     }
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...runs.labels import EXPECTED
 from ...runs.pieces import PieceWriter, Split, extended, split_value
 from ...runs.records import (
+    EXPECTED,
     LATEST,
     Ended,
     Event,

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from ...runs.records import Figures, Label, now
 from ...runs.run import Run
 from ...runs.steps import Call, Step, elapsed_ms
-from ...tracer.never_raise import report_once
 from ...wire.jsontext import Json, dumps
 from ..contents import Contents
 from . import growth
@@ -98,12 +97,11 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
 
 
 def derive_stored(run_id: str, stored: Contents) -> tuple[Run, Rows]:
+    run = stored.run(run_id)
     try:
-        run = stored.run(run_id)
         return run, derive(run, stored.size)
     except Exception as error:  # one run that cannot be read must not stop every later fold; its records are kept
-        report_once(("unreadable", run_id), f"the steps of run {run_id} cannot be read, and are left out: {error!r}")
-        run = stored.run_without_steps(run_id)
+        run = stored.run_without_steps(run_id, error)
         return run, derive(run, stored.size)
 
 

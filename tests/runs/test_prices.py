@@ -36,3 +36,18 @@ def test_every_price_is_the_one_that_the_list_computes(provider):
 
 def test_counts_that_contradict_each_other_have_no_price():
     assert prices.price(Usage(10, 1, cache_read=11), "claude-sonnet-4-6", "anthropic") is None
+
+
+@pytest.mark.parametrize(
+    ("model", "is_priced"),
+    [
+        ("claude-3-opus-20240229", True),
+        ("anthropic/claude-3-opus-latest", True),
+        ("claude-sonnet-4-5@20250929", True),
+        ("gpt-4o-mini-2024-07-18", True),
+        ("gemini-2.5-pro-preview-05-06", True),
+        ("claude-3-opus-distill-qwen:8b", False),
+    ],
+)
+def test_a_private_host_gets_a_closed_models_price_only_for_a_version_of_it(model, is_priced):
+    assert (listing(model, "openai", "http://127.0.0.1:11434/v1") is not None) == is_priced

@@ -21,14 +21,20 @@ def mark(
     ok: Annotated[bool, typer.Option("--ok", help="It went right.")] = False,
     step: Annotated[int | None, typer.Option(metavar="N", help="The step where it went wrong.")] = None,
     note_: Annotated[str | None, typer.Option("--note", metavar="TEXT", help="A note to keep with it.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Remove its mark, with the step, note and checks.")] = False,
     expected: Json = group(options.expectations),
     as_json: JsonOption = False,
 ) -> None:
     """Label a run: how it went, where it went wrong, and what should have happened."""
     if failed and ok:
         raise RunbackError("Give --failed or --ok, not both.")
-    store, checks = Store(), Spec.of(expected).checks.expectations or None
-    marked = store.mark(run, "failed" if failed else "ok" if ok else None, step=step, note=note_, checks=checks)
+    store = Store()
+    checks = Spec.of(expected).checks.expectations or None
+    verdict = None
+    if failed or ok:
+        verdict = "failed" if failed else "ok"
+    marked = store.mark(run, verdict, step=step, note=note_, checks=checks, clear=clear)
     if as_json:
         return print_json(store.list_runs(marked.run_id)[0] | {"checks": marked.checks})
-    say(f"Marked {marked.run_id}: ", status(marked.status, marked.failure), f", at step {step}" if step else "")
+    done = "Marked" if marked.mark else "Removed the mark from"
+    say(f"{done} {marked.run_id}: ", status(marked.status, marked.failure), f", at step {step}" if step else "")

@@ -10,7 +10,7 @@ def test_an_error_under_http_200_fails_the_run_with_the_providers_message():
         Received(run=RUN, step=1, api="openai", status=200, body=-1),
         Ended(run=RUN, at=2),
     ]
-    pieces = {1: b'{"role":"user","content":"Hi"}', -1: b'{"error":{"message":"upstream down","code":502}}'}
+    pieces = {1: b'{"role":"user","content":"Hi"}', -1: b'{"message":"upstream down","code":502}'}
 
     run = assemble(RUN, events, pieces)
 

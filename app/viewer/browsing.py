@@ -62,7 +62,9 @@ class Browsing:
                 {key: [given[key]] for key in CHECKS if key in given},
             )
             checks = Spec.of(wanted).checks.expectations or None
-            marked = self._store.mark(run_id, status, step=step, note=given.get("note"), checks=checks, clear="clear" in given)
+            marked = self._store.mark(
+                run_id, status, step=step, note=given.get("note"), checks=checks, clear="clear" in given
+            )
         except RunbackError as error:
             return self._run_page(run_id, typed=form, problem=error)
         place = f"#step-{step}" if step else ""

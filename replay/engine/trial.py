@@ -132,7 +132,6 @@ class Trial(Strategy, Driver):
             outcome=outcome,
             from_step=requests.from_step,
             edit=self._prepared.mask.data(requests.edits.to_json()),
-            edits=[self._prepared.mask.text(edit) for edit in requests.edits.summary()],
             changes=[*requests.changes, *self._changes],
             renamed=requests.translator.renamed,
             trial=self._label,

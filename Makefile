@@ -7,7 +7,7 @@ demo: .venv/.installed
 	@$(BIN)/runback demo
 
 test: .venv/.test
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 notebooks: .venv/.notebooks
 	RUNBACK_STORE=$${RUNBACK_STORE:-$(CURDIR)/.runback} $(BIN)/jupyter lab notebooks

@@ -1,3 +1,5 @@
+import compileall
+import gc
 import json
 import os
 import subprocess
@@ -38,17 +40,28 @@ _provider.add_span_processor(SimpleSpanProcessor(_exporter))
 trace.set_tracer_provider(_provider)
 
 
+def pytest_configure(config):
+    """Where Python may not write bytecode, as in many images, each subprocess would compile Runback again."""
+    if not hasattr(config, "workerinput"):
+        for folder in ("wire", "runs", "tracer", "store", "analysis", "replay", "app"):
+            compileall.compile_dir(TESTS.parent / folder, quiet=2)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    """The SDKs and earlier tests leave millions of objects, which every full collection would walk through."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch, caplog, request):
     """A store of the test's own, and an environment in which no SDK can reach a hosted API."""
-    for name in [
-        name
-        for name in os.environ
-        if name.startswith(("ANTHROPIC_", "AZURE_OPENAI_", "CO_", "COHERE_", "OPENAI_", "OTEL_", "RUNBACK_SHIP_"))
-    ]:
-        monkeypatch.delenv(name)
-    for name in ("ANTHROPIC_BASE_URL", "CO_API_URL", "OPENAI_BASE_URL"):
-        monkeypatch.setenv(name, URL + "/v1" * name.startswith("OPENAI"))
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "AZURE_OPENAI_", "CO_", "COHERE_", "OPENAI_", "OTEL_", "RUNBACK_SHIP_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", URL)
+    monkeypatch.setenv("CO_API_URL", URL)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{URL}/v1")
     monkeypatch.setenv("RUNBACK_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("RUNBACK_AUTO_FOLD", "0")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -1,6 +1,7 @@
 """What the two pyproject.toml files declare agrees with the source, and with each other."""
 
 import ast
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -12,17 +13,15 @@ SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text())
 RUNBACK = SETTINGS["project"]
 TRACER = tomllib.loads((ROOT / "packaging/tracer/pyproject.toml").read_text())["project"]
 
+OPENTELEMETRY = "opentelemetry-exporter-otlp-proto-http"  # pyproject.toml says why it stands for the others
 # Where a module's name is not its distribution's. The first prefix that fits counts.
 DISTRIBUTIONS = {
     "google.protobuf": "protobuf",
     "google.rpc": "googleapis-common-protos",
-    "opentelemetry.proto": "opentelemetry-proto",
-    "opentelemetry.sdk": "opentelemetry-sdk",
-    "opentelemetry": "opentelemetry-api",
+    "opentelemetry": OPENTELEMETRY,
     "pydantic_core": "pydantic",
 }
 LOADED_BY_THEIR_USER = {"botocore", "pytest"}  # imported only on behalf of a program that has them
-LOADED_BY_ENTRY_POINT = {"opentelemetry-exporter-otlp-proto-http"}
 
 
 def distribution_of(module):
@@ -52,10 +51,11 @@ def requirements(project, *extras):
 def test_runback_declares_what_it_imports_and_nothing_else():
     declared = {Requirement(line).name for line in requirements(RUNBACK, "clickhouse", "openai")}
 
-    assert declared - LOADED_BY_ENTRY_POINT == imported_distributions() - LOADED_BY_THEIR_USER
+    assert declared == imported_distributions() - LOADED_BY_THEIR_USER
 
 
 def test_the_tracer_has_the_version_and_the_floors_that_runback_is_tested_with():
     assert TRACER["version"] == RUNBACK["version"]
     assert TRACER["requires-python"] == RUNBACK["requires-python"]
-    assert set(requirements(TRACER, "agent", "otlp")) <= set(requirements(RUNBACK))
+    for line in requirements(TRACER, "agent", "otlp"):
+        assert re.sub("^opentelemetry-(api|proto)", OPENTELEMETRY, line) in requirements(RUNBACK)

@@ -13,7 +13,12 @@ pytestmark = pytest.mark.skipif(
 )
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-RUNBACK = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["openai"]
+REQUIREMENTS = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["openai"]
+
+
+@pytest.fixture
+def runback(clone):
+    return f"runback[openai] @ {clone.as_uri()}"
 
 
 @pytest.fixture
@@ -22,7 +27,8 @@ def resolve(uv, tmp_path):
         wanted = tmp_path / "requirements.in"
         wanted.write_text("\n".join(requirements))
         pins = uv("pip", "compile", "--no-header", "--no-annotate", "--resolution", resolution, wanted).stdout
-        return {name: Version(version) for name, version in (pin.split("==") for pin in pins.split())}
+        named = (pin.split("==") for pin in pins.split() if "==" in pin)
+        return {name: Version(version) for name, version in named}
 
     return versions
 
@@ -30,20 +36,27 @@ def resolve(uv, tmp_path):
 @pytest.mark.parametrize(
     "pin", ["anthropic<1", "openai<2", "duckdb<2", "cohere<6", "opentelemetry-sdk<1.40", "starlette<1"]
 )
-def test_an_application_keeps_an_older_library(pin, resolve):
+def test_an_application_keeps_an_older_library(pin, runback, resolve):
     name = Requirement(pin).name
 
-    assert resolve([*RUNBACK, pin])[name] == resolve([pin])[name]
+    assert resolve([runback, pin])[name] == resolve([pin])[name]
 
 
 @pytest.mark.parametrize("framework", ["crewai", "langchain-cohere", "pydantic-ai"])
-def test_a_framework_stays_at_its_newest_version(framework, resolve):
-    assert resolve([*RUNBACK, framework])[framework] == resolve([framework])[framework]
+def test_a_framework_stays_at_its_newest_version(framework, runback, resolve):
+    assert resolve([runback, framework])[framework] == resolve([framework])[framework]
+
+
+@pytest.mark.parametrize("extras", ["", "[agent,otlp]"])
+def test_the_tracer_leaves_pydantic_ai_at_its_newest_version(extras, clone, resolve):
+    tracer = f"runback-tracer{extras} @ {clone.as_uri()}/packaging/tracer"
+
+    assert resolve([tracer, "pydantic-ai"])["pydantic-ai"] == resolve(["pydantic-ai"])["pydantic-ai"]
 
 
 def test_all_floors_can_be_installed_together_so_that_each_is_tested(resolve):
-    floors = {name: Version(floor) for name, floor in (requirement.split(">=") for requirement in RUNBACK)}
+    floors = {name: Version(floor) for name, floor in (requirement.split(">=") for requirement in REQUIREMENTS)}
 
-    lowest = resolve(RUNBACK, "lowest-direct")
+    lowest = resolve(REQUIREMENTS, "lowest-direct")
 
     assert {name: lowest[name] for name in floors} == floors

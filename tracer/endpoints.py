@@ -49,7 +49,3 @@ def reply_fetched_at(url: str) -> str | None:
     """The id of a reply that was made in the background, and that a request to this URL fetches."""
     path = urlsplit(url).path
     return next(filter(None, (dialect.fetched_reply(path) for dialect in DIALECTS.values())), None)
-
-
-def endpoint_at(scheme: str, netloc: bytes, raw_path: bytes) -> Endpoint | None:
-    return find_endpoint(f"{scheme}://{netloc.decode()}{raw_path.decode()}")

@@ -7,7 +7,9 @@ exchange.finish()  # or, at any point, finish(error)
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
+from ...wire.dialects import Dialect
 from ..endpoints import find_endpoint
 from ..masking.redactor import note_credentials
 from ..never_raise import harmless
@@ -33,8 +35,8 @@ def begin(
     if not body.startswith(b"{"):
         return None
     note_credentials(headers)
-    wanted = endpoint.dialect.kept_headers
-    kept = {key: value.decode() for name, value in headers if (key := name.decode("latin-1").lower()) in wanted}
+    wanted = _kept_headers(endpoint.dialect)
+    kept = {name.lower().decode(): value.decode() for name, value in headers if name.lower() in wanted}
     if recorder := current.recorder():
         request = Outgoing(endpoint, kept, body, recorder.last_request)
         if not request.is_model_call:
@@ -46,3 +48,8 @@ def begin(
     while exchange and at_first_call:
         at_first_call.pop()()
     return exchange
+
+
+@cache
+def _kept_headers(dialect: Dialect) -> frozenset[bytes]:
+    return frozenset(name.encode() for name in dialect.kept_headers)

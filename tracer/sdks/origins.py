@@ -32,16 +32,6 @@ class Service(NamedTuple):
         return same_origin(url, self.base_url)
 
 
-SERVICES = {
-    "anthropic": Service(
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "ANTHROPIC_BASE_URL", "https://api.anthropic.com"
-    ),
-    "cohere": Service(("CO_API_KEY", "COHERE_API_KEY"), "CO_API_URL", "https://api.cohere.com"),
-    "openai": Service(("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1"),
-}
-AZURE = Service(("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"), "AZURE_OPENAI_ENDPOINT")
-
-
 def check_address(url: str) -> None:
     if not _ADDRESS.fullmatch(url) or _origin(url) is None:
         raise RunbackError(f"--base-url {url!r} is not an http or https address.")

@@ -396,11 +396,11 @@ def _read_usage(usage: Json) -> Usage:
     }
     # The top level sums the `message` iterations only, though compaction is billed too.
     billed = [counted, *map(_count, by_type["compaction"])]
-    totals = {
-        field: sum(counts)
-        for field in ("input", "output", "cache_read", "cache_write", "cache_write_1h")
-        if (counts := [count for part in billed if (count := getattr(part, field)) is not None])
-    }
+    totals: dict[str, int] = {}
+    for field in ("input", "output", "cache_read", "cache_write", "cache_write_1h"):
+        counts = [getattr(part, field) for part in billed if getattr(part, field) is not None]
+        if counts:
+            totals[field] = sum(counts)
     advisors = tuple((as_text(iteration.get("model")), _count(iteration)) for iteration in by_type["advisor_message"])
     return replace(counted, **totals, context=_count([usage, *by_type["message"]][-1]).input, advisors=advisors)
 

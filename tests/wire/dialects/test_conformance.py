@@ -299,6 +299,14 @@ def test_a_run_is_recorded_stored_shown_edited_and_translated(dialect, store, cl
     assert other.system_prompt(translated) == "Be brief."
 
 
+def test_text_can_be_added_to_a_system_prompt(dialect):
+    run_id = Server(dialect).run_agent().run_id
+
+    request = replay.as_request(run_id, system_append="Be kind.").request
+
+    assert dialect.system_prompt(request) == "Be brief.\n\nBe kind."
+
+
 def test_a_request_in_a_file_is_imported_as_its_own_api(dialect, store, cli, tmp_path):
     (tmp_path / "request.json").write_text(json.dumps(conversation(dialect)))
 

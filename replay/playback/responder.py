@@ -10,8 +10,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ...runs.display.outline import from_difference
-from ...runs.run import Run, Step
+from ...runs.display.difference import from_difference
+from ...runs.run import Run
+from ...runs.steps import Step
 from ...store import Store
 from ...store.importers.bundle import read_runs
 from ...store.store import StoreLike

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from ...runs.display.difference import from_difference
 from ...runs.run import Run
-from ...runs.steps import Step
+from ...runs.steps import Attempt, Step
 from ...store import Store
 from ...store.importers.bundle import read_runs
 from ...store.store import StoreLike
@@ -46,7 +46,7 @@ class Playback:
         for run in runs:
             run.require_transcript()
             self.unplayed += [step for step in run.steps if step.attempts[-1].status]
-        self.played: dict[str, Step] = {}  # by the reply's id, for a program that fetches a background response
+        self.played: dict[str, Attempt] = {}  # by the reply's id, for a program that fetches a background response
         self.misses: list[PlaybackMiss] = []
         self._total = len(self.unplayed)
         self._mask = Redactor(settings.current().redact_store)
@@ -55,7 +55,7 @@ class Playback:
     def respond(self, method: str, url: str, header_names: Iterable[str], body: bytes) -> Served | None:
         """`None` for a request that is none of a model's business, such as a tool's."""
         if fetched := self.played.get(reply_fetched_at(url) or ""):
-            return _served(fetched, as_stream=False)
+            return _served(fetched.status, fetched.response)
         endpoint = find_endpoint(url) if method == "POST" else None
         if endpoint is None:
             prefixes = tuple(sdk.header_prefix for sdk in SDKS.values())
@@ -64,11 +64,15 @@ class Playback:
             miss = PlaybackMiss(f"{urlsplit(url).path} is no model call, and is never recorded.")
             self.misses.append(miss)
             raise miss
-        sent: Json = loads(body)
-        return _served(self._take(endpoint, sent), as_stream=endpoint.streams or bool(sent.get("stream")))
+        attempt = self.answer(endpoint, body)
+        is_streamed = endpoint.streams or attempt.request.get("stream")
+        if is_streamed and attempt.status == 200 and isinstance(attempt.response, dict):
+            # Its events were not kept, because it held a secret or was left early.
+            return _served(attempt.status, endpoint.dialect.write_stream(attempt.response))
+        return _served(attempt.status, attempt.response)
 
-    def _take(self, endpoint: Endpoint, sent: Json) -> Step:
-        sent = _with_model(sent, endpoint.model)
+    def answer(self, endpoint: Endpoint, body: bytes) -> Attempt:
+        sent = _with_model(loads(body), endpoint.model)
         masked = self._mask.value(sent)
         with self._mutex:
             step = next((step for step in self.unplayed if _recorded(step) in (sent, masked)), None)
@@ -78,8 +82,8 @@ class Playback:
                 raise miss
             self.unplayed.remove(step)
             if step.reply and step.reply.id:
-                self.played[step.reply.id] = step
-            return step
+                self.played[step.reply.id] = step.attempts[-1]
+            return step.attempts[-1]
 
     def _explain(self, sent: Json) -> str:
         if not self.unplayed:
@@ -153,11 +157,8 @@ def _recorded(step: Step) -> Json:
     return _with_model(step.request, step.sent.model if step.sent else None)
 
 
-def _served(step: Step, *, as_stream: bool) -> Served:
-    attempt = step.attempts[-1]
-    status, response = attempt.status or 200, attempt.response
-    if as_stream and status == 200 and isinstance(response, dict):  # it held a secret, or was left early
-        response = step.dialect.write_stream(response)
+def _served(status: int | None, response: Any) -> Served:
+    status = status or 200
     if isinstance(response, str):
         return Served(status, "text/event-stream", response.encode("utf-8", "replace"))
     return Served(status, "application/json", dumps(response))

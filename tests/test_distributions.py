@@ -22,6 +22,7 @@ DISTRIBUTIONS = {
     "pydantic_core": "pydantic",
 }
 LOADED_BY_THEIR_USER = {"botocore", "pytest"}  # imported only on behalf of a program that has them
+LOADED_BY_NAME = {"anthropic", "cohere", "httpx", "httpx2", "openai"}  # through importlib, by the SDK adapters
 
 
 def distribution_of(module):
@@ -51,7 +52,7 @@ def requirements(project, *extras):
 def test_runback_declares_what_it_imports_and_nothing_else():
     declared = {Requirement(line).name for line in requirements(RUNBACK, "clickhouse", "openai")}
 
-    assert declared == imported_distributions() - LOADED_BY_THEIR_USER
+    assert declared == (imported_distributions() | LOADED_BY_NAME) - LOADED_BY_THEIR_USER
 
 
 def test_the_tracer_has_the_version_and_the_floors_that_runback_is_tested_with():

@@ -63,10 +63,9 @@ def _client_for(playing: Playback) -> Any:
     library = SDKS["anthropic"].http_library()
 
     def answer(request: Any) -> Any:
-        endpoint = find_endpoint(str(request.url))
-        assert endpoint
-        attempt = playing.answer(endpoint, request.content)
-        return library.Response(attempt.status or 200, json=attempt.response)
+        served = playing.respond(request.method, str(request.url), request.headers, request.content)
+        assert served
+        return library.Response(served.status, headers={"content-type": served.content_type}, content=served.content)
 
     http = library.Client(transport=library.MockTransport(answer))
     return clients.connect("anthropic", RECORDED_SERVER, http_client=http)

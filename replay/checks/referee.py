@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cache
 
-from ...runs.run import Run, Step
+from ...runs.run import Run
+from ...runs.steps import Step
 from .answers import ExpectedText, answer_in
 from .base import PASSED, Check, Context, Judgement, failed
 from .calls import ExpectedCalls, ForbiddenCalls, SameWrites

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from ...runs.run import Step
+from ...runs.steps import Step
 from ...wire.errors import RunbackError
 from ..sending.model_client import ModelClient
 from ..sending.request_plan import RequestPlan

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ...runs.prices import cost_usd
-from ...runs.run import Step
+from ...runs.steps import Step
 from ...store.ingest import growth
 from ...wire.reply import Usage
 from ..sending.request_plan import RequestPlan

@@ -86,10 +86,11 @@ class Connections:
             return self._given_client(dialect)
         return self._connect(_Route(dialect.api, self._base_url, self._key_env))
 
-    def beside_target(self, requests: RequestPlan, dialect: Dialect, model: str) -> Sender:
-        """A judge or a simulated user shares the target's server, unless its API says otherwise."""
+    def beside_target(self, requests: RequestPlan, named: Dialect | None, model: str) -> Sender:
+        """A judge or a simulated user shares the target's server, unless it was `named` with another API."""
         leaves_azure = _is_from_azure(requests) and not (self._client or self._base_url or requests.names_api)
-        if dialect.provider != requests.target.provider or leaves_azure:
+        dialect = named or requests.target
+        if named and (named.provider != requests.target.provider or leaves_azure):
             return self._connect(_Route(dialect.api))
         if self._client:
             return self._given_client(dialect)

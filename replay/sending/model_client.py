@@ -29,6 +29,7 @@ class ModelClient:
     ) -> None:
         """`model` is API:NAME, or a name on the API of the run or the replay. No key is needed until it connects."""
         dialect, self._model = parse_model(model)
+        self._named = dialect
         self._role, self.name, self._connections, self._settings = role, model, connections, settings
         if isinstance(about, Run):
             self._run_id, self._requests, self._dialect = about.run_id, None, dialect or about.steps[-1].dialect
@@ -38,7 +39,7 @@ class ModelClient:
     def connect(self) -> Sender:
         if self._requests is None:
             return self._connections.for_api(self._dialect)
-        return self._connections.beside_target(self._requests, self._dialect, self._model)
+        return self._connections.beside_target(self._requests, self._named, self._model)
 
     def ask(self, prompt: str) -> Answer:
         """Raises `CallFailed`."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ...runs.records import Source
-from ...runs.run import Run, Step
+from ...runs.run import Run
+from ...runs.steps import Step
 from ...wire.changes import Change
 from ..checks.due import hands_back
 

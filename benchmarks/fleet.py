@@ -1,7 +1,7 @@
 """ClickHouse's own engine, through chdb: the fold, bytes a step, and `costs` from one to ten million steps.
 
-1,250 runs of 8 steps are shipped into `otel_logs` and folded. Their rows, which are all that `costs` reads, are then
-copied under later ids inside the database.
+1,250 runs (or the number given) of 8 steps are shipped into `otel_logs` and folded. Their rows, which are all that `costs`
+reads, are then copied under later ids inside the database.
 """
 
 import sys
@@ -20,12 +20,18 @@ from runback.store.backends.clickhouse.database import client_for
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from collector import OTEL_LOGS, insert_logs, listening
 
-RUNS, STEPS = 1250, 8
+RUNS = int(sys.argv[1]) if sys.argv[1:] else 1250
+STEPS = 8
 
 
 def ship(client, folder):
     bodies, workload = [], Workload()
-    with listening(lambda _, body: bodies.append(body) or (200, b"")) as url:
+
+    def keep(handler, body):
+        bodies.append(body)
+        return 200, b""
+
+    with listening(keep) as url:
         tracer.configure(store=folder, ship_to=url, drain_seconds=0)
         recorded = tracer.record(workload.client())
         for _ in range(RUNS):
@@ -36,8 +42,11 @@ def ship(client, folder):
 
 
 def sizes(client):
-    groups = {"otel_logs": ["otel_logs"], "transcripts": ["runback_events", "runback_pieces", "runback_message_rows"]}
-    groups["figures"] = ["runback_run_rows", "runback_step_rows", "runback_call_rows"]
+    groups = {
+        "otel_logs": ["otel_logs"],
+        "transcripts": ["runback_events", "runback_piece_rows", "runback_texts", "runback_message_rows"],
+        "figures": ["runback_run_rows", "runback_step_rows", "runback_call_rows"],
+    }
     for name, tables in groups.items():
         for table in tables:
             client.command(f"OPTIMIZE TABLE {table} FINAL")

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -18,19 +19,29 @@ from ..nesting import shared_when_nested
 from ..protocol import ByRun, Progress, Session
 from . import erasing, migration
 from .connection import Connection
+from .dialect import literal
 from .fold import Fold
 from .session import ClickHouseSession
 
 _FORM = "clickhouse://USER:PASSWORD@HOST:PORT/DATABASE"
 _OPTIONS = ("secure", "ca_cert", "fold")
 _BYTES_PER_RUN = 16 * 2**10  # what a run weighs in a batch beside its text
-_migrated: set[str] = set()
+_RUNS_AT_ONCE = 20_000
+_CHECK_SECONDS = 60  # a process that runs for long must notice a newer Runback's migration
+_checked_at: dict[str, float] = {}
+# Other keys, which have a dash, have no rows.
+_RUNS = """
+    SELECT run_id, max(size) AS size FROM (
+        SELECT run_id, stored_bytes AS size FROM runback_run_rows
+        UNION ALL SELECT run_id, toInt64(0) FROM runback_events WHERE position(run_id, '-') = 0)
+    WHERE {condition} GROUP BY run_id"""
 _one_at_a_time = threading.RLock()  # a client serves one query at a time
 
 
 class ClickHouse:
     def __init__(self, address: str, store: Path) -> None:
-        self.folder, self._address = store, address
+        self.folder = store
+        self._address = address
         self._folds = _options(address).get("fold") not in ("0", "false")
 
     @shared_when_nested
@@ -71,25 +82,45 @@ class ClickHouse:
 
     def migrate(self) -> list[str]:
         with _one_at_a_time:
-            return migration.migrate(Connection(client_for(self._address)))
+            session = ClickHouseSession(Connection(client_for(self._address)))
+            return migration.migrate(session.connection, lambda: _rebuild(session, lambda done, total: None))
 
     def rebuild(self, on_progress: Progress) -> int:
         with self.writing() as session:
-            sizes = session.rows("SELECT run_id, stored_bytes FROM run_rows ORDER BY run_id")
-            done = 0
-            for batch in in_batches(sizes, lambda row: row[1] + _BYTES_PER_RUN):
-                fold_batch(session, {run_id: [] for run_id, _ in batch})
-                done += len(batch)
-                on_progress(done, len(sizes))
-        return done
+            return _rebuild(session, on_progress)
 
     @contextmanager
     def _connected(self) -> Iterator[ClickHouseSession]:
         with _one_at_a_time:
             connection = Connection(client_for(self._address))
-            if self._address not in _migrated and migration.require_schema(connection):
-                _migrated.add(self._address)
+            checked_at = _checked_at.get(self._address)
+            is_due = checked_at is None or time.monotonic() - checked_at > _CHECK_SECONDS
+            if is_due and migration.require_schema(connection):
+                _checked_at[self._address] = time.monotonic()
             yield ClickHouseSession(connection)
+
+
+def _rebuild(session: ClickHouseSession, on_progress: Progress) -> int:
+    """Run by run and in place, so others can go on reading and folding."""
+    [(total,)] = session.connection.rows(f"SELECT count() FROM ({_RUNS.format(condition='true')})")
+    done = 0
+    on_progress(done, total)
+    for batch in in_batches(_runs_with_sizes(session.connection), lambda row: row[1] + _BYTES_PER_RUN):
+        fold_batch(session, {run_id: [] for run_id, _ in batch})
+        done += len(batch)
+        on_progress(done, max(done, total))
+    return done
+
+
+def _runs_with_sizes(connection: Connection) -> Iterator[tuple[str, int]]:
+    last = ""
+    while True:
+        later = _RUNS.format(condition=f"run_id > {literal(last)}")
+        page = connection.rows(f"{later} ORDER BY run_id LIMIT {_RUNS_AT_ONCE}")
+        yield from page
+        if len(page) < _RUNS_AT_ONCE:
+            return
+        last = page[-1][0]
 
 
 def _options(address: str) -> dict[str, str]:

@@ -58,7 +58,8 @@ def translate(query: str, known: Relations) -> Statement:
     tree = spelled_out(tree, {name: columns for name, columns in known if name in relations})
     columns = tuple(tree.named_selects)
     for node in reversed(list(tree.walk())):  # from the leaves
-        if (better := _rewritten(node)) is not None and better is not node:
+        better = _rewritten(node)
+        if better is not None:
             node.replace(better)
     return Statement(tree.sql("clickhouse", copy=False), relations, columns)
 
@@ -90,8 +91,8 @@ def _rewritten(node: Any) -> Any:
             return _raw(f"if(count({{0}}) > 0, {quantiles}, [])", node.this)
         case exp.PercentileCont():
             return _raw("quantileExactInclusive({1})({0})", node.this, node.expression)
-        case exp.Max() if few := node.args.get("count"):
-            return _raw("arraySlice(arrayReverseSort(groupArray({0})), 1, {1})", node.this, few)
+        case exp.Max() if node.args.get("count"):
+            return _raw("arraySlice(arrayReverseSort(groupArray({0})), 1, {1})", node.this, node.args["count"])
         case exp.Count() if isinstance(node.this, exp.Distinct):
             return exp.Anonymous(this="uniqExact", expressions=node.this.expressions)
         case exp.ConcatWs():  # NULL is left out
@@ -138,7 +139,8 @@ def _rewritten(node: Any) -> Any:
 def _arguments(function: Any) -> list[Any]:
     if isinstance(function, exp.Anonymous):
         return function.expressions
-    return [given for name in function.arg_types if isinstance(given := function.args.get(name), exp.Expr)]
+    arguments = [function.args.get(name) for name in function.arg_types]
+    return [argument for argument in arguments if isinstance(argument, exp.Expr)]
 
 
 def bind(text: str, parameters: Sequence[Any]) -> str:
@@ -162,11 +164,9 @@ def literal(value: Any) -> str:
         case list() | tuple():
             return f"[{', '.join(map(literal, value))}]"
     text = str(value)
-    return (
-        f"'{text}'"
-        if re.fullmatch(r"[\w ./-]*", text, re.ASCII)
-        else f"unhex('{text.encode('utf-8', 'replace').hex()}')"
-    )
+    if re.fullmatch(r"[\w ./-]*", text, re.ASCII):
+        return f"'{text}'"
+    return f"unhex('{text.encode('utf-8', 'replace').hex()}')"
 
 
 def in_utc(moment: datetime) -> datetime:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from ....wire.errors import RunbackError
-from ..duckdb.guard import refusal
+from ...schema import VIEWS
 from .dialect import literal
 
 # Other table functions reach files, programs and other servers.
@@ -24,13 +24,21 @@ def checked(query: str, rows: Callable[[str], list[Any]]) -> str:
     except RunbackError as error:
         if "SYNTAX_ERROR" not in str(error):
             raise
-        raise refusal("This is not a plain SELECT.") from None
+        raise _refusal("This is not a plain SELECT.") from None
     for parent, node in pairwise(nodes):
         if node.partition(" ")[0] == "Set":
-            raise refusal("SETTINGS is not allowed.")
-        if function := re.match(r"Function (\S+)", node):
+            raise _refusal("SETTINGS is not allowed.")
+        function = re.match(r"Function (\S+)", node)
+        if function:
             name = function[1].lower()
             is_table = parent.startswith("TableExpression")
             if name in _HARMFUL_SCALAR_FUNCTIONS or (is_table and name not in _HARMLESS_TABLE_FUNCTIONS):
-                raise refusal(f"{function[1]}() is not allowed.")
+                raise _refusal(f"{function[1]}() is not allowed.")
     return enclosed
+
+
+def _refusal(cause: str) -> RunbackError:
+    return RunbackError(
+        f"{cause} A query is one SELECT, in ClickHouse's SQL, that reads the views {', '.join(VIEWS)}. "
+        "It cannot use files, other servers or settings. To write a file, use: runback export"
+    )

@@ -1,70 +1,119 @@
-"""Runback's tables in ClickHouse. Only `runback migrate` makes them; everything else checks that they are there."""
+"""Bringing the schema up to date. Only `runback migrate` does so; everything else checks that it has been done."""
 
 import re
-from pathlib import Path
+from collections.abc import Callable
 
-from ....tracer.journal import folder
+from ....runs.display.wording import plural
 from ....tracer.never_raise import report_once
 from ....wire.errors import RunbackError
-from . import ddl
+from ... import migrations, schema
+from ...migrations.for_clickhouse import MIGRATIONS
+from . import collector, ddl
 from .connection import Connection
 
-_OWN, _OF_LOGS = "runback_format", "runback_migrated"  # what each part of the schema makes last
-_ATTRIBUTE = re.compile(r"(\w+Attributes)\['([\w.]+)'\]")
+FORMAT = 2
+_MADE = "runback_format"  # the view that a new database gets last
+_DATABASE = "This ClickHouse database"
+_ADVICE = "Run `runback migrate` on this store, as a user who may create and alter tables."
 
 
-def migrate(connection: Connection) -> list[str]:
+def migrate(connection: Connection, rebuild: Callable[[], int]) -> list[str]:
     """Applies what is missing, and says what that was. What needs the Collector's table waits until that is there."""
     present = _tables(connection)
-    own, of_logs = Path(__file__).with_name("schema.sql").read_text().split("-- The rest needs otel_logs")
-    done = []
-    if _OWN not in present:
-        for table in ddl.TABLES:
-            connection.command(ddl.create(table))
-        _apply(connection, own)
-        done.append("Made Runback's tables.")
+    if _MADE in present:
+        done = _upgrade(connection, present, rebuild)
+    else:
+        _create(connection)
+        done = ["Made Runback's tables."]
     if "otel_logs" not in present:
         done.append("There is no otel_logs yet, so no shipped run can arrive. Start the Collector, then migrate again.")
-    elif _OF_LOGS not in present:
-        _apply(connection, for_logs_table(connection, f"--{of_logs}"))
+    elif collector.CONNECTED not in present:
+        collector.connect(connection)
         done.append("Connected otel_logs, and took in the records that it already holds.")
     return done
 
 
 def require_schema(connection: Connection) -> bool:
-    """True if the schema is complete, and need not be checked again."""
+    """False if all that is missing is the Collector's table."""
     present = _tables(connection)
-    advice = "Run `runback migrate` on this store, as a user who may create tables."
-    if _OWN not in present:
-        raise RunbackError(f"This ClickHouse database lacks Runback's tables. {advice}")
-    if _OF_LOGS in present:
+    if _MADE not in present:
+        raise RunbackError(f"{_DATABASE} lacks Runback's tables. {_ADVICE}")
+    if _pending(connection, present):
+        raise RunbackError(f"{_DATABASE} has the schema of an earlier Runback. {_ADVICE}")
+    if _fingerprint(connection) != schema.fingerprint():
+        raise RunbackError(
+            f"{_DATABASE} has the rows of another version of Runback, or its migration is unfinished. "
+            f"If that version is newer, upgrade. {_ADVICE}"
+        )
+    if collector.CONNECTED in present:
         return True
     if "otel_logs" in present:
-        raise RunbackError(f"This ClickHouse database's otel_logs is not connected to Runback's tables. {advice}")
-    report_once(_OF_LOGS, "this database has no otel_logs yet, so no shipped run is in it.")
+        raise RunbackError(f"{_DATABASE}'s otel_logs is not connected to Runback's tables. {_ADVICE}")
+    report_once(collector.CONNECTED, "this database has no otel_logs yet, so no shipped run is in it.")
     return False
 
 
-def for_logs_table(connection: Connection, statements: str) -> str:
-    """Statements read attributes from maps. The exporter can also keep them in JSON columns, where a key is a path."""
-    described = connection.rows("DESCRIBE TABLE otel_logs")
-    json_columns = {name for name, kind, *_ in described if kind.startswith("JSON")}
+def _create(connection: Connection) -> None:
+    for table in ddl.tables():
+        connection.command(table.creation)
+    connection.insert("migrations", [{"name": migration.name} for migration in MIGRATIONS])
+    _note_fingerprint(connection, schema.fingerprint())
+    connection.command(f"CREATE VIEW IF NOT EXISTS {_MADE} AS SELECT {FORMAT} AS format")
 
-    def read(attribute: re.Match[str]) -> str:
-        column, key = attribute.groups()
-        return f"ifNull(CAST({column}.`{key}` AS Nullable(String)), '')" if column in json_columns else attribute[0]
 
-    return _ATTRIBUTE.sub(read, statements)
+def _upgrade(connection: Connection, present: set[str], rebuild: Callable[[], int]) -> list[str]:
+    pending = _pending(connection, present)
+    done = []
+    for table in ddl.tables():
+        if f"runback_{table.name}" not in present:
+            connection.command(table.creation)
+    for migration in pending:
+        for statement in migration.statements:
+            connection.command(statement)
+        if migration.rebuilds:
+            _note_fingerprint(connection, "")
+        connection.insert("migrations", [{"name": migration.name}])
+        done.append(migration.summary)
+    _match_columns(connection)
+    if _fingerprint(connection) != schema.fingerprint():
+        count = rebuild()
+        _note_fingerprint(connection, schema.fingerprint())
+        done.append(f"Derived the rows of {plural(count, 'run')} again.")
+    return done
+
+
+def _match_columns(connection: Connection) -> None:
+    """A column that is not declared stays, since it may be a newer Runback's."""
+    listed = connection.rows("SELECT table, name, type FROM system.columns WHERE database = currentDatabase()")
+    types = {(table, name): re.sub(r"^LowCardinality\((.*)\)$", r"\1", kind) for table, name, kind in listed}
+    for table in ddl.tables():
+        name = f"runback_{table.name}"
+        for column in table.columns:
+            found = types.get((name, column.name))
+            if found is None:
+                connection.command(f"ALTER TABLE {name} ADD COLUMN IF NOT EXISTS {column.definition}")
+            elif found != column.type:
+                connection.command(f"ALTER TABLE {name} MODIFY COLUMN {column.definition}")
 
 
 def _tables(connection: Connection) -> set[str]:
-    """Refuses a newer format."""
-    present = {name for (name,) in connection.rows("SELECT name FROM system.tables WHERE database = currentDatabase()")}
-    if _OWN in present:
-        folder.require_format(connection.rows("SELECT format FROM runback_format")[0][0], "This ClickHouse database")
-    return present
+    return {name for (name,) in connection.rows("SELECT name FROM system.tables WHERE database = currentDatabase()")}
 
 
-def _apply(connection: Connection, statements: str) -> None:
-    for statement in re.sub(r"--.*", "", statements).split(";")[:-1]:
-        connection.command(statement)
+def _pending(connection: Connection, present: set[str]) -> list[migrations.Migration]:
+    """Refuses the database of a newer Runback."""
+    [(found,)] = connection.rows(f"SELECT format FROM {_MADE}")
+    migrations.require_format(found, FORMAT, _DATABASE)
+    applied = []
+    if "runback_migrations" in present:
+        applied = [name for (name,) in connection.rows("SELECT name FROM runback_migrations")]
+    return migrations.pending(MIGRATIONS, applied, _DATABASE)
+
+
+def _fingerprint(connection: Connection) -> str:
+    [(latest,)] = connection.rows("SELECT argMax(fingerprint, written) FROM runback_fingerprints")
+    return latest
+
+
+def _note_fingerprint(connection: Connection, fingerprint: str) -> None:
+    connection.insert("fingerprints", [{"fingerprint": fingerprint}])

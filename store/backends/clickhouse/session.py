@@ -12,20 +12,24 @@ from ... import contents, schema, tables
 from ...contents import Contents
 from ...ingest import erasure
 from ..protocol import ByRun, RunChange
-from . import ddl, erasing
-from .connection import Connection, Result
+from . import ddl, dialect, erasing, guard, texts
+from .connection import Connection, with_times_as_text
 from .dialect import literal
+from .relations import Relations, readable_errors
+from .results import Result
 
 
 class ClickHouseSession:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._relations = Relations()
+        self._unsettled: set[bytes] = set()  # see `texts.Found`
 
     def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return list(self.query(query, parameters))
 
     def query(self, query: str, parameters: Sequence[Any] = ()) -> Result:
-        return self.connection.query(query, parameters)
+        return self.connection.result(self._relations.translated(query, parameters))
 
     def rows_of(self, table: str, fields: str, keys: Collection[str]) -> list[Any]:
         if not keys:
@@ -33,22 +37,33 @@ class ClickHouseSession:
         return self.rows(f"SELECT {fields} FROM {table} WHERE run_id {tables.AMONG}", [tables.listed(keys)])
 
     def define(self, name: str, query: str, parameters: Sequence[Any] = (), *, materialized: bool = False) -> None:
-        self.connection.define(name, query, parameters)
+        self._relations.define(name, query, parameters)
 
     def user_query(self, query: str, parameters: Sequence[Any] = ()) -> Result:
-        return self.connection.user_query(query, parameters)
+        if parameters:  # otherwise a `?` is ClickHouse's conditional operator
+            with readable_errors():
+                query = dialect.bind(dialect.with_slots(query, "clickhouse"), parameters)
+        enclosed = guard.checked(query, self.connection.rows)
+        # chdb takes an unknown table's name for a file's, except in read-only mode.
+        return self.connection.result(self._relations.prefixed(enclosed, schema.VIEWS), read_only=True)
 
     def read_contents(self, keys: Collection[str]) -> dict[str, Contents]:
-        events = self.rows_of("events", "run_id, body", keys)
-        pieces = self.rows_of("pieces", "run_id, piece, body", keys)
-        return contents.from_rows(keys, events, ((key, number, body.encode()) for key, number, body in pieces))
+        if not keys:
+            return {}
+        events = self.rows_of("events", "run_id, body", keys)  # first, since they are written last
+        found = texts.read(self.connection, keys)
+        self._unsettled |= found.unsettled
+        return contents.from_rows(keys, events, found.pieces)
 
     def write_contents(self, added: Mapping[str, Contents]) -> None:
-        self.connection.insert("pieces", contents.piece_rows(added))
+        texts.write(self.connection, added, again=self._unsettled)
+        self._unsettled.clear()
         self.connection.insert("events", contents.event_rows(added))
 
     def delete_contents(self, keys: Collection[str]) -> None:
-        self._delete(tables.CONTENT, keys)
+        self._delete(["events"], keys)
+        if keys:
+            self._delete_pieces(f"run_id IN {literal(list(keys))}")
 
     def read_held(self, keys: Collection[str]) -> ByRun:
         return {}
@@ -62,24 +77,26 @@ class ClickHouseSession:
         return set(keys).difference(forgotten)
 
     def save_runs(self, changes: Sequence[RunChange]) -> list[str]:
-        db = self.connection
-        [(began,)] = db.rows("SELECT now64(6, 'UTC')")
-        self.write_contents(
-            {change.run_id: change.after if change.replaces else change.after - change.before for change in changes}
-        )
-        told = [change for change in changes if change.writer or not change.is_open]
-        db.insert("open_runs", [{"run_id": one.run_id, "writer": one.writer if one.is_open else ""} for one in told])
-        db.insert("message_rows", [_messages_as_arrays(change) for change in changes])
-        for table in reversed(ddl.TABLES):  # a run is listed last
-            db.insert(table.name, [row for change in changes for row in change.rows.get(table.name, ())])
+        began = self.connection.now()
+        self.write_contents({change.run_id: _to_write(change) for change in changes})
+        open_runs = [
+            {"run_id": change.run_id, "writer": change.writer if change.is_open else ""}
+            for change in changes
+            if change.writer or not change.is_open
+        ]
+        self.connection.insert("open_runs", open_runs)
+        for table in reversed(schema.DERIVED):  # a run is listed last
+            self.connection.insert(table.name, [row for change in changes for row in _stored_rows(table, change)])
         self._delete_outdated_rows(changes, began)
         self._delete_replaced_contents([change for change in changes if change.replaces])
-        erasing.request(db, [change.run_id for change in changes if change.arrived_too_late], later=True)
+        too_late = [change.run_id for change in changes if change.arrived_too_late]
+        erasing.request(self.connection, too_late, later=True)
         return self._behind(changes)
 
     def discard(self, keys: Collection[str]) -> None:
         self.connection.insert("forgotten", [{"run_id": key} for key in keys])
-        self._delete((*tables.CONTENT, *reversed(tables.DERIVED), "open_runs"), keys)
+        self.delete_contents(keys)
+        self._delete((*reversed(tables.DERIVED), "open_runs"), keys)
 
     def readmit(self, keys: Collection[str]) -> None:
         self._delete(("forgotten", "erasures"), keys)
@@ -88,6 +105,12 @@ class ClickHouseSession:
         if keys:
             for table in names:
                 self.connection.delete(table, f"run_id IN {literal(list(keys))}")
+
+    def _delete_pieces(self, condition: str) -> None:
+        """Their texts go with the next sweep, unless another run names them."""
+        if self.connection.rows(f"SELECT 1 FROM runback_piece_rows WHERE {condition} LIMIT 1"):
+            erasing.request_sweep(self.connection)
+            self.connection.delete("piece_rows", condition)
 
     def _forgotten(self, keys: Collection[str]) -> list[str]:
         return sorted(key for (key,) in self.rows_of("forgotten", "run_id", keys))
@@ -98,10 +121,10 @@ class ClickHouseSession:
         erased = [change.run_id for change in changes if change.erases]
         outdated = {table: list(erased) for table in tables.DERIVED}
         counted = " UNION ALL ".join(
-            f"SELECT '{table.name}', run_id, count() FROM runback_{table.name} "
+            f"SELECT '{table.name}', run_id, count() FROM runback_{table.name} FINAL "
             f"WHERE run_id IN {literal(list(by_id))} GROUP BY run_id"
-            for table in ddl.TABLES
-            if table is not schema.RUN_ROWS
+            for table in schema.DERIVED
+            if table is not schema.RUN_ROWS and not ddl.is_one_row_a_run(table)
         )
         for table, run_id, count in self.connection.rows(counted):
             if count > len(by_id[run_id].rows.get(table, ())):
@@ -112,6 +135,8 @@ class ClickHouseSession:
 
     def _delete_replaced_contents(self, changes: Sequence[RunChange]) -> None:
         """Only what this fold read, since another process may have added to the run meanwhile."""
+        if not changes:
+            return
         pieces: list[str] = []
         events: list[str] = []
         for change in changes:
@@ -119,24 +144,36 @@ class ClickHouseSession:
             pieces += (f"{change.run_id}/{number}" for number in gone.pieces)
             events += (sha256(text.encode()).hexdigest() for text in gone.events)
         runs = f"run_id IN {literal([change.run_id for change in changes])}"
-        if pieces:
-            self.connection.delete("pieces", f"{runs} AND concat(run_id, '/', toString(piece)) IN {literal(pieces)}")
+        # A run without a transcript loses unread pieces too, such as those whose text a killed fold never wrote.
+        bare = [change.run_id for change in changes if not change.rows["run_rows"][0]["has_transcript"]]
+        was_read = f"concat(run_id, '/', toString(piece)) IN {literal(pieces)}"
+        self._delete_pieces(f"{runs} AND (run_id IN {literal(bare)} OR {was_read})")
         if events:
             self.connection.delete("events", f"{runs} AND lower(hex(SHA256(body))) IN {literal(events)}")
 
     def _behind(self, changes: Sequence[RunChange]) -> list[str]:
         """Another process may have folded, pruned or forgotten the same runs meanwhile, and neither saw all."""
         written = {change.run_id: change.after.events.keys() for change in changes}
-        if forgotten := self._forgotten(written):
+        forgotten = self._forgotten(written)
+        if forgotten:
             erasing.request(self.connection, forgotten)
             erasure.forget(self, forgotten)
         stored: dict[str, set[str]] = defaultdict(set)
         for run_id, text in self.rows_of("events", "run_id, body", written):
             stored[run_id].add(text)
-        return [run_id for run_id, texts in stored.items() if texts != written[run_id]]
+        behind = [run_id for run_id, events in stored.items() if events != written[run_id]]
+        if behind:  # a prune may have swept just before this fold wrote its texts
+            erasing.request_sweep(self.connection)
+        return behind
 
 
-def _messages_as_arrays(change: RunChange) -> Json:
-    messages = change.rows.get("message_rows", [])
-    fields = {"roles": "role", "pieces": "piece", "bodies": "body"}
-    return {"run_id": change.run_id} | {array: [row[field] for row in messages] for array, field in fields.items()}
+def _to_write(change: RunChange) -> Contents:
+    return change.after if change.replaces else change.after - change.before
+
+
+def _stored_rows(table: schema.Table, change: RunChange) -> list[Json]:
+    rows = with_times_as_text(table, change.rows.get(table.name, []))
+    if not ddl.is_one_row_a_run(table):
+        return rows
+    arrays = {name: [row.get(name) for row in rows] for name in ddl.arrays_of(table)}
+    return [{"run_id": change.run_id, **arrays}]

@@ -22,7 +22,7 @@ from runback import analysis, replay, tracer
 from runback.analysis.costs.spending import plain
 from runback.app.server import create_app
 from runback.runs.records import Marked, Record
-from runback.store import Selection, Store, import_files, tables
+from runback.store import Selection, Store, import_files
 from runback.store.backends.clickhouse import connection, database, erasing, fold
 from runback.store.ingest import journals, shipped
 from runback.tracer.journal import otlp_logs
@@ -52,7 +52,7 @@ def unmigrated(chdb_address):
     client = database.client_for(chdb_address)
     for (name,) in client.query("SHOW TABLES").result_rows:
         client.command(f"DROP TABLE {name} SYNC")
-    database._migrated.clear()
+    database._checked_at.clear()
 
     def holds(text):
         Store(chdb_address).database.fold()
@@ -248,7 +248,7 @@ def test_a_fold_that_is_under_way_does_not_undo_forget(clickhouse, monkeypatch):
     clickhouse.ship(records[:4])
     clickhouse.store.select()
     clickhouse.ship(records[4:])
-    before_the_first(monkeypatch, "insert", "pieces", lambda: clickhouse.store.forget(run_id))
+    before_the_first(monkeypatch, "insert", "piece_rows", lambda: clickhouse.store.forget(run_id))
 
     assert (clickhouse.store.select(), clickhouse.holds("Private words")) == ([], [])
 
@@ -258,7 +258,7 @@ def test_a_mark_that_is_made_during_a_prune_is_kept(clickhouse, monkeypatch):
     clickhouse.ship(records)
     clickhouse.store.select()
     mark = [[Record(Marked(run=run_id, at=1, status="failed"))]]
-    before_the_first(monkeypatch, "insert", "pieces", lambda: clickhouse.store.add(mark))
+    before_the_first(monkeypatch, "insert", "piece_rows", lambda: clickhouse.store.add(mark))
 
     clickhouse.store.prune(run_id)
 
@@ -266,7 +266,7 @@ def test_a_mark_that_is_made_during_a_prune_is_kept(clickhouse, monkeypatch):
 
 
 @pytest.mark.parametrize("erase", ["forget", "prune"])
-@pytest.mark.parametrize("cut_at", ["FROM runback_pieces", "APPLY"])
+@pytest.mark.parametrize("cut_at", ["FROM runback_piece_rows", "APPLY"])
 def test_an_erasure_that_is_cut_short_is_finished_by_the_next_read(erase, cut_at, clickhouse, monkeypatch):
     run_id, records, _ = on_a_pod(question="Private words")
     clickhouse.ship(records)
@@ -362,15 +362,6 @@ def test_logs_from_before_the_migration_are_read_and_newer_ones_wait(unmigrated,
 
     assert (clickhouse.store.select(), "format 99" in caplog.text) == ([run_id], True)
     assert database.client_for(clickhouse.address).command("SELECT count() FROM runback_inbox") == len(records)
-
-
-def test_the_two_schemas_have_the_same_columns(clickhouse):
-    clickhouse.store.select()
-    client = database.client_for(clickhouse.address)
-
-    for table in (*tables.CONTENT, *tables.DERIVED[:3]):
-        names = [row[0] for row in client.query(f"DESCRIBE runback_{table}").result_rows]
-        assert [name for name in names if name not in ("written", "digest")] == list(tables.columns(table))
 
 
 @contextmanager

@@ -14,9 +14,10 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from ....wire.errors import RunbackError
+from ...contents import ByRun
 from ...ingest.folding import fold_batch, in_batches
 from ..nesting import shared_when_nested
-from ..protocol import ByRun, Progress, Session
+from ..protocol import Progress, Session
 from . import erasing, migration
 from .connection import Connection
 from .dialect import literal

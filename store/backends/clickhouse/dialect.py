@@ -19,6 +19,7 @@ from .scoping import spelled_out
 _SLOT = f"slot{secrets.token_hex(8)}_"
 _FUNCTIONS = {
     "make_timestamp": "fromUnixTimestamp64Micro({0}, 'UTC')",
+    "epoch_us": "toUnixTimestamp64Micro({0})",
     "regexp_full_match": "match({0}, concat('^(?:', {1}, ')$'))",
     "split_part": "splitByString({1}, ifNull({0}, ''))[{2}]",
     "contains": "(position({0}, {1}) > 0)",

@@ -9,9 +9,8 @@ from typing import Any
 from ....runs.records import Record
 from ....wire.jsontext import Json
 from ... import contents, schema, tables
-from ...contents import Contents
+from ...contents import ByRun, Contents, RunChange
 from ...ingest import erasure
-from ..protocol import ByRun, RunChange
 from . import ddl, dialect, erasing, guard, texts
 from .connection import Connection, with_times_as_text
 from .dialect import literal

@@ -43,7 +43,8 @@ def as_request(
     **edits: Unpack[EditKeywords],
 ) -> DryRun:
     """The run's last request, or that of `from_step`, for any API."""
-    return request_of(Store(store).load(run), api, from_step, Edits.of(edits))
+    plan = plan_of(Store(store).load(run), api, from_step, Edits.of(edits), sends=False)
+    return DryRun(plan.request(plan.start), list(plan.changes), None)
 
 
 def as_script(
@@ -53,20 +54,15 @@ def as_script(
     return script_of(Store(store).load(run), from_step, Edits.of(edits))
 
 
-def request_of(run: Run, api: str | None, from_step: int | str | None, edits: Edits) -> DryRun:
-    plan = _plan(run, api, from_step, edits, sends=False)
-    return DryRun(plan.request(plan.start), list(plan.changes), None)
-
-
 def script_of(run: Run, from_step: int | str | None, edits: Edits) -> tuple[str, DryRun]:
-    plan = _plan(run, None, from_step, edits, sends=True)
+    plan = plan_of(run, None, from_step, edits, sends=True)
     request = plan.target.unstreamed(plan.request(plan.start))
     purpose = f"Sends step {plan.from_step} of run {run.run_id} again."
     source = sdk_for(plan.target).script(plan.target, request, plan.headers, purpose)
     return source, DryRun(request, list(plan.changes), None)
 
 
-def _plan(run: Run, api: str | None, from_step: int | str | None, edits: Edits, *, sends: bool) -> RequestPlan:
+def plan_of(run: Run, api: str | None, from_step: int | str | None, edits: Edits, *, sends: bool) -> RequestPlan:
     run.require_transcript()
     if not run.steps:
         raise RunbackError(f"Run {run.run_id} made no model call.")

@@ -14,7 +14,8 @@ from ..store.importers import atif
 from ..wire.changes import Change
 from ..wire.dialects import DIALECTS
 from ..wire.errors import RunbackError
-from .export import as_wire, request_of, script_of
+from .export import as_wire, plan_of, script_of
+from .sending.request_plan import prompt_warning
 from .spec import Edits
 
 FORMATS = ("wire", *DIALECTS, "python", "atif", "bundle", "csv", "parquet")
@@ -90,9 +91,11 @@ def _runs(store: Store, run_ids: list[str], kind: str, from_step: int | str | No
         return Exported(_as_json([[exchange for run in runs for exchange in as_wire(run, store=store)]]))
     if kind == "atif":
         return Exported(_as_json([atif.write_atif(run) for run in runs]))
-    requests = [request_of(run, kind, from_step, edits) for run in runs]
-    changes = dict.fromkeys(change for planned in requests for change in planned.changes)
-    return Exported(_as_json([planned.request for planned in requests]), changes=list(changes))
+    plans = [plan_of(run, kind, from_step, edits, sends=False) for run in runs]
+    changes = list(dict.fromkeys(change for plan in plans for change in plan.changes))
+    if warning := prompt_warning(plans):
+        changes.append(Change("replaced_prompts", warning))
+    return Exported(_as_json([plan.request(plan.start) for plan in plans]), changes=changes)
 
 
 def _as_json(documents: list[Any]) -> list[bytes]:

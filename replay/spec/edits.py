@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypedDict
 
-from ...runs.stored_edits import edits_in_words
 from ...tracer.agent.tools import Tool
 from ...wire.changes import Changes
 from ...wire.definitions import Definition
@@ -125,9 +124,6 @@ class Edits:
 
     def flags(self) -> list[Flag]:
         return [flag for keyword, value in self.to_json().items() for flag in edit_flags(keyword, value)]
-
-    def summary(self) -> list[str]:
-        return edits_in_words(self.to_json())
 
     def __bool__(self) -> bool:
         return self != Edits()

@@ -6,7 +6,6 @@ import shop
 from providers import APIS, MODELS, Provider, ask, call, say
 
 from runback import replay, tracer
-from runback.replay.sending.request_plan import RequestPlan, prompt_warning
 from runback.replay.spec import Edits
 from runback.runs.records import ReplayNote
 from runback.runs.stored_edits import edits_in_words, edits_of
@@ -106,15 +105,15 @@ def test_an_equals_sign_in_a_replacement_is_escaped_or_comes_from_a_file(cli, tm
     assert r"with \= for each =" in export("limit=5=limit=9", status=2).stderr
 
 
-def test_only_replacing_whole_prompts_that_differ_gets_a_warning(store):
-    runs = [store.load(shop.recorded(system=f"Customer: {name}.")[0]) for name in ("Ann", "Bob")]
+def test_only_replacing_whole_prompts_that_differ_gets_a_warning(cli):
+    ann, ann_again, bob = (shop.recorded(system=f"Customer: {name}.")[0] for name in ("Ann", "Ann", "Bob"))
 
-    def warning(runs, **edit):
-        return prompt_warning([RequestPlan(run, 1, Edits.of(edit)) for run in runs])
+    def remarks(*arguments):
+        return cli("export", "--as", "anthropic", *arguments).stderr
 
-    assert "2 different system prompts" in warning(runs, system="New.")
-    assert warning(runs[:1] * 2, system="New.") is None
-    assert warning(runs, system_append="New.") is None
+    assert "2 different system prompts" in remarks(ann, bob, "--system", "New.")
+    assert remarks(ann, ann_again, "--system", "New.") == ""
+    assert remarks(ann, bob, "--system-append", "New.") == ""
 
 
 @pytest.mark.parametrize("source", APIS)

@@ -124,7 +124,6 @@ def test_reading_printing_and_storing_a_spec_imports_nothing(tmp_path, monkeypat
 
     assert spec.to_json() == stored
     assert spec.command("replay").count(named) == 4
-    assert spec.edits.summary() == [f"tools {named}"]
     assert "planted" not in sys.modules
 
 

@@ -43,10 +43,9 @@ class Contents:
         except Exception as error:  # one run must not stop a command that reads many
             return self.run_without_steps(run_id, error)
 
-    def run_without_steps(self, run_id: str, error: Exception | None = None) -> Run:
+    def run_without_steps(self, run_id: str, error: Exception) -> Run:
         """What is left of a run whose steps raised `error`. Its records stay as they are."""
-        if error:
-            report_once((assemble, run_id), f"the steps of run {run_id} cannot be read, and are left out: {error!r}")
+        report_once((assemble, run_id), f"the steps of run {run_id} cannot be read, and are left out: {error!r}")
         outer = [event for event in self.events.values() if isinstance(event, Started | Ended | LabelEvent)]
         run = assemble(run_id, outer, {})
         run.detail = "its steps cannot be read"

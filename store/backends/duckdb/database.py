@@ -190,7 +190,7 @@ class DuckDBBackend:
 
     def _rebuild(self, old: DuckDBSession, on_progress: Progress) -> int:
         """Into a new file, so that a kill leaves the old one whole. It closes `old`."""
-        connection = duckdb.connect()
+        connection = duckdb.connect(config={"temp_directory": ""})  # no text may spill outside the store
         with file.replacing(self.path, connection):
             count = upgrading.rebuild(old, DuckDBSession(connection, self.folder), on_progress)
             old.connection.execute("CHECKPOINT")

@@ -23,12 +23,13 @@ PIECE_ROWS = Table(
     schema.PIECES.key,
     (*schema.PIECES.columns, Column("digest", "UUID"), Column("holder"), Column("holder_piece", "BIGINT")),
 )
-# As a union, so that a search of `body` reads a shared text once.
+# As a union, so that a search of `body` reads a shared text once. It tests `holder_piece`, because DuckDB 1.4
+# finds no row for `holder IS NULL` once an update has left that column empty.
 _PIECES = """
-    SELECT run_id, piece, body FROM piece_rows WHERE holder IS NULL
+    SELECT run_id, piece, body FROM piece_rows WHERE holder_piece IS NULL
     UNION ALL
     SELECT p.run_id, p.piece, h.body FROM piece_rows p
-    JOIN piece_rows h ON h.run_id = p.holder AND h.piece = p.holder_piece WHERE h.holder IS NULL"""
+    JOIN piece_rows h ON h.run_id = p.holder AND h.piece = p.holder_piece WHERE h.holder_piece IS NULL"""
 
 META = Table(
     "meta", (), (Column("format", "INTEGER"), Column("holds_erased_text", "BOOLEAN"), Column("rows_fingerprint"))

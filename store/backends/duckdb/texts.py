@@ -41,8 +41,9 @@ def _bodies_at(connection: Connection, places: Collection[_Place]) -> dict[_Plac
         return {}
     holders = among("run_id", {key for key, _ in places})
     numbers = ", ".join(map(str, {number for _, number in places}))
-    query = f"SELECT run_id, piece, body FROM piece_rows WHERE {holders} AND piece IN ({numbers}) AND holder IS NULL"
-    return {(key, number): body.encode() for key, number, body in connection.execute(query).fetchall()}
+    query = f"SELECT run_id, piece, body FROM piece_rows WHERE {holders} AND piece IN ({numbers})"
+    rows = connection.execute(query).fetchall()
+    return {(key, number): body.encode() for key, number, body in rows if body is not None}
 
 
 def write(connection: Connection, added: Mapping[str, Contents]) -> None:

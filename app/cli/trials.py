@@ -1,4 +1,4 @@
-"""What the commands that run many trials show while they run."""
+"""What the commands that run many trials show, while they run and afterwards."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,11 @@ import typer
 from ...replay.experiments.batch import Estimate, Watching
 from ...replay.experiments.runner import Progress
 from ...replay.experiments.stats import Tally
-from .terminal import note, progress
+from ...replay.experiments.verdicts import ARM_HEADERS, Comparison
+from .terminal import note, plain, progress, say, table
+
+_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "inconclusive": "bold yellow", "none": "bold red"}
+_RUNS_SHOWN = 12
 
 MaxCallsOption = Annotated[int | None, typer.Option("--max-calls", metavar="N", help="Model calls, at most.")]
 
@@ -42,3 +46,17 @@ def watching(after_interrupt: str = "") -> Iterator[Watching]:
 def share(tally: Tally) -> str:
     passed = f"{tally.passed}/{sum(tally)}"
     return f"{passed} ({tally.unknown} unknown)" if tally.unknown else passed
+
+
+def show_comparison(result: Comparison) -> None:
+    say(plain(result.title, _VERDICT_STYLES[result.verdict]), f": {result.headline()}\n")
+    table([header and f">{header}" for header in ARM_HEADERS], result.arm_rows())
+    kinds = ("broken", "fixed", "unknown", "unchanged")
+    say("\nRuns: " + ", ".join(f"{len(ids)} {kind}" for kind in kinds if (ids := result.ids(kind))))
+    shown = sorted(result.runs, key=lambda run: kinds.index(run.change))[:_RUNS_SHOWN]
+    rows = (
+        [run.run_id, run.change, run.from_step, share(run.control), share(run.edited), run.example or ""]
+        for run in shown
+    )
+    table(["run", "", ">from step", ">control", ">edited", "an edited trial"], rows, whole=["run", "an edited trial"])
+    say("\n".join(["", *result.remarks()]))

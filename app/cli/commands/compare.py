@@ -6,18 +6,13 @@ import typer
 
 from .... import replay
 from ....replay.experiments.runner import DEFAULT_CONCURRENCY
-from ....replay.experiments.verdicts import ARM_HEADERS, check_gate
+from ....replay.experiments.verdicts import check_gate
 from ....replay.spec import Spec
 from ....store import Selection
 from .. import options
 from ..app import ConcurrencyOption, JsonOption, command, group
-from ..terminal import complain, plain, print_json, say, table
-from ..trials import MaxCallsOption, share, watching
-
-_VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "inconclusive": "bold yellow", "none": "bold red"}
-
-
-_RUNS_SHOWN = 12
+from ..terminal import complain, plain, print_json, say
+from ..trials import MaxCallsOption, show_comparison, watching
 
 
 @command("compare", "Fix")
@@ -77,17 +72,3 @@ def compare(
             say(plain(f"{gate}: not met: {why_not}", "bold red") if why_not else plain(f"{gate}: met", "bold green"))
     if why_not:
         raise typer.Exit(1)
-
-
-def show_comparison(result: replay.Comparison) -> None:
-    say(plain(result.title, _VERDICT_STYLES[result.verdict]), f": {result.headline()}\n")
-    table([header and f">{header}" for header in ARM_HEADERS], result.arm_rows())
-    kinds = ("broken", "fixed", "unknown", "unchanged")
-    say("\nRuns: " + ", ".join(f"{len(ids)} {kind}" for kind in kinds if (ids := result.ids(kind))))
-    shown = sorted(result.runs, key=lambda run: kinds.index(run.change))[:_RUNS_SHOWN]
-    rows = (
-        [run.run_id, run.change, run.from_step, share(run.control), share(run.edited), run.example or ""]
-        for run in shown
-    )
-    table(["run", "", ">from step", ">control", ">edited", "an edited trial"], rows, whole=["run", "an edited trial"])
-    say("\n".join(["", *result.remarks()]))

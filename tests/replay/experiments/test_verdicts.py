@@ -223,6 +223,8 @@ def test_a_rebuilt_comparison_keeps_the_runs_that_it_never_reached_and_outlasts_
 
     assert (rebuilt.runs, rebuilt.unknowns, rebuilt.runs[-1].edited) == (stopped.runs, stopped.unknowns, Tally(0, 0, 5))
     assert [(item.stored, item.is_finished) for item in replay.comparisons()] == [(3, False)]
+    assert replay.comparisons()[0].spec == {}
+    assert replay.comparisons()[0].arms == {"control": {}, "edited": {}}
 
 
 def test_trials_are_not_lent_to_runs_that_were_picked_or_added_on_seeing_them(store):

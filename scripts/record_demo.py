@@ -9,7 +9,7 @@ import tempfile
 from runback import tracer
 from runback.app import demo
 from runback.store import Store
-from runback.store.importers import bundle
+from runback.store.exporters import bundle
 
 base_url = sys.argv[1].rstrip("/") if len(sys.argv) > 1 else demo.RECORDED_SERVER
 with tempfile.TemporaryDirectory() as folder:

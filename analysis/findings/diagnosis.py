@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Unpack
 
-from ...runs.display import html, outline
+from ...runs.display import difference, html
 from ...runs.display.wording import shortened
-from ...runs.run import Call, Run
+from ...runs.run import Run
+from ...runs.steps import Call
 from ...store import Conditions, Selection, Store, tables
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
@@ -62,9 +63,9 @@ def why(run: str | Run = "last", *, store: StoreLike = None, writes: Sequence[st
     return Why(found.run_id, observe(found, _Siblings(opened, [found.run_id]).of(found), writes))
 
 
-def diff(left: str | Run, right: str | Run, *, store: StoreLike = None) -> outline.Difference:
+def diff(left: str | Run, right: str | Run, *, store: StoreLike = None) -> difference.Difference:
     """Two runs from their first difference."""
-    return outline.diff(Store(store).load(left), Store(store).load(right))
+    return difference.diff(Store(store).load(left), Store(store).load(right))
 
 
 def findings(

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
 
 from ...runs.display.wording import shortened
-from ...runs.run import Call, Run
+from ...runs.run import Run
+from ...runs.steps import Call
 from ...wire.messages import ToolSpec
 from .signals import Finding, replay_command, tools_at
 

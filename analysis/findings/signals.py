@@ -9,7 +9,8 @@ from typing import Any
 
 from ...runs.display.outline import prompt_of
 from ...runs.display.wording import plural, shortened
-from ...runs.run import Call, Run
+from ...runs.run import Run
+from ...runs.steps import Call
 from ...store.ingest.growth import measure, result_reads
 from ...wire.jsontext import readable
 from ...wire.messages import ToolSpec

@@ -12,7 +12,8 @@ from ...replay.playback.responder import Playback
 from ...runs.assemble import from_records
 from ...store import Store
 from ...store.importers.bundle import read_records, read_runs
-from ...tracer.sdks import SDKS, clients
+from ...tracer.sdks import clients
+from ...tracer.sdks.anthropic import AnthropicSdk
 from . import logistics
 
 RECORDINGS = Path(__file__).with_name("recordings.json")
@@ -49,7 +50,7 @@ def recorded_model() -> Iterator[Any]:
 
 def client_for(playing: Playback) -> Any:
     """Its calls are stored as a live model's are. Under `playback` they would not be, and the demo needs its runs."""
-    library = SDKS["anthropic"].http_library()
+    library = AnthropicSdk().http_library()
 
     def answer(request: Any) -> Any:
         served = playing.respond(request.method, str(request.url), request.headers, request.content)

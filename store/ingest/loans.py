@@ -7,6 +7,7 @@ records can come in any order, twice, or to several folds at once.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -25,10 +26,12 @@ from ...runs.records import (
     without_fields,
 )
 from ...tracer.never_raise import report_once
-from ..backends.protocol import ByRun, Session
-from ..contents import Contents
+from ..contents import ByRun, Contents
 from ..validation import read_stored
 from . import sealing
+
+if TYPE_CHECKING:
+    from ..backends.protocol import Session
 
 _RUNS_AT_ONCE = 250
 _PART_BYTES = 16 * 2**20
@@ -111,7 +114,7 @@ class _OpenLoan:
                 yield Record(read_stored(request.event), self.fetch(request.places))
 
 
-def resolve(session: Session, by_run: ByRun) -> Iterator[ByRun]:
+def resolve(session: "Session", by_run: ByRun) -> Iterator[ByRun]:
     """The same records with no loans and all their pieces, and those that had waited for them.
 
     They come in parts, since a few bytes of a journal can stand for a long history. The records of runs that were
@@ -132,7 +135,7 @@ def resolve(session: Session, by_run: ByRun) -> Iterator[ByRun]:
         yield part
 
 
-def _resolved(session: Session, by_run: ByRun) -> Iterator[tuple[str, list[Record]]]:
+def _resolved(session: "Session", by_run: ByRun) -> Iterator[tuple[str, list[Record]]]:
     loans = _settle(session, [record for records in by_run.values() for record in records if _loans_of(record.event)])
     for run_id, records in by_run.items():
         own = [_whole(record, loans) for record in records if not isinstance(record.event, Lent)]
@@ -143,7 +146,7 @@ def _resolved(session: Session, by_run: ByRun) -> Iterator[tuple[str, list[Recor
             yield record.event.run, [record]
 
 
-def _settle(session: Session, records: list[Record]) -> dict[str, _OpenLoan]:
+def _settle(session: "Session", records: list[Record]) -> dict[str, _OpenLoan]:
     """Stores what these records lend and what they lack. Gives their loans, by key."""
     uses = [(record, loan, places_in(loan)) for record in records for loan in _loans_of(record.event)]
     loans = {key: _OpenLoan(key) for key in {loan.key: None for _, loan, _ in uses}}
@@ -172,7 +175,7 @@ def _settle(session: Session, records: list[Record]) -> dict[str, _OpenLoan]:
     return loans
 
 
-def _read_into(session: Session, loans: Collection[_OpenLoan], also: Iterable[str] = ()) -> Mapping[str, Contents]:
+def _read_into(session: "Session", loans: Collection[_OpenLoan], also: Iterable[str] = ()) -> Mapping[str, Contents]:
     stored = session.read_contents([*(loan.name for loan in loans), *also])
     for loan in loans:
         loan.read(stored[loan.name])
@@ -205,7 +208,7 @@ def _without_loans(event: Event) -> Event:
     return without_fields(event, "loans")
 
 
-def expire(session: Session, ended_writers: Collection[str] = ()) -> None:
+def expire(session: "Session", ended_writers: Collection[str] = ()) -> None:
     """Deletes the loans that no record can name any more. `ended_writers` are local, and all they wrote is folded."""
     hours: dict[str, dict[str, int]] = defaultdict(dict)
     for (key,) in session.rows(f"SELECT DISTINCT run_id FROM events WHERE starts_with(run_id, '{_USES}')"):
@@ -225,6 +228,6 @@ def expire(session: Session, ended_writers: Collection[str] = ()) -> None:
             session.delete_contents(over)  # last, since they are how the loans are found
 
 
-def _uses(session: Session, keys: Collection[str]) -> list[LoanUsed]:
+def _uses(session: "Session", keys: Collection[str]) -> list[LoanUsed]:
     events = (event for stored in session.read_contents(keys).values() for event in stored.events.values())
     return [event for event in events if isinstance(event, LoanUsed)]

@@ -40,6 +40,11 @@ class Connection:
         with _reported():
             return list(self._client.query(text, settings=self._permitted(_ROOM)).result_rows)
 
+    def rows_without_settings(self, text: str) -> list[Any]:
+        """A client may send settings as a clause of the query, which EXPLAIN would then list."""
+        with _reported():
+            return list(self._client.query(text).result_rows)
+
     def result(self, text: str, *, read_only: bool = False) -> Result:
         settings = self._permitted(_ROOM | {"readonly": 1} if read_only else _ROOM)
         with _reported():

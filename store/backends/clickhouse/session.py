@@ -42,7 +42,7 @@ class ClickHouseSession:
         if parameters:  # otherwise a `?` is ClickHouse's conditional operator
             with readable_errors():
                 query = dialect.bind(dialect.with_slots(query, "clickhouse"), parameters)
-        enclosed = guard.checked(query, self.connection.rows)
+        enclosed = guard.checked(query, self.connection.rows_without_settings)
         # chdb takes an unknown table's name for a file's, except in read-only mode.
         return self.connection.result(self._relations.prefixed(enclosed, schema.VIEWS), read_only=True)
 

@@ -4,9 +4,11 @@ import base64
 import json
 import random
 import re
+import tarfile
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
@@ -15,16 +17,18 @@ import duckdb
 import pytest
 import shop
 from collector import OTEL_LOGS, SENDER, insert_logs, listening, parcels_of, requests_of
+from fixtures.format1 import samples
 from providers import Provider, call, say
 from starlette.testclient import TestClient
 
 from runback import analysis, replay, tracer
 from runback.analysis.costs.spending import plain
 from runback.app.server import create_app
-from runback.runs.records import Marked, Record
-from runback.store import Selection, Store, import_files
-from runback.store.backends.clickhouse import connection, database, erasing, fold
-from runback.store.ingest import journals, shipped
+from runback.runs.records import Label, Record
+from runback.store import Selection, Store, import_files, schema
+from runback.store.backends.clickhouse import connection, database, erasing, fold, texts
+from runback.store.contents import Contents
+from runback.store.ingest import journals, rows, shipped
 from runback.tracer.journal import otlp_logs
 from runback.wire.errors import RunbackError
 
@@ -46,13 +50,15 @@ def chdb_address(tmp_path_factory):
     return f"chdb://{tmp_path_factory.mktemp('chdb')}"
 
 
-@pytest.fixture
-def unmigrated(chdb_address):
-    """An empty database, without even the Collector's table."""
-    client = database.client_for(chdb_address)
+def drop_tables(address):
+    client = database.client_for(address)
     for (name,) in client.query("SHOW TABLES").result_rows:
         client.command(f"DROP TABLE {name} SYNC")
     database._checked_at.clear()
+
+
+def fleet_at(chdb_address):
+    client = database.client_for(chdb_address)
 
     def holds(text):
         Store(chdb_address).database.fold()
@@ -71,10 +77,26 @@ def unmigrated(chdb_address):
 
 
 @pytest.fixture
-def clickhouse(unmigrated):
-    database.client_for(unmigrated.address).command(OTEL_LOGS)
-    unmigrated.store.migrate()
-    return unmigrated
+def unmigrated(chdb_address):
+    """An empty database, without even the Collector's table."""
+    drop_tables(chdb_address)
+    yield fleet_at(chdb_address)
+    drop_tables(chdb_address)
+
+
+@pytest.fixture
+def clickhouse(chdb_address):
+    """Emptying the tables of the last test is quicker than making them."""
+    client = database.client_for(chdb_address)
+    if client.query("SHOW TABLES").result_rows:
+        filled = client.query("SELECT DISTINCT table FROM system.parts WHERE active AND database = 'default'")
+        for (name,) in filled.result_rows:
+            if name not in ("runback_migrations", "runback_fingerprints"):
+                client.command(f"TRUNCATE TABLE {name}")
+    else:
+        client.command(OTEL_LOGS)
+        Store(chdb_address).migrate()
+    return fleet_at(chdb_address)
 
 
 @pytest.fixture
@@ -186,7 +208,8 @@ def test_keep_failed_decides_alike_after_an_outage_an_early_end_and_partial_repe
     fleet.ship(records[:4])
     fleet.deliver([otlp_logs.encode([otlp_logs.Parcel(SENDER, presence=otlp_logs.GONE)])])
     for some in ([], records[-1:], records[4:-1], records[:2], records[2:5]):
-        fleet.ship(some) if some else None
+        if some:
+            fleet.ship(some)
         fleet.store.database.fold()
 
     assert views(fleet.store) == views(recorded)
@@ -257,7 +280,7 @@ def test_a_mark_that_is_made_during_a_prune_is_kept(clickhouse, monkeypatch):
     run_id, records, _ = on_a_pod()
     clickhouse.ship(records)
     clickhouse.store.select()
-    mark = [[Record(Marked(run=run_id, at=1, status="failed"))]]
+    mark = [[Record(Label(run=run_id, name="mark", given_by="person", at=1, passed=False))]]
     before_the_first(monkeypatch, "insert", "piece_rows", lambda: clickhouse.store.add(mark))
 
     clickhouse.store.prune(run_id)
@@ -266,7 +289,7 @@ def test_a_mark_that_is_made_during_a_prune_is_kept(clickhouse, monkeypatch):
 
 
 @pytest.mark.parametrize("erase", ["forget", "prune"])
-@pytest.mark.parametrize("cut_at", ["FROM runback_piece_rows", "APPLY"])
+@pytest.mark.parametrize("cut_at", ["FROM runback_piece_rows", "FROM runback_texts"])
 def test_an_erasure_that_is_cut_short_is_finished_by_the_next_read(erase, cut_at, clickhouse, monkeypatch):
     run_id, records, _ = on_a_pod(question="Private words")
     clickhouse.ship(records)
@@ -534,8 +557,234 @@ def test_one_runs_messages_are_found_by_key_and_not_by_a_scan(clickhouse, monkey
     run_id, records, recorded = on_a_pod()
     clickhouse.ship(records)
     clickhouse.store.select()
+    client = database.client_for(clickhouse.address)
+    others = "generateUUIDv4(number) FROM numbers(50000)"
+    client.command(f"INSERT INTO runback_texts (body, digest) SELECT '', {others}")
+    client.command(f"INSERT INTO runback_piece_rows (run_id, piece, digest) SELECT 'z', number, {others}")
     reader = f"{clickhouse.address}?fold=0"
-    Store(reader).select()
-    monkeypatch.setitem(connection._ROOM, "force_primary_key", 1)
+    queries = []
+    real = database.client_for(reader).query
+
+    def noting(text, **options):
+        queries.append(text)
+        return real(text, **options)
+
+    monkeypatch.setattr(database.client_for(reader), "query", noting)
 
     assert plain(analysis.messages(run_id, store=reader)) == plain(analysis.messages(run_id, store=recorded))
+    assert Store(reader).load(run_id).text == recorded.load(run_id).text
+    with closing(chdb.connect(clickhouse.address.removeprefix("chdb://"))) as engine:
+        scanned = [engine.query(text).storage_rows_read() for text in queries if "runback_texts" in text]
+    assert 0 < max(scanned) < 25_000
+
+
+def test_labels_that_are_taken_back_leave_the_view(clickhouse):
+    run_id, records, _ = on_a_pod()
+    clickhouse.ship(records)
+    store = clickhouse.store
+    store.add([[Record(Label(run=run_id, name="polite", given_by="check", at=1, passed=False))]])
+    store.mark(run_id, "ok")
+
+    assert store.remove_labels("polite") == [run_id]
+    assert store.sql("SELECT name FROM labels") == [{"name": "mark"}]
+    store.mark(run_id, clear=True)
+    assert store.sql("SELECT name FROM labels") == []
+
+
+def test_runs_share_one_copy_of_a_text_until_the_last_of_them_goes(clickhouse):
+    pods = [on_a_pod(question="Common words") for _ in range(3)]
+    for _, records, _ in pods:
+        clickhouse.ship(records)
+        clickhouse.store.database.fold()
+    first, second, third = (run_id for run_id, _, _ in pods)
+    client = database.client_for(clickhouse.address)
+    client.command("OPTIMIZE TABLE runback_texts FINAL")
+    assert client.command("SELECT count() FROM runback_texts WHERE body LIKE '%Common words%'") == 1
+
+    clickhouse.store.forget(first)
+    clickhouse.store.prune(second)
+    assert replay.as_wire(third, store=clickhouse.store) == replay.as_wire(third, store=pods[2][2])
+
+    clickhouse.store.forget(third)
+    assert clickhouse.holds("Common words") == []
+
+
+def test_text_that_keep_failed_drops_is_swept_and_a_kept_run_loses_none(clickhouse, monkeypatch):
+    monkeypatch.setattr(erasing, "GATHERING_SECONDS", 0)
+    kept, records, recorded = on_a_pod()
+    _, passing, _ = on_a_pod(question="Private words", keep="failed")
+    found = "SELECT count() AS n FROM runback_texts WHERE body LIKE '%Private words%'"
+
+    clickhouse.ship(records + passing[:4])
+    assert clickhouse.store.sql(found) == [{"n": 1}]
+    clickhouse.ship(passing[4:])
+
+    assert clickhouse.store.sql(found) == [{"n": 0}]
+    assert replay.as_wire(kept, store=clickhouse.store) == replay.as_wire(kept, store=recorded)
+
+
+@pytest.mark.parametrize("is_killed_once", [False, True])
+def test_a_sweep_spares_a_text_that_a_fold_names_meanwhile(is_killed_once, clickhouse, monkeypatch):
+    run_id, records, recorded = on_a_pod()
+    db = connection.Connection(database.client_for(clickhouse.address))
+    texts.write(db, {"gone": Contents(pieces=dict(recorded.records([run_id]))[run_id].pieces)})
+    db.delete("piece_rows", "true")
+
+    def fold_the_run():
+        clickhouse.ship(records)
+        if is_killed_once:
+            before_the_first(monkeypatch, "insert", "texts", lambda: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                clickhouse.store.database.fold()
+        clickhouse.store.database.fold()
+
+    before_the_first(monkeypatch, "command", "FROM runback_texts", fold_the_run)
+    texts.sweep(db)
+
+    assert replay.as_wire(run_id, store=clickhouse.store) == replay.as_wire(run_id, store=recorded)
+
+
+def test_a_chat_keeps_its_history_when_the_turn_that_shipped_it_is_forgotten(clickhouse, tmp_path):
+    tracer.configure(store=tmp_path / "pod")
+    client = tracer.record(Provider(lambda request: say("Noted.")).client("anthropic"))
+    history = []
+    for turn in range(3):
+        history.append({"role": "user", "content": f"Turn {turn}. " * 500})
+        with tracer.run("chat"):
+            client.messages.create(model="claude-haiku-4-5", max_tokens=9, messages=history)
+        history.append({"role": "assistant", "content": "Noted."})
+    tracer.configure(store=None)
+    pod = Store(tmp_path / "pod")
+    [segment], _ = journals.scan(pod.folder)
+    records = [record for chunk in journals.read(segment, 0) for record in chunk.records]
+    *earlier, last = pod.select()
+    later = [record for record in records if record.event.run == last]
+    assert "Turn 0" not in repr(later)
+
+    clickhouse.ship([record for record in records if record.event.run != last])
+    clickhouse.store.forget(earlier)
+    clickhouse.ship(later)
+
+    assert replay.as_wire(last, store=clickhouse.store) == replay.as_wire(last, store=pod)
+
+
+def test_an_agent_of_format_1_ships_without_loss(clickhouse, tmp_path):
+    with tarfile.open(samples.HERE / "spool.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    [journal] = tmp_path.glob("spool/spool/journals/*.journal")
+    [segment], _ = journals.scan(journal.parents[1])
+    records = [record for chunk in journals.read(segment, 0) for record in chunk.records]
+
+    clickhouse.deliver(requests_of([parcel._replace(format="1") for parcel in parcels_of(records)]))
+
+    found = [exchange for run in clickhouse.store.load_all() for exchange in replay.as_wire(run)]
+    expected = json.loads((samples.HERE / "expected.json").read_text())["spool"]["exchanges"]
+    for part in ("request", "response"):
+        assert [row[part] for row in found] == [row[part] for row in expected]
+
+
+def test_rebuild_derives_every_row_from_the_records_alone(clickhouse, cli, monkeypatch):
+    monkeypatch.setattr(database, "_RUNS_AT_ONCE", 1)
+    clickhouse.ship(on_a_pod()[1] + on_a_pod(keep="failed")[1])
+    before = views(clickhouse.store)
+    for table in schema.DERIVED:
+        database.client_for(clickhouse.address).command(f"TRUNCATE TABLE runback_{table.name}")
+
+    cli("rebuild", "--store", clickhouse.address)
+
+    assert views(clickhouse.store) == before
+
+
+def fill_as_format_1(client, scratch):
+    """The tables as the first release made them, with the rows of its sample store."""
+    client.command(OTEL_LOGS)
+    statements = re.sub(r"--.*", "", Path(__file__).with_name("clickhouse_format1.sql").read_text())
+    for statement in statements.split(";")[:-1]:
+        client.command(statement)
+    with tarfile.open(samples.HERE / "store.tar.xz") as archive:
+        archive.extractall(scratch, filter="data")
+    queries = {table: f"FROM {table}" for table in ("events", "pieces", "run_rows", "step_rows", "call_rows")}
+    queries["message_rows"] = """
+        SELECT run_id, list(role ORDER BY position) AS roles, list(piece ORDER BY position) AS pieces,
+               list(body ORDER BY position) AS bodies
+        FROM message_rows GROUP BY run_id"""
+    with duckdb.connect(scratch / "store/runs.duckdb", read_only=True) as sample:
+        for table, query in queries.items():
+            lines = [line for (line,) in sample.execute(f"SELECT to_json(t) FROM ({query}) t").fetchall()]
+            client.raw_insert(f"runback_{table}", None, "\n".join(lines).encode(), fmt="JSONEachRow")
+
+
+class Killed(Exception):
+    pass
+
+
+@contextmanager
+def killed_after_each_new_write(monkeypatch):
+    """Of a rebuild's inserts, which are those of any fold, one is enough."""
+    seen = set()
+
+    def dying(real):
+        def write(self, first, *rest, **options):
+            real(self, first, *rest, **options)
+            if first in ("migrations", "fingerprints"):
+                what = (first, repr(rest))
+            elif real.__name__ == "command":
+                what = first[:80]
+            else:
+                what = "rows"
+            if what not in seen:
+                seen.add(what)
+                raise Killed
+
+        return write
+
+    with monkeypatch.context() as patch:
+        for method in ("command", "insert"):
+            patch.setattr(connection.Connection, method, dying(getattr(connection.Connection, method)))
+        yield seen
+
+
+def test_a_database_of_format_1_opens_whole_though_its_migration_is_killed(unmigrated, cli, tmp_path, monkeypatch):
+    store = unmigrated.store
+    fill_as_format_1(database.client_for(unmigrated.address), tmp_path)
+    assert "runback migrate" in cli("runs", "--store", unmigrated.address, status=2).stderr
+
+    with killed_after_each_new_write(monkeypatch) as writes:
+        while True:
+            try:
+                store.migrate()
+                break
+            except Killed:
+                continue
+
+    assert len(writes) > 15
+    monkeypatch.setattr(Store, "sql", Store.portable_query)  # the sample is read in DuckDB's SQL
+    found = samples.read(store)
+    for part, expected_rows in json.loads((samples.HERE / "expected.json").read_text())["store"].items():
+        for row, expected in zip(found[part], expected_rows, strict=True):
+            assert {column: row[column] for column in expected} == comparable(expected), part
+    assert store.portable_query("SELECT run_id FROM labels")
+
+
+def test_a_declared_column_is_added_and_filled_by_migrate_alone(unmigrated, monkeypatch):
+    client, store = database.client_for(unmigrated.address), unmigrated.store
+    client.command(OTEL_LOGS)
+    store.migrate()
+    unmigrated.ship(on_a_pod()[1])
+    store.select()
+    wider = schema.STEP_ROWS._replace(columns=(*schema.STEP_ROWS.columns, schema.Column("mood")))
+    declared = tuple(wider if table is schema.STEP_ROWS else table for table in schema.DERIVED)
+    monkeypatch.setattr(schema, "DERIVED", declared)
+    step_row = rows._step_row
+    monkeypatch.setattr(rows, "_step_row", lambda *arguments: step_row(*arguments) | {"mood": "calm"})
+    monkeypatch.setattr(database, "_CHECK_SECONDS", 0)
+
+    with pytest.raises(RunbackError, match="runback migrate"):
+        store.select()
+    store.migrate()
+    assert store.portable_query("SELECT mood FROM step_rows") == [{"mood": "calm"}] * 3
+
+    client.command("INSERT INTO runback_migrations (name) VALUES ('9999_later')")
+    for attempt in (store.select, store.migrate):
+        with pytest.raises(RunbackError, match="newer Runback"):
+            attempt()

@@ -126,9 +126,3 @@ def other_branches(*runs: "Run") -> str | None:
     if not left_out:
         return None
     return f"This follows the longest conversation, and leaves out {plural(left_out, 'step')} on other branches."
-
-
-def __getattr__(name: str) -> object:
-    if name not in ("Difference", "diff", "from_difference"):
-        raise AttributeError(name)
-    return getattr(__import__("importlib").import_module("runback.runs.display.difference"), name)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from ...runs.matching import Match, says
 from ...runs.run import Run
 from ...wire.jsontext import readable
 from ...wire.messages import ToolCall
 from .base import PASSED, Check, Context, Judgement, failed, hidden_by_a_mask
-from .matching import Match, says
 
 
 class ExpectedText(Check):

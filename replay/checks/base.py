@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ...runs.matching import Made
 from ...runs.records import CallPattern, Expectations
 from ...runs.run import Run
 from ...wire.messages import ToolCall
 from ..sending.model_client import ModelClient
 from ..spec import Checks
-from .matching import Made
 
 MASKED_VALUE = "masked value"  # a cause of an unknown outcome
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from ...runs.matching import Made, Match, unmet
 from ...runs.records import CallPattern
 from ...runs.run import Run
 from .base import PASSED, Check, Context, Judgement, failed, hidden_by_a_mask
 from .given import show
-from .matching import Made, Match, unmet
 
 
 class ExpectedCalls(Check):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ...runs.matching import matches, may_match, says, unmet
 from ...runs.records import CallPattern, Expectations
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...wire.messages import ToolCall
 from .given import show
-from .matching import matches, may_match, says, unmet
 
 
 class Cover(NamedTuple):

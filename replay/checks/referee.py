@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cache
 
+from ...runs.matching import Made
 from ...runs.run import Run
 from ...runs.steps import Step
 from .answers import ExpectedText, answer_in
@@ -12,7 +13,6 @@ from .calls import ExpectedCalls, ForbiddenCalls, SameWrites
 from .due import MarkedTurn, calls_of, hands_back
 from .functions import FunctionCheck
 from .judge import Judge
-from .matching import Made
 
 # Every kind of check. Where several fail, the first gives the reason.
 CHECKS: tuple[type[Check], ...] = (ForbiddenCalls, ExpectedCalls, SameWrites, ExpectedText, FunctionCheck, Judge)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
+from ...runs.matching import matches
 from ...runs.steps import Step
 from ...wire.errors import RunbackError
 from ..sending.model_client import ModelClient
@@ -11,7 +12,6 @@ from ..spec import Checks
 from . import due
 from .base import Context
 from .due import Cover, MarkedTurn, calls_ahead, calls_of, first_forbidden, step_of_checks, still_due, why_not_due
-from .matching import matches
 from .referee import Referee
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ...runs.matching import Made
 from ...runs.run import Run
 from ...tracer.agent.loop import Halt
 from ...wire.changes import Changes
 from ...wire.reply import Reply
 from ..checks.answers import answer_in
 from ..checks.base import Judgement
-from ..checks.matching import Made
 from ..sources.results import Miss
 from .prepared import PreparedReplay
 

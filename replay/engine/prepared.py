@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from ...runs.matching import may_match
 from ...runs.prices import is_priced
 from ...runs.records import CallPattern, Expectations
 from ...runs.run import Run
@@ -15,7 +16,6 @@ from ...tracer.masking.redactor import Redactor
 from ...tracer.sdks.clients import Sender
 from ...wire.errors import RunbackError, unknown
 from ...wire.jsontext import as_object
-from ..checks.matching import may_match
 from ..checks.standard import Standard
 from ..sending.connections import Connections
 from ..sending.model_client import ModelClient

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
+from ...runs.matching import matches, may_match, unmet
 from ...runs.records import Expectations
 from ...runs.run import Run
 from ...wire.errors import RunbackError, unknown
 from ..checks.due import calls_of, hands_back, is_said
-from ..checks.matching import matches, may_match, unmet
 
 
 def first_step(run: Run, given: int | str | None, wanted: Expectations, writes: Collection[str], focused: bool) -> int:

@@ -7,6 +7,7 @@ from functools import partial
 from ...runs.assemble import from_records
 from ...runs.display import html
 from ...runs.display.difference import Difference, diff
+from ...runs.matching import Made
 from ...runs.records import Ended, ExperimentPlan, Record, ReplayNote, now
 from ...runs.run import Run
 from ...runs.steps import elapsed_ms
@@ -21,7 +22,6 @@ from ...wire.jsontext import Json
 from ...wire.masked import holds_mask
 from ...wire.messages import ToolCall, ToolResult
 from ...wire.reply import Reply
-from ..checks.matching import Made
 from ..sending.pacing import CANCELLED, CallFailed
 from ..sending.recording import CallKey
 from ..sources import guesses, users

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from ...runs.matching import Made
 from ...tracer.agent.toolbox import Toolbox, error_result, value_result
 from ...tracer.agent.tools import Tool
 from ...tracer.masking.redactor import Redactor
@@ -14,7 +15,6 @@ from ...wire.errors import RunbackError, unknown
 from ...wire.masked import holds_mask
 from ...wire.messages import ToolCall, ToolResult
 from ..checks.base import MASKED_VALUE
-from ..checks.matching import Made
 from ..sending.recording import CallKey, RecordedCall
 from ..sending.request_plan import RequestPlan
 from ..spec import Sources

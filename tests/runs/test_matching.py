@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runback.replay.checks.matching import Made, Match, says, unmet
+from runback.runs.matching import Made, Match, says, unmet
 from runback.runs.records import CallPattern
 from runback.wire.masked import MASK
 from runback.wire.messages import ToolCall

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
-from ...runs.records import CallPattern
-from ...wire.jsontext import canonical
-from ...wire.masked import FAILED, MASK, holds_mask
-from ...wire.messages import ToolCall
+from ..wire.jsontext import canonical
+from ..wire.masked import FAILED, MASK, holds_mask
+from ..wire.messages import ToolCall
+from .records import CallPattern
 
 _Wanted = TypeVar("_Wanted")
 _Given = TypeVar("_Given")

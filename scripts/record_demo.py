@@ -8,13 +8,14 @@ import tempfile
 
 from runback import tracer
 from runback.app import demo
+from runback.app.cli.walkthrough import run_demo
 from runback.store import Store
 from runback.store.exporters import bundle
 
 base_url = sys.argv[1].rstrip("/") if len(sys.argv) > 1 else demo.RECORDED_SERVER
 with tempfile.TemporaryDirectory() as folder:
     tracer.configure(store=folder, auto_fold=False)
-    passed = demo.run_demo(f"anthropic:{demo.RECORDED_MODEL}", base_url)
+    passed = run_demo(f"anthropic:{demo.RECORDED_MODEL}", base_url)
     store = Store()
     if not passed or not store.select(failed=True):
         sys.exit("This time the model did not fail and then pass, so the recordings were left as they were.")

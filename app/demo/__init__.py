@@ -59,9 +59,3 @@ def client_for(playing: Playback) -> Any:
 
     http = library.Client(transport=library.MockTransport(answer))
     return clients.connect("anthropic", RECORDED_SERVER, http_client=http)
-
-
-def run_demo(model: str | None, base_url: str | None, key_env: str | None = None) -> bool:
-    from ..cli import walkthrough
-
-    return walkthrough.run_demo(model, base_url, key_env)

@@ -15,7 +15,7 @@ def demo(
     key_env: KeyEnvOption = None,
 ) -> None:
     """See the whole job in one go. Needs no key."""
-    from ...demo import run_demo
+    from ..walkthrough import run_demo
 
     if base_url and not model:
         raise RunbackError("--base-url goes with --model. Without a model, the demo plays recordings.")

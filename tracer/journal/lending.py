@@ -64,7 +64,7 @@ class Lender:
             return record
 
         at = time.time()  # the monotonic clock stands still while a machine sleeps
-        messages = [number for number in pieces if number > 0] if isinstance(event, Sent) else []
+        messages = [number for number in pieces if number > 0]
         uses: list[_Use | None] = []
         if messages and is_opening:
             system = [number for number in messages[:_MOST_SYSTEM_MESSAGES] if _is_system_prompt(pieces[number])]

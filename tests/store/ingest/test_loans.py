@@ -5,13 +5,14 @@ import itertools
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 
 import duckdb
 import pytest
 from collector import listening, parcels_of
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
-from providers import MODELS, Provider, ask, say
+from providers import MODELS, Provider, Raw, ask, say, spell
 
 from runback import tracer
 from runback.runs.records import Sent
@@ -240,6 +241,35 @@ def test_a_prompt_that_many_runs_send_is_written_twice(api, store):
     assert journal.read_bytes().count(PROMPT.encode()) == 2
     requests = [run.steps[0].request for run in store.load_all()]
     assert sorted(requests, key=repr) == sorted(provider.requests, key=repr)
+
+
+def test_what_a_reply_echoes_in_its_own_spelling_is_shared_too(store):
+    tool = {"type": "function", "name": "find", "description": PROMPT, "parameters": {}}
+    reply = spell("openai-responses", say("Hi."), "gpt-4o") | {"tools": [tool | {"strict": True}]}
+    client = tracer.record(Provider(lambda _: Raw(reply)).client("openai-responses"))
+    for number in range(5):
+        with tracer.run():
+            client.responses.create(model="gpt-4o", tools=[tool], input=f"Question {number}")
+
+    [journal] = store.folder.rglob("*.journal")
+    records = [codec.unpack(line[1:]) for line in journal.read_bytes().splitlines()]
+    assert repr(records).count('"strict":true') == 2
+    assert [run.steps[0].attempts[0].response for run in store.load_all()] == [reply] * 5
+
+
+def test_chats_in_many_threads_are_stored_whole(store):
+    def chat(_):
+        service, history = Service(), []
+        for _ in range(8):
+            service.turn(history)
+        return service
+
+    with ThreadPoolExecutor(4) as pool:
+        services = list(pool.map(chat, range(4)))
+
+    runs = list(store.load_all())
+    for service in services:
+        service.assert_whole([run for run in runs if run.run_id in service.sent])
 
 
 def test_a_secret_that_is_learnt_later_is_not_fetched_from_an_earlier_turn(service, store, monkeypatch):

@@ -23,7 +23,6 @@ from ..wire.reply import Failure
 
 # Of journals, shipped records and bundles. It rises only when an older reader would misread what it does not know.
 RECORD_FORMAT = 2
-FORMAT_VERSION = 1
 LATEST = 2**53  # of the times that every database holds: microseconds, in the year 2255
 LARGEST = 2**31 - 1  # of the numbers of steps and pieces
 
@@ -333,7 +332,7 @@ def _event_of(fields: Any) -> Event:
 
 def remembering(event: _E, text: bytes) -> _E:
     """The event, which from here on is written as `text`."""
-    vars(event)["read_from"] = text
+    event.read_from = text  # pyright: ignore[reportAttributeAccessIssue] (as a field, it would be encoded)
     return event
 
 

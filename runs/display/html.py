@@ -25,17 +25,16 @@ def paragraphs(lines: Iterable[object], title: str | None = None) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def line(tag: str, cells: Iterable[object]) -> str:
-        texts = (shortened(cell, _LONGEST_CELL, keep_lines=True) if isinstance(cell, str) else cell for cell in cells)
-        return (
-            "<tr>"
-            + "".join(
-                f'<{tag} style="{_CELL}{";white-space:nowrap" * (len(str(text)) < 20)}">{_text(text)}</{tag}>'
-                for text in texts
-            )
-            + "</tr>"
-        )
+    body = "".join(_row("td", row) for row in rows)
+    return _block(f"<table><thead>{_row('th', headers)}</thead><tbody>{body}</tbody></table>")
 
-    return _block(
-        f"<table><thead>{line('th', headers)}</thead><tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
-    )
+
+def _row(tag: str, values: Iterable[object]) -> str:
+    return f"<tr>{''.join(_cell(tag, value) for value in values)}</tr>"
+
+
+def _cell(tag: str, value: object) -> str:
+    if isinstance(value, str):
+        value = shortened(value, _LONGEST_CELL, keep_lines=True)
+    style = f"{_CELL};white-space:nowrap" if len(str(value)) < 20 else _CELL
+    return f'<{tag} style="{style}">{_text(value)}</{tag}>'

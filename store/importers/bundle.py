@@ -73,9 +73,3 @@ def read_runs(path: str | os.PathLike[str]) -> list[Run]:
             if earlier and (earlier.started_at or 0) < (step.started_at or 0):
                 step.continues = earlier
     return runs
-
-
-def __getattr__(name: str) -> object:
-    if name != "export":
-        raise AttributeError(name)
-    return __import__("importlib").import_module("runback.store.exporters.bundle").export

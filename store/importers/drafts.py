@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from operator import is_
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ from ...runs.records import (
     Record,
     Sent,
     Started,
+    Status,
     ToolRan,
     Trailed,
     new_run_id,
@@ -33,7 +34,7 @@ from ...wire.definitions import Definition
 from ...wire.dialects import Dialect, dialect_hinted_by, whole_body
 from ...wire.jsontext import Json, as_list, dumps
 from ...wire.messages import Message
-from ...wire.reply import Reply, Stop, Usage
+from ...wire.reply import Failure, Reply, Stop, Usage
 from ..validation import check
 
 
@@ -46,6 +47,17 @@ class Supplied:
     dialect: Dialect | None = None
     model: str | None = None
     name: str | None = None
+
+
+class Facts(TypedDict, total=False):
+    """What a file says of one exchange, beside its bodies."""
+
+    at: int | None
+    attempt: int
+    status: int | None
+    ms: float | None
+    cost: float | None
+    error: str | None
 
 
 def nearest_dialect(model: str | None, supplied: Supplied, provider: str = "") -> Dialect:
@@ -74,20 +86,36 @@ def microseconds(timestamp: Any) -> int | None:
 
 
 def reply_body(
-    dialect: Dialect, echo: list[Json], usage: Usage | None = None, stop: Stop | None = None, **about: Any
+    dialect: Dialect,
+    echo: list[Json],
+    usage: Usage | None = None,
+    stop: Stop | None = None,
+    *,
+    finish_reason: str | None = None,
+    id: str | None = None,
+    model: str | None = None,
 ) -> Json:
     message = Message.joined(map(dialect.read_message, echo))
     stop = stop or ("calls" if message.calls else "answer")
-    return dialect.write_reply(
-        echo, Reply(message, echo, stop, about.pop("finish_reason", None), usage or Usage(), **about)
-    )
+    return dialect.write_reply(echo, Reply(message, echo, stop, finish_reason, usage or Usage(), id=id, model=model))
 
 
 class Draft:
     """One run. Its id comes from its source, so that importing it again finds it."""
 
     def __init__(
-        self, source: Any, supplied: Supplied, *, at: int | None = None, run_id: str | None = None, **about: Any
+        self,
+        source: Any,
+        supplied: Supplied,
+        *,
+        at: int | None = None,
+        run_id: str | None = None,
+        name: object = None,
+        conversation: object = None,
+        trace: str | None = None,
+        parent: str | None = None,
+        tags: Json | None = None,
+        writes: Sequence[str] = (),
     ) -> None:
         digest = hashlib.sha256(dumps(source, sort=True)).digest()
         self.run_id = run_id or new_run_id(at, digest)
@@ -96,18 +124,28 @@ class Draft:
         self._pieces = PieceWriter(self._mask.piece)
         self._records: list[Record] = []
         self._last: tuple[list[Any], Split | None] = [], None
-        about |= {"name": supplied.name or about.get("name")}
-        tags = {
+        masked_tags = {
             str(key): self._mask.value(str(value), str(key), own=True)
-            for key, value in about.pop("tags", {}).items()
+            for key, value in (tags or {}).items()
             if value is not None
         }
-        for key in ("name", "conversation"):
-            given = about.get(key)
-            about[key] = None if given in (None, "") else self._mask.text(str(given))
-        self._add(
-            Started(run=self.run_id, at=at, origin="imported", scoped=False, imported_at=now(), tags=tags, **about)
+        started = Started(
+            run=self.run_id,
+            at=at,
+            name=self._masked_name(supplied.name or name),
+            origin="imported",
+            parent=parent,
+            conversation=self._masked_name(conversation),
+            trace=trace,
+            tags=masked_tags,
+            scoped=False,
+            imported_at=now(),
+            writes=list(writes),
         )
+        self._add(started)
+
+    def _masked_name(self, given: object) -> str | None:
+        return None if given in (None, "") else self._mask.text(str(given))
 
     @property
     def records(self) -> list[Record]:
@@ -124,55 +162,77 @@ class Draft:
         return request
 
     def exchange(
-        self, dialect: Dialect, request: Json, response: Any = None, *, exact: bool = False, **facts: Any
+        self, dialect: Dialect, request: Json, response: Any = None, *, exact: bool = False, **facts: Unpack[Facts]
     ) -> None:
-        """A step given by its whole request. `facts` are `at`, and `status`, `ms`, `cost` and `error`."""
+        """A step given by its whole request."""
         whole = self.completed(dialect, request)
-        (earlier, start), history = self._last, list(as_list(whole.get(dialect.history_key)))
+        earlier, start = self._last
+        history = list(as_list(whole.get(dialect.history_key)))
         goes_on = len(earlier) <= len(history) and all(map(is_, earlier, history))
-        self._last = history, (split := split_value(whole, dialect.history_key, start if goes_on else None))
+        split = split_value(whole, dialect.history_key, start if goes_on else None)
+        self._last = history, split
         layout, masked = self._pieces.layout(split)
-        self._step(dialect, layout, masked if exact and whole == request else None, response, **facts)
+        self._step(dialect, layout, masked if exact and whole == request else None, response, facts)
 
     def transcript(self, dialect: Dialect, frame: Json) -> "Transcript":
         return Transcript(self, dialect, self.completed(dialect, frame))
 
-    def tool_ran(self, position: int, *, step: int | None = None, **facts: Any) -> None:
-        self._add(ToolRan(run=self.run_id, step=step or self.steps, position=position, **facts))
+    def tool_ran(self, position: int, *, ms: float | None = None, is_error: bool | None = None) -> None:
+        """One of the last step's calls."""
+        self._add(ToolRan(run=self.run_id, step=self.steps, position=position, ms=ms, is_error=is_error))
 
-    def end(self, **ending: Any) -> None:
-        ended = Ended(run=self.run_id, at=ending.pop("at", None), **ending)
-        self._add(replace(ended, detail=ended.detail and self._mask.text(ended.detail)))
+    def end(
+        self,
+        *,
+        at: int | None = None,
+        status: Status | None = None,
+        failure: Failure | None = None,
+        detail: str | None = None,
+        cost: float | None = None,
+    ) -> None:
+        detail = detail and self._mask.text(detail)
+        self._add(Ended(run=self.run_id, at=at, status=status, failure=failure, detail=detail, cost=cost))
 
     def expect(self, checks: Expectations, author: str) -> None:
         expected = checks.masked(self._mask.data)
         self._add(Label(run=self.run_id, name=EXPECTED, given_by="import", author=author, expectations=expected))
 
-    def _step(
-        self,
-        dialect: Dialect,
-        layout: Layout,
-        masked: bool | None,
-        response: Any,
-        at: int | None = None,
-        attempt: int = 1,
-        **facts: Any,
-    ) -> None:
+    def _step(self, dialect: Dialect, layout: Layout, masked: bool | None, response: Any, facts: Facts) -> None:
         """`masked` is `None` for a request that is not known exactly."""
-        self.steps += attempt == 1
-        which = {"run": self.run_id, "step": self.steps, "attempt": attempt, "api": dialect.api}
-        fidelity = "reconstructed" if masked is None else "masked" if masked else "exact"
-        self._add(Sent(**which, at=at, body=layout, fidelity=fidelity))
-        if response is None and not facts.get("error") and not facts.get("status"):
+        attempt, error = facts.get("attempt", 1), facts.get("error")
+        if attempt == 1:
+            self.steps += 1
+        fidelity = {None: "reconstructed", True: "masked", False: "exact"}[masked]
+        at, api = facts.get("at"), dialect.api
+        self._add(
+            Sent(run=self.run_id, step=self.steps, attempt=attempt, api=api, at=at, body=layout, fidelity=fidelity)
+        )
+        if response is None and not error and not facts.get("status"):
             return
+        status = facts.get("status")
+        if status is None and response is not None:
+            status = 200
+        stored, is_masked = self._masked_reply(dialect, response)
+        received = Received(
+            run=self.run_id,
+            step=self.steps,
+            attempt=attempt,
+            api=api,
+            ms=facts.get("ms"),
+            status=status,
+            body=None if response is None else self._pieces.reply(stored),
+            error=error and self._mask.text(error),
+            masked=is_masked,
+            cost=facts.get("cost"),
+        )
+        self._add(received)
+
+    def _masked_reply(self, dialect: Dialect, response: Any) -> tuple[bytes, bool]:
         if isinstance(response, str):
-            stored, masked = self._mask.stream(dialect, response, whole_body(dialect, response))
-        else:
-            masked = (stored := self._mask.piece(text := dumps(response))) is not text
-        facts = {"status": None if response is None else 200} | facts
-        facts["error"] = facts.get("error") and self._mask.text(facts["error"])
-        body = None if response is None else self._pieces.reply(stored)
-        self._add(Received(**which, body=body, masked=masked, **facts))
+            return self._mask.stream(dialect, response, whole_body(dialect, response))
+        text = dumps(response)
+        stored = self._mask.piece(text)
+        return stored, stored is not text
 
     def _add(self, event: Event) -> None:
         record = Record(event, self._pieces.take_new())
@@ -207,7 +267,7 @@ class Transcript:
         *,
         model: str | None = None,
         stop: Stop | None = None,
-        **facts: Any,
+        **facts: Unpack[Facts],
     ) -> None:
         """A step: the messages so far are its request."""
         self._send(reply_body(self._dialect, echo, usage, stop, model=model), exact=False, **facts)
@@ -221,10 +281,10 @@ class Transcript:
         elif self._unsent:
             self._draft._add(Trailed(run=self._draft.run_id, history=self._unsent))
 
-    def _send(self, response: Json | None, *, exact: bool, **facts: Any) -> None:
+    def _send(self, response: Json | None, *, exact: bool, **facts: Unpack[Facts]) -> None:
         draft, dialect = self._draft, self._dialect
         if self._is_plain_list:
             layout = self._layout | {dialect.history_key: self._ranges}
-            draft._step(dialect, layout, self._masked if exact else None, response, **facts)
+            draft._step(dialect, layout, self._masked if exact else None, response, facts)
         else:
             draft.exchange(dialect, dialect.with_history(self._frame, self._messages), response, **facts)

@@ -12,12 +12,12 @@ from ...wire.dialects import DIALECTS
 from ...wire.errors import BadRecord
 from ...wire.jsontext import Json, as_count, as_list, as_number, as_object, as_text, readable
 from ...wire.messages import Message, Text, ToolCall, ToolResult, pair
-from ...wire.reply import Usage
+from ...wire.reply import Failure, Usage
 from .drafts import Draft, Supplied, bare_model, microseconds, nearest_dialect
 
 # The benchmarks' tools that change their database, which is what a reward checks.
 _WRITES = re.compile(r"(book|cancel|update|modify|exchange|return|send|enable|disable|refuel|resume|suspend)_")
-_FAILURES = {"max_steps": "step_cap", "too_many_errors": "exception", "agent_error": "exception"}
+_FAILURES: dict[str, Failure] = {"max_steps": "step_cap", "too_many_errors": "exception", "agent_error": "exception"}
 
 
 def read_tau(result: Json, supplied: Supplied) -> Draft:
@@ -36,10 +36,17 @@ def read_tau(result: Json, supplied: Supplied) -> Draft:
     draft = Draft(result, supplied, name=name, tags=_tags(result, result.get("reward")), writes=writes)
     transcript = draft.transcript(dialect, {})
     for message in messages:
-        transcript.reply([message]) if message["role"] == "assistant" else transcript.add([message])
+        if message["role"] == "assistant":
+            transcript.reply([message])
+        else:
+            transcript.add([message])
     transcript.finish()
     ran_out = "reward_info" in info and info["reward_info"] is None  # only an episode that ends by itself is scored
-    failure = "exception" if info.get("error") else "step_cap" if ran_out else None
+    failure: Failure | None = None
+    if info.get("error"):
+        failure = "exception"
+    elif ran_out:
+        failure = "step_cap"
     _conclude(draft, result.get("reward"), failure, as_text(info.get("error")))
     if "task" in info:
         draft.expect(_checks(expected, writes), "tau-bench")
@@ -108,9 +115,9 @@ def read_tau2(simulation: Json, results: Json, tasks: dict[str, Json], supplied:
                     transcript.reply(written, _usage(message), at=previous, ms=ms, cost=as_number(message.get("cost")))
             previous = finished or previous
     transcript.finish()
-    ended = {"at": microseconds(simulation.get("end_time")), "cost": as_number(simulation.get("agent_cost"))}
+    ended_at, cost = microseconds(simulation.get("end_time")), as_number(simulation.get("agent_cost"))
     reason = as_text(simulation.get("termination_reason"))
-    _conclude(draft, reward, _FAILURES.get(reason), reason if reason in _FAILURES else "", **ended)
+    _conclude(draft, reward, _FAILURES.get(reason), reason if reason in _FAILURES else "", at=ended_at, cost=cost)
     if task:
         draft.expect(_checks(expected, writes), "tau2-bench")
     return draft
@@ -148,15 +155,18 @@ def _checks(expected: list[CallPattern], writes: list[str]) -> Expectations:
     return Expectations(due, [CallPattern(name) for name in writes if all(name != pattern.tool for pattern in due)])
 
 
-def _conclude(draft: Draft, reward: Any, failure: str | None, detail: str, **ended: Any) -> None:
+def _conclude(
+    draft: Draft, reward: Any, failure: Failure | None, detail: str, *, at: int | None = None, cost: float | None = None
+) -> None:
     if (score := as_number(reward)) is None:
-        draft.end(status="unknown", **ended)
+        draft.end(status="unknown", at=at, cost=cost)
     elif score >= 1 - 1e-6:
-        draft.end(status="ok", **ended)
+        draft.end(status="ok", at=at, cost=cost)
     else:
         draft.end(
             status="failed",
             failure=failure or "check",
             detail=detail or f"the benchmark's reward is {score:g}",
-            **ended,
+            at=at,
+            cost=cost,
         )

@@ -14,7 +14,9 @@ def figures_only(run_id: str, stored: Contents) -> Contents:
     figures = earlier
     if earlier is None or any(isinstance(event, Sent | Received) for event in events):
         # Without its labels, so that the figures hold the status that removing one restores.
-        own = {text: event for text, event in stored.events.items() if not isinstance(event, Figures | LabelEvent)}
+        own: dict[str, Event] = {
+            text: event for text, event in stored.events.items() if not isinstance(event, Figures | LabelEvent)
+        }
         whole = Contents(own, stored.pieces)
         figures = derive_stored(run_id, whole)[1].figures()
         figures = _merged(earlier, figures) if earlier else figures

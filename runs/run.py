@@ -1,5 +1,6 @@
 """A run as it is read back: how it went, and the branches that its steps form."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,6 +100,12 @@ class Run:
     def text(self) -> str:
         """What the model said last."""
         return next((step.reply.message.text for step in reversed(self.branch()) if step.reply), "")
+
+    @property
+    def unit(self) -> Hashable:
+        """Equal for runs that are not independent: turns of one conversation, or trials of one benchmark task."""
+        task = (self.name, self.tags["task"]) if "task" in self.tags else None
+        return self.conversation_id or task or self.replay_of or self.parent_id or self.run_id
 
     @property
     def mark(self) -> Label | None:

@@ -1,5 +1,8 @@
 """A run's steps as they are read back: their attempts, replies and tool calls."""
 
+import ast
+import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +11,7 @@ from msgspec.structs import replace
 
 from ..wire.dialects import DIALECTS, Dialect, error_message, whole_body
 from ..wire.errors import RunbackError
-from ..wire.jsontext import Json, as_text, without
+from ..wire.jsontext import Json, as_text, loads, without
 from ..wire.messages import Message, ToolCall, ToolResult
 from ..wire.reply import Reply, Usage
 from .pieces import Pieces
@@ -17,6 +20,7 @@ from .records import Fidelity, Received, Sent, Source, ToolRan
 from .sellers import seller_at
 
 _RECENT_MESSAGES = 1024
+_LONGEST_LITERAL = 2**20  # characters; Python's parser takes far more memory than its input
 
 
 def elapsed_ms(start: int | None, end: int | None) -> float | None:
@@ -69,6 +73,20 @@ class Call(NamedTuple):
     ran: ToolRan | None
 
     @property
+    def name(self) -> str:
+        return self.call.name
+
+    @property
+    def arguments(self) -> Any:
+        """An object, or the model's own text where that is not one."""
+        return self.call.arguments
+
+    @property
+    def result_json(self) -> Any:
+        """The result as a JSON value, or its text if it is none. `None` for a call that was not answered."""
+        return _as_value(self.result.text) if self.result else None
+
+    @property
     def is_error(self) -> bool | None:
         if self.ran and self.ran.is_error is not None:
             return self.ran.is_error
@@ -77,6 +95,18 @@ class Call(NamedTuple):
     @property
     def source(self) -> Source | None:
         return self.ran.source if self.ran else None
+
+
+def _as_value(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return loads(text)
+    # Several frameworks send `str(result)`.
+    literal = text.strip()
+    looks_literal = literal.startswith(("{", "[", "(")) or literal in ("True", "False", "None")
+    if looks_literal and len(literal) <= _LONGEST_LITERAL:
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return loads(json.dumps(ast.literal_eval(literal)))
+    return text
 
 
 @dataclass(eq=False, repr=False)

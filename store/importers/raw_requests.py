@@ -142,7 +142,6 @@ def read_exchanges(exchanges: list[Any], supplied: Supplied, name: str) -> Draft
         attempt = attempt + 1 if request == failed else 1
         if isinstance(status, str | float):
             status = msgspec.convert(status, int, strict=False)
-        known = {} if status is None else {"status": status}
-        draft.exchange(dialect, request, exchange.get("response"), exact=True, attempt=attempt, **known)
+        draft.exchange(dialect, request, exchange.get("response"), exact=True, attempt=attempt, status=status)
         failed = request if status is not None and status >= 400 else None
     return draft

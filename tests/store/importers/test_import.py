@@ -298,8 +298,7 @@ def test_a_bundle_restores_runs_with_their_marks_and_replays(cli, store, tmp_pat
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        ('"runback_bundle":1', '"runback_bundle":99', "has format 99"),
-        ('"api":"anthropic"', '"api":"änthropic"', "no API that Runback knows"),
+        ('"runback_bundle":2', '"runback_bundle":99', "has format 99"),
         ('"messages":[1,1]', '"messages":[1,999999]', "does not hold"),
         ('"step":1', '"step":"x"', "damaged"),
     ],

@@ -1,0 +1,1 @@
+"""The notebooks, which `runback notebooks` copies."""

@@ -125,7 +125,7 @@ def assert_stored_whole(store, provider):
     stored = store.load("last")
     assert stored.text == "Three."
     assert stored.steps[0].cost_usd > 0
-    assert replay.dry_run(stored.id, from_step=2).request == provider.requests[1]
+    assert replay.dry_run("last", from_step=2).request == provider.requests[1]
 
 
 @pytest.mark.parametrize("name", FOLDERS)

@@ -244,7 +244,7 @@ def test_a_newer_format_is_refused_by_name_and_left_untouched(where, store, cli)
     if where == "folder":
         (store.folder / "format").write_text("99\n")
     elif where == "journal":
-        journal_of(store).rename(str(journal_of(store)).replace(".v1.", ".v99."))
+        journal_of(store).rename(str(journal_of(store)).replace(".v2.", ".v99."))
     else:
         with duckdb.connect(store.database.path) as connection:
             connection.execute("UPDATE meta SET format = 99")

@@ -1,5 +1,6 @@
 """Running stored runs again, to find out whether a change fixes them."""
 
+from .checks.functions import Fault
 from .engine.trial import Replay
 from .experiments.batch import Estimate
 from .experiments.bisecting import Bisection, bisect
@@ -20,6 +21,7 @@ __all__ = [
     "Edits",
     "Estimate",
     "Experiment",
+    "Fault",
     "PlaybackMiss",
     "Progress",
     "Replay",

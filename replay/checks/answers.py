@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...runs.matching import Match, says
+from ...runs.records import Expectations
 from ...runs.run import Run
 from ...wire.jsontext import readable
 from ...wire.messages import ToolCall
@@ -15,6 +16,7 @@ class ExpectedText(Check):
 
     def __init__(self, text: str) -> None:
         self._text, self._match = text, Match.NO
+        self.expectations = Expectations(expect_texts=[text])
 
     @classmethod
     def of(cls, context: Context) -> Sequence[Check]:

@@ -23,6 +23,8 @@ class Judgement:
     is_error: bool = False  # it is unknown because the check broke, which says nothing of the run
     opinion_of: str | None = None  # the model that judged
     costs: tuple[float | None, ...] = ()  # of each model call that it took
+    expectations: Expectations | None = None  # of a failure: what should have happened, at `step` if there is one
+    place: str | None = None  # the file and line where a check broke
 
 
 PASSED = Judgement("passed")
@@ -48,6 +50,7 @@ class Context:
     original_calls: Sequence[ToolCall] | None  # in the steps that are judged; none if the run has no original
     later_calls: Sequence[ToolCall]  # the original's, after those steps
     model_client: Callable[[str, str], ModelClient]  # for a role and a model's name
+    needs_evidence: bool = False  # a judge's verdict counts only with a quote from the run
 
 
 class Check:
@@ -57,6 +60,7 @@ class Check:
     """
 
     asks_a_model = False  # so it is asked only if all other checks pass
+    expectations: Expectations | None = None  # what it asks for, as data that can be stored with a run that fails it
 
     @classmethod
     def of(cls, context: Context) -> Sequence["Check"]:

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ...runs.matching import Made, Match, unmet
-from ...runs.records import CallPattern
+from ...runs.records import CallPattern, Expectations
 from ...runs.run import Run
 from .base import PASSED, Check, Context, Judgement, failed, hidden_by_a_mask
 from .given import show
@@ -59,7 +60,9 @@ class ExpectedCalls(Check):
         if self._missing:
             wanted = self._missing[0]
             wrong = (step for made, step in self._seen if made.call.name == wanted.tool and not self._is_wanted(made))
-            return failed(f"it never called {show(wanted)}", next(wrong, None))
+            step = next(wrong, None)
+            due = Expectations([wanted] if step else list(self._wanted))
+            return replace(failed(f"it never called {show(wanted)}", step), expectations=due)
         if self._wanted and not self._leaves_writes_alone:
             for made, step in self._writes_too_many():
                 return failed(f"it made an unexpected write: {made.stored}", step)
@@ -97,6 +100,7 @@ class ForbiddenCalls(Check):
 
     def __init__(self, forbidden: Sequence[CallPattern]) -> None:
         self._forbidden = forbidden
+        self.expectations = Expectations(forbid_calls=list(forbidden))
         self._doubt: str | None = None
 
     @classmethod

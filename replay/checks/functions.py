@@ -1,12 +1,51 @@
 """A user's own function as a check."""
 
+import dis
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+import sysconfig
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from types import CodeType
 
 from ...runs.run import Run
-from ..spec.checks import CheckFunction
+from ..spec.checks import CheckFunction, Checks, Pattern
+from ..spec.keywords import Keywords, text, wrong_type
 from ..spec.loading import awaited
 from .base import PASSED, Check, Context, Judgement, failed
+
+_LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+
+
+class Fault:
+    """What a check function returns for a run that went wrong. Like `False`, it is a false value.
+
+    `step` is where it went wrong. `expect_call` and `forbid_call` say what should have happened there, as a tool's
+    name or a pair of a name and some arguments. A scan stores all of these, for `compare` and `test` to use.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        step: int | None = None,
+        expect_call: Pattern | Iterable[Pattern] | None = None,
+        forbid_call: Pattern | Iterable[Pattern] | None = None,
+    ) -> None:
+        if step is not None and (type(step) is not int or step < 1):
+            raise wrong_type("A Fault's step", "a step's number, such as call.step", step)
+        self.reason = text("A Fault's reason", reason)
+        self.step = step
+        self.expectations = Checks.read(Keywords({"expect_call": expect_call, "forbid_call": forbid_call})).expectations
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return f"Fault({self.reason!r}, step={self.step})"
 
 
 class FunctionCheck(Check):
@@ -14,26 +53,89 @@ class FunctionCheck(Check):
 
     def __init__(self, function: CheckFunction) -> None:
         self._function = function
+        self._name = function_name(function)
 
     @classmethod
     def of(cls, context: Context) -> Sequence[Check]:
         return [cls(function) for function in context.given.functions]
 
     def conclude(self, run: Callable[[], Run]) -> Judgement:
-        name, finished = getattr(self._function, "__name__", "given"), run()
+        name, finished = self._name, run()
         try:
             verdict = awaited(self._function(finished))
             passes = bool(verdict)
         except AssertionError as error:
             return failed(f"the check {name} failed: {error}" if str(error) else f"the check {name} failed")
         except (Exception, SystemExit) as error:
-            return _broke(f"The check {name} raised {type(error).__name__}: {error}")
+            return _broke(f"The check {name} raised {type(error).__name__}: {error}", _place_of(error))
+        if isinstance(verdict, Fault):
+            return self._found(verdict, finished)
+        if verdict is None and _only_speaks_of_faults(self._function):
+            return PASSED
         # Python takes each of these as true, whatever it holds.
+        holds_a_failure = isinstance(verdict, tuple | list) and any(isinstance(item, Fault) for item in verdict)
         is_pair = isinstance(verdict, tuple) and any(item is False for item in verdict)
-        if is_pair or isinstance(verdict, Iterator | AsyncIterator) or inspect.isroutine(verdict):
-            return _broke(f"The check {name} returned a {type(verdict).__name__}. Return True or False.")
+        if holds_a_failure or is_pair or isinstance(verdict, Iterator | AsyncIterator) or inspect.isroutine(verdict):
+            return _broke(f"The check {name} returned a {type(verdict).__name__}. Return True, False or one Fault.")
         return PASSED if passes else failed(f"the check {name} returned {verdict!r}")
 
+    def _found(self, fault: Fault, run: Run) -> Judgement:
+        if fault.step is not None and not any(step.number == fault.step for step in run.steps):
+            return _broke(f"The check {self._name} found a fault at step {fault.step}, and the run has no such step.")
+        return replace(failed(fault.reason, fault.step), expectations=fault.expectations)
 
-def _broke(reason: str) -> Judgement:
-    return Judgement("unknown", reason, cause="check", is_error=True)
+
+def function_name(function: CheckFunction) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def is_library(filename: str) -> bool:
+    """Whether a source file is Python's, an installed package's or Runback's, and so not the user's own."""
+    path = Path(filename)
+    runback = Path(__file__).parents[2]
+    own_folders = [runback / name for name in ("wire", "runs", "tracer", "store", "analysis", "replay")]
+    return filename.startswith("<frozen") or any(map(path.is_relative_to, [*_LIBRARY_FOLDERS, *own_folders]))
+
+
+def _broke(reason: str, place: str | None = None) -> Judgement:
+    return Judgement("unknown", reason, cause="check", is_error=True, place=place)
+
+
+def _place_of(error: BaseException) -> str:
+    """The last line of the user's own code that the error passed through."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    own = [(frame, line) for frame, line in frames if not is_library(frame.f_code.co_filename)]
+    frame, line = (own or frames)[-1]
+    return f"{frame.f_code.co_filename}:{line}"
+
+
+def _only_speaks_of_faults(function: CheckFunction) -> bool:
+    """Whether `None` from it means that it found nothing: it asserts, or returns a Fault or False, and else just ends.
+
+    From a function that returns `True` or a computed value, as `re.search` gives, `None` is a false value like any.
+    """
+    function = inspect.unwrap(function)
+    while isinstance(function, partial):
+        function = function.func
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    if code is None:
+        return False
+    returned = list(_constants_returned(code))
+    if any(value is True for value in returned):
+        return False
+    return None in returned or _names_fault(code)
+
+
+def _constants_returned(code: CodeType) -> Iterator[object]:
+    for before, instruction in pairwise(dis.get_instructions(code)):
+        if instruction.opname == "RETURN_CONST":
+            yield instruction.argval
+        elif instruction.opname == "RETURN_VALUE" and before.opname == "LOAD_CONST":
+            yield before.argval
+
+
+def _names_fault(code: CodeType) -> bool:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return "Fault" in code.co_names or any(map(_names_fault, inner))

@@ -49,7 +49,7 @@ class Referee:
                 continue
             for check in self.checks:
                 if reason := check.see_call(made, step):
-                    return failed(reason, step)
+                    return replace(failed(reason, step), expectations=check.expectations)
         return None
 
     def see_unanswerable(self, made: Made, *, may_be_recorded: bool) -> Judgement | None:
@@ -91,7 +91,7 @@ class Referee:
             judgement = check.conclude(stored_run if check.asks_a_model and stored_run else run)
             costs += judgement.costs
             if judgement.outcome == "failed":
-                return replace(judgement, step=judgement.step or self._step, costs=costs)
+                return replace(judgement, expectations=judgement.expectations or check.expectations, costs=costs)
             if judgement.outcome == "unknown":
                 unknown.append(judgement)
             elif judgement.opinion_of:

@@ -3,6 +3,7 @@
 from ...runs.run import Run
 from ...tracer import settings
 from ...tracer.settings import Settings
+from ...wire.messages import ToolCall
 from ..sending.connections import Connections
 from ..sending.model_client import ModelClient
 from ..sending.pacing import CallFailed
@@ -41,9 +42,10 @@ def check_run(
         expectations=expectations,
         acceptable=expectations.expect_calls or None,
         writes={*run.writes, *checks.writes, *(original.writes if original else ())},
-        original_calls=calls_of(original.branch()) if original else None,
+        original_calls=_calls_to_repeat(run, original) if original else None,
         later_calls=[],
         model_client=model_client,
+        needs_evidence=True,
     )
     referee = Referee(context, None if checks else marked_turn(run, steps, may_run_late=False))
     answered = {made.call.name for made in run.tool_calls if made.result}
@@ -53,3 +55,9 @@ def check_run(
         return referee.conclude(lambda: run)
     except CallFailed as failed:
         return Judgement("unknown", explain(failed.error), cause=failed.cause, is_error=True)
+
+
+def _calls_to_repeat(run: Run, original: Run) -> list[ToolCall]:
+    """A replay holds only its live steps, so what the original did before them is not owed."""
+    first = run.replay.from_step if run.replay and run.replay_of == original.run_id else 1
+    return calls_of(step for step in original.branch() if step.number >= first)

@@ -113,4 +113,5 @@ def _undecided(judgement: Judgement) -> Undecided:
     if not judgement.is_error:
         return Undecided(None, judgement.reason, "diverged", judgement.cause or "")
     failure = "provider_error" if judgement.opinion_of else "exception"
-    return Undecided(failure, judgement.reason, "error", judgement.cause or "")
+    detail = f"{judgement.reason}\nAt {judgement.place}" if judgement.place else judgement.reason
+    return Undecided(failure, detail, "error", judgement.cause or "")

@@ -2,7 +2,8 @@
 
 from .costs.by_model import models
 from .costs.change import bill_change
-from .costs.spending import Costs, costs, run_costs
+from .costs.report import Costs
+from .costs.spending import costs, run_costs
 from .dataframes import labels, messages, runs, sql, steps, tool_calls
 from .findings.diagnosis import Why, diff, failures, findings, why
 from .findings.signals import Finding

@@ -1,19 +1,37 @@
 """Altair charts of the analyses. They draw aggregates, so they are as quick and as readable at any number of runs."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import altair as alt
+from altair.utils.mimebundle import spec_to_mimebundle
 from pandas import DataFrame
 
 from ..runs.display.wording import dollars, plural
 from .costs.change import CAUSES
-from .costs.spending import Costs
+from .costs.groups import MISSING
+from .costs.report import Costs
 
 _BLUE, _LIGHT_BLUE, _ORANGE, _GREY, _RED = "#2f6fba", "#a9c8ec", "#e08a2c", "#8a919b", "#c8453b"
 _WIDTH, _HEIGHT = 560, 240
 _MOST_BARS = 15
 _DOLLARS, _COUNT = "$,.3~r", ",d"
 _WHOLE_CENTS = "abs(datum.value * 100 - round(datum.value * 100)) < 1e-6 && datum.value % 1"
+
+
+def draw_offline() -> None:
+    """Has a notebook show Altair's charts with no network. By default they load their scripts from the web."""
+    alt.renderers.register("runback", _offline_forms)
+    alt.renderers.enable("runback")
+
+
+def _offline_forms(spec: dict[str, Any]) -> Any:
+    """JupyterLab draws Vega-Lite 5 itself. A picture is for the places that run no script, such as a code review."""
+    forms = {"application/vnd.vegalite.v5+json": spec, "text/plain": "A chart, which JupyterLab can draw."}
+    if find_spec("vl_convert") is None:
+        return forms
+    picture, sizes = spec_to_mimebundle(spec, "png", mode="vega-lite", ppi=144)
+    return forms | picture, sizes
 
 
 def _axis(format: str, **options: Any) -> alt.Axis:
@@ -44,7 +62,7 @@ def _nothing(title: str, reason: str) -> Any:
 
 
 def _estimate_note(report: Costs) -> str:
-    return " Estimated from the text where there were no counts." * bool(report.estimated_calls)
+    return " Estimated from the text where there were no counts." if report.estimated_calls else ""
 
 
 def _spread(report: Costs, middle: str, low: str, high: str, title: str, format: str) -> Any:
@@ -128,7 +146,7 @@ def cost_curve(report: Costs) -> Any:
     middle, subtitle = "cost_usd", _of_how_many(report)
     if report.unpriced_calls:
         middle = "priced_cost_usd"
-        subtitle += f" Without {plural(report.unpriced_calls, 'unpriced call')}."
+        subtitle += _unpriced_note(report)
     return _titled(_spread(report, middle, "cost_p10", "cost_p90", "US dollars", _DOLLARS), title, subtitle)
 
 
@@ -210,9 +228,56 @@ def step_counts(report: Costs) -> Any:
     )
 
 
+def _cost_bars(report: Costs, rows: DataFrame) -> Any:
+    """Each group's priced cost, with the failed requests' part of it apart. The caller gives the axes."""
+    parts = {"failed requests": rows.failed_priced_cost_usd.fillna(0)}
+    parts["the others"] = rows.priced_cost_usd - parts["failed requests"]
+    stacked = rows.assign(**parts).melt(["group", "requests"], list(parts), "part", "usd")
+    legend = alt.Legend(orient="bottom") if report.failed.runs else None
+    colour = alt.Color("part:N", title=None, scale=alt.Scale(domain=list(parts), range=[_RED, _BLUE]), legend=legend)
+    tooltip = ["group:N", "requests:Q", "part:N", alt.Tooltip("usd:Q", format=_DOLLARS)]
+    return alt.Chart(stacked).mark_bar().encode(colour, alt.Order("part:N"), tooltip=tooltip)
+
+
+def _unpriced_note(report: Costs) -> str:
+    return f" Without {plural(report.unpriced_calls, 'unpriced call')}." if report.unpriced_calls else ""
+
+
+def groups(report: Costs) -> Any:
+    """The dearest groups of `costs(by=…)`."""
+    if report.groups is None:
+        return _nothing("Cost by group", 'Ask for groups with costs(by="name").')
+    title, rows = f"Cost by {report.by}", report.groups.dropna(subset="share")
+    if rows.empty:
+        return _nothing(title, "None of these calls has a price.")
+    shown = rows.nlargest(_MOST_BARS, "priced_cost_usd")
+    chart = _cost_bars(report, shown).encode(
+        alt.X("usd:Q", title="US dollars", axis=_axis(_DOLLARS, tickCount=6, labelSeparation=8)),
+        alt.Y("group:N", title=None, sort=shown["group"].tolist(), axis=alt.Axis(labelLimit=280)),
+    )
+    subtitle = f"{dollars(report.cost_usd)} in all."
+    if len(shown) < len(rows):
+        subtitle += f" These are the {len(shown)} dearest of {len(rows):,}."
+    return _titled(chart, title, subtitle + _unpriced_note(report), alt.Step(24))
+
+
+def days(report: Costs) -> Any:
+    title, rows = "Cost of each day", report.days[report.days["group"] != MISSING].dropna(subset="share")
+    if rows.empty:
+        return _nothing(title, "No run has both a time and a price.")
+    # A date without a time is read as UTC's midnight, so it is also written as UTC.
+    day = alt.X(
+        "utcyearmonthdate(group):T", title=None, axis=alt.Axis(format="%-d %b", grid=False, tickMinStep=86_400_000)
+    )
+    chart = _cost_bars(report, rows).encode(day, alt.Y("usd:Q", title="US dollars", axis=_axis(_DOLLARS)))
+    return _titled(chart, title, f"{dollars(rows.priced_cost_usd.sum())} in all.{_unpriced_note(report)}")
+
+
 def bill_change(change: DataFrame) -> Any:
-    title, before, after = "What changed the bill", change.before_usd.sum(), change.after_usd.sum()
-    if not (before or after):
+    title = "What changed the bill"
+    if (change.before_usd == 0).all():
+        return _nothing(title, "There is no earlier bill to compare with.")
+    if not (change.before_usd.sum() or change.after_usd.sum()):
         return _nothing(title, "Neither period has a priced call.")
     change_is_unknown = change.change_usd.isna()
     if change_is_unknown.all():

@@ -1,5 +1,6 @@
 """The views as DataFrames. Each function takes a selection: run ids, or conditions such as `failed=True`."""
 
+from dataclasses import is_dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..store import Conditions, Selection, Store
@@ -39,6 +40,13 @@ def sql(query: str, *parameters: Any, store: StoreLike = None) -> "DataFrame":
     """A read-only query, in the SQL of the store's database."""
     with Store(store).user_query(query, parameters) as result:
         return result.dataframe()
+
+
+def plain(value: Any) -> Any:
+    """A DataFrame as a list of rows, with `None` for what is unknown, or a dataclass as a dictionary."""
+    if hasattr(value, "to_dict"):
+        return value.astype(object).where(value.notna(), None).to_dict("records")
+    return vars(value) if is_dataclass(value) else value
 
 
 def _view(view: str, store: StoreLike, selection: Selection) -> "DataFrame":

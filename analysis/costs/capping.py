@@ -1,6 +1,6 @@
 """How many steps runs take, and what a step cap would cut and save."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ...runs.display.wording import dollars, plural
@@ -28,33 +28,38 @@ class StepCap:
     def __str__(self) -> str:
         if not self.runs:
             return "No run has ended yet."
-        said = [
-            f"Half of the runs take at most {plural(self.median, 'step')}" if self.median else "Most runs hit the cap"
-        ]
-        said[0] += f"; the longest took {self.longest}."
-        if self.runs == 1:
-            said = [f"The run took {plural(self.longest or 0, 'step')}."]
+        said = [self._lengths()]
         if self.censored:
             said.append(f"{plural(self.censored, 'run')} hit today's cap, so their true length is unknown (censored).")
-        if self.runs < _FEWEST_FOR_P99:
-            said.append(f"{plural(self.runs, 'run')} cannot give a p99; that takes at least {_FEWEST_FOR_P99}.")
-        elif self.p99 is None:
-            said.append("The p99 lies beyond that cap, so raise it to learn where.")
-        else:
-            said.append(
-                f"The p99 is {self.p99}{', a rough figure from so few runs' * (self.runs < _FEWEST_TO_BOUND_P99)}."
-            )
-        if self.cap and not self.runs_cut:
-            raised = self.censored and self.cap > (self.longest or 0)
-            said.append(
-                f"A cap of {self.cap} would have cut none{', and let the capped runs spend more' * bool(raised)}."
-            )
-        elif self.cap:
-            saving = "" if self.saved_usd is None else f" and saved {dollars(self.saved_usd)}"
-            said.append(
-                f"A cap of {self.cap} would have cut {plural(self.runs_cut, 'run')} ({self.passing_runs_cut} passing){saving}."
-            )
+        said.append(self._p99())
+        if self.cap:
+            said.append(self._effect(self.cap))
         return " ".join(said)
+
+    def _lengths(self) -> str:
+        if self.runs == 1:
+            return f"The run took {plural(self.longest or 0, 'step')}."
+        if not self.median:
+            return f"Most runs hit the cap; the longest took {self.longest}."
+        return f"Half of the runs take at most {plural(self.median, 'step')}; the longest took {self.longest}."
+
+    def _p99(self) -> str:
+        if self.runs < _FEWEST_FOR_P99:
+            return f"{plural(self.runs, 'run')} cannot give a p99; that takes at least {_FEWEST_FOR_P99}."
+        if self.p99 is None:
+            return "The p99 lies beyond that cap, so raise it to learn where."
+        if self.runs < _FEWEST_TO_BOUND_P99:
+            return f"The p99 is {self.p99}, a rough figure from so few runs."
+        return f"The p99 is {self.p99}."
+
+    def _effect(self, cap: int) -> str:
+        if self.runs_cut:
+            cut = f"{plural(self.runs_cut, 'run')} ({self.passing_runs_cut} passing)"
+            saving = "" if self.saved_usd is None else f" and saved {dollars(self.saved_usd)}"
+            return f"A cap of {cap} would have cut {cut}{saving}."
+        if self.censored and cap > (self.longest or 0):
+            return f"A cap of {cap} would have cut none, and let the capped runs spend more."
+        return f"A cap of {cap} would have cut none."
 
 
 def step_counts(scope: Selected) -> "DataFrame":
@@ -64,29 +69,39 @@ def step_counts(scope: Selected) -> "DataFrame":
 
 
 def step_cap(scope: Selected, counts: "DataFrame", cap: int | None) -> StepCap:
-    rows = counts.to_dict("records")
-    total = left = sum(row["runs"] for row in rows)
-    # Kaplan and Meier's estimate: a capped run is known only to need more steps than it had.
-    longer, quantiles = 1.0, dict[float, int]()
-    for row in rows:
-        longer *= 1 - (row["runs"] - row["capped"]) / left
-        left -= row["runs"]
-        quantiles = {share: row["steps"] for share in (0.5, 0.99) if longer <= 1 - share + 1e-9} | quantiles
-    p99 = quantiles.get(0.99) if total >= _FEWEST_FOR_P99 else None
-    cap = cap or (p99 and p99 + 1)
-    known = (
-        total,
-        quantiles.get(0.5),
-        rows[-1]["steps"] if rows else None,
-        sum(row["capped"] for row in rows),
-        p99,
-        cap,
+    total = int(counts.runs.sum())
+    p99 = _quantile(counts, 0.99) if total >= _FEWEST_FOR_P99 else None
+    if cap is None and p99 is not None:
+        cap = p99 + 1
+    lengths = StepCap(
+        runs=total,
+        median=_quantile(counts, 0.5),
+        longest=int(counts.steps.max()) if total else None,
+        censored=int(counts.capped.sum()),
+        p99=p99,
+        cap=cap,
     )
     if cap is None:
-        return StepCap(*known)
-    cut = [row for row in rows if row["steps"] > cap]
-    beyond = """
-        SELECT CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END AS usd
-        FROM calls JOIN picked USING (run_id) WHERE step > ? AND status <> 'running'"""
-    saved = scope.row(beyond, cap)["usd"] if cut else 0.0
-    return StepCap(*known, sum(row["runs"] for row in cut), sum(row["passing"] for row in cut), saved)
+        return lengths
+    cut = counts[counts.steps > cap]
+    beyond = (
+        f"SELECT CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END AS usd FROM calls WHERE {is_beyond(cap)}"
+    )
+    saved = 0.0 if cut.empty else scope.row(beyond)["usd"]
+    return replace(lengths, runs_cut=int(cut.runs.sum()), passing_runs_cut=int(cut.passing.sum()), saved_usd=saved)
+
+
+def is_beyond(cap: int) -> str:
+    """SQL for whether the cap would have stopped a run before this call."""
+    return f"(step > {int(cap)} AND run_id IN (SELECT run_id FROM picked WHERE status <> 'running'))"
+
+
+def _quantile(counts: "DataFrame", share: float) -> int | None:
+    """Kaplan and Meier's estimate: a capped run is known only to need more steps than it had."""
+    left, longer = counts.runs.sum(), 1.0
+    for steps, runs, capped in zip(counts.steps.tolist(), counts.runs.tolist(), counts.capped.tolist(), strict=True):
+        longer *= 1 - (runs - capped) / left
+        left -= runs
+        if longer <= 1 - share + 1e-9:
+            return steps
+    return None

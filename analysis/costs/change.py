@@ -9,8 +9,9 @@ from ...store.selection import moment
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
-from .pricing import PricesGiven, literal
-from .scope import selected
+from .groups import MISSING, key_in_sql
+from .pricing import PricesGiven
+from .scope import RUN_KEYS, selected
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -39,14 +40,18 @@ def bill_change(
     start, end = (moment(at).replace(tzinfo=UTC) for at in (chosen.since, chosen.before or datetime.now(UTC)))
     if start >= end:
         raise RunbackError("--since must be earlier than --before.")
+    if by == "day":
+        raise RunbackError("No day is in both periods, so --by day does not go with --vs.")
+    key = "'all'" if by is None else key_in_sql(by)
+    run_keys = ", ".join(f"r.{column} AS {column}" for column in RUN_KEYS)
     # Both periods are selected at once, so that a sub-run counts once, in the period and the group of its parent.
     query = f"""
-        SELECT {_group(by)} AS "group", is_later, count(DISTINCT request_id) FILTER (cost_usd IS NOT NULL) AS runs,
+        SELECT {key} AS "group", is_later, count(DISTINCT request_id) FILTER (cost_usd IS NOT NULL) AS runs,
                count(cost_usd) AS steps,
                sum(coalesce(input_tokens, read_tokens, 0) + coalesce(written_tokens, 0)) FILTER (cost_usd IS NOT NULL) AS tokens,
                sum(coalesce(uncached_cost_usd, cost_usd)) AS uncached, sum(cost_usd) AS cost, count(*) - count(cost_usd) AS unpriced
         FROM calls JOIN (
-            SELECT p.run_id AS run_id, p.request_id AS request_id, r.name AS name, r.tags AS tags,
+            SELECT p.run_id AS run_id, p.request_id AS request_id, {run_keys}, r.tags AS tags,
                    coalesce(r.started_at, r.updated_at) >= ? AS is_later
             FROM picked p JOIN requests r ON r.run_id = p.request_id) USING (run_id)
         GROUP BY 1, 2"""
@@ -55,19 +60,11 @@ def bill_change(
     before = {row["group"]: row for row in totals if not row["is_later"]}
     after = {row["group"]: row for row in totals if row["is_later"]}
     rows: list[Json] = [
-        {"group": name or "(none)"} | _split(before.get(name, {}), after.get(name, {})) for name in before | after
+        {"group": name or MISSING} | _split(before.get(name, {}), after.get(name, {})) for name in before | after
     ]
     amounts = ["before_usd", "after_usd", "change_usd", *CAUSES]
     rows.sort(key=lambda row: (-abs(row.get("change_usd", 0)), row["group"]))
     return DataFrame(rows, columns=["group", *amounts, "unpriced_calls"]).astype(dict.fromkeys(amounts, float))
-
-
-def _group(by: str | None) -> str:
-    if by in (None, "name", "model"):
-        return by or "'all'"
-    if by and by.startswith("tag:") and by != "tag:":
-        return f"tags[{literal(by.removeprefix('tag:'))}]"
-    raise RunbackError(f"--by is name, model or tag:KEY, not {by!r}.")
 
 
 def _split(before: Json, after: Json) -> Json:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...runs.display.wording import shortened
 from ...runs.prices import RATE_NAMES, Rates
@@ -53,8 +53,20 @@ def rate(rates: Rates, name: str, tokens: str) -> str:
     return f"(CASE{cases} ELSE {base / 1e6:.12e} END)" if tiers else f"{base / 1e6:.12e}"
 
 
-def input_cost(rates: Rates, tokens: str = "input_tokens") -> str:
-    read, written, kept = (f"coalesce(cache_{name}_tokens, 0)" for name in ("read", "write", "write_1h"))
+class Counts(NamedTuple):
+    """A call's input, as SQL. Each count after the first is a part of it, and `written_1h` is a part of `written`."""
+
+    tokens: str = "input_tokens"
+    read: str = "coalesce(cache_read_tokens, 0)"
+    written: str = "coalesce(cache_write_tokens, 0)"
+    written_1h: str = "coalesce(cache_write_1h_tokens, 0)"
+
+
+_STORED = Counts()
+
+
+def input_cost(rates: Rates, counts: Counts = _STORED) -> str:
+    tokens, read, written, kept = counts
     parts = {
         "input": f"({tokens} - {read} - {written})",
         "cache_read": read,
@@ -64,8 +76,8 @@ def input_cost(rates: Rates, tokens: str = "input_tokens") -> str:
     return "(" + " + ".join(f"{count} * {rate(rates, name, tokens)}" for name, count in parts.items()) + ")"
 
 
-def output_cost(rates: Rates, tokens: str = "input_tokens") -> str:
-    return f"output_tokens * {rate(rates, 'output', tokens)}"
+def output_cost(rates: Rates) -> str:
+    return f"output_tokens * {rate(rates, 'output', 'input_tokens')}"
 
 
 def by_model(expressions: Mapping[str, str], otherwise: str) -> str:

@@ -13,9 +13,9 @@ from . import pricing
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_RUN_COLUMNS = (
-    "run_id, parent_id, name, status, failure, steps, tool_calls, conversation_id, tags, origin, started_at, updated_at"
-)
+RUN_KEYS = ("name",)  # the columns of `runs` that costs can be grouped by
+_RUN_COLUMNS = f"""run_id, parent_id, status, failure, steps, tool_calls, conversation_id, tags, origin, started_at,
+    updated_at, {", ".join(RUN_KEYS)}"""
 
 # A selected run brings its sub-runs, at any depth. Each belongs to the request of its outermost selected ancestor.
 _WITH_SUB_RUNS = f"""
@@ -32,17 +32,24 @@ _WITH_SUB_RUNS = f"""
 # What a token read cost in a run is unknown if any of its calls has no price for its input.
 _SPEND = """
     SELECT run_id, count(*) AS calls, count(*) - count(cost_usd) AS unpriced, count(*) - count(context_tokens) AS estimated,
-           sum(cost_usd) AS cost_usd,
+           sum(cost_usd) AS cost_usd, sum(input_tokens)::BIGINT AS input_tokens, sum(output_tokens)::BIGINT AS output_tokens,
            CASE WHEN count(input_cost_usd) = count(*) THEN sum(input_cost_usd) / nullif(sum(read_tokens), 0) END AS read_price,
            sum(read_tokens)::BIGINT AS read_tokens, max(tools_tokens) AS tools_tokens,
            sum(read_tokens) FILTER (turn IS NOT NULL) / nullif(min(read_tokens) FILTER (turn = 1), 0) AS multiplier
     FROM calls GROUP BY run_id"""
 
 _REQUEST_SPEND = """
-    SELECT request_id, count(*) - 1 AS sub_runs, sum(steps)::BIGINT AS all_steps, sum(unpriced) AS unpriced,
-           sum(estimated) AS estimated, sum(cost_usd) AS cost_usd, sum(read_tokens)::BIGINT AS read_tokens,
-           max(multiplier) FILTER (run_id = request_id) AS multiplier
+    SELECT request_id, count(*) - 1 AS sub_runs, sum(steps)::BIGINT AS all_steps, sum(calls)::BIGINT AS calls,
+           sum(unpriced)::BIGINT AS unpriced, sum(estimated)::BIGINT AS estimated, sum(cost_usd) AS cost_usd,
+           sum(input_tokens)::BIGINT AS input_tokens, sum(output_tokens)::BIGINT AS output_tokens,
+           sum(read_tokens)::BIGINT AS read_tokens, max(multiplier) FILTER (run_id = request_id) AS multiplier
     FROM picked LEFT JOIN spend USING (run_id) GROUP BY request_id"""
+
+# The same columns where each request is one run, which needs no grouping.
+_SINGLE_RUN_SPEND = """
+    SELECT request_id, 0 AS sub_runs, steps::BIGINT AS all_steps, calls, unpriced, estimated, cost_usd, input_tokens,
+           output_tokens, read_tokens, multiplier
+    FROM picked LEFT JOIN spend USING (run_id)"""
 
 
 class Selected:
@@ -79,7 +86,8 @@ class Selected:
 
     def total_by_run(self) -> None:
         self.session.define("spend", _SPEND, materialized=True)
-        self.session.define("request_spend", _REQUEST_SPEND)
+        by_request = _REQUEST_SPEND if self.sub_runs else _SINGLE_RUN_SPEND
+        self.session.define("request_spend", by_request, materialized=True)
 
     def frame(self, query: str, *parameters: Any) -> "DataFrame":
         return self.session.query(query, parameters).dataframe()

@@ -123,7 +123,7 @@ def test_a_jump_is_tied_to_its_result_and_priced_over_every_later_read():
     assert report.tools.tool.tolist() == ["search", "note"]
     assert report.tools.cost_usd[0] == pytest.approx(2 * 5000 * 3e-6, rel=0.01)
     with_cache = (6180 * 3.75 + (1100 + 1130 + 6150) * 0.3 + 40 * 15) / 1e6
-    assert report.what_if.estimated_usd.tolist() == pytest.approx(
+    assert report.what_if.estimated_usd.tolist()[:2] == pytest.approx(
         [with_cache, report.cost_usd - 2 * 4000 * 3e-6], rel=0.005
     )
 
@@ -255,13 +255,15 @@ def test_every_chart_and_display_works_on_few_runs_and_keeps_text_as_text(runs, 
     hostile = "<img src=x onerror=alert(1)> $x$"
     for _ in range(runs):
         searching_run(model=hostile, question=hostile)
-    report = analysis.costs()
+    report = analysis.costs(by="model")
 
     drawn = [
         chart(report)
         for chart in (charts.token_curve, charts.cost_curve, charts.tools, charts.shares, charts.step_counts)
     ]
     drawn += [
+        charts.groups(report),
+        charts.days(report),
         charts.failures(analysis.failures()),
         charts.models(analysis.models()),
         charts.bill_change(analysis.bill_change(since="1d")),
@@ -300,7 +302,7 @@ def test_tool_definitions_that_were_never_stored_are_unknown_and_not_zero(tau2, 
 def test_what_ifs_allow_for_cache_hits_that_an_import_paid_for_but_did_not_count(tau2):
     report = analysis.costs(store=tau2[0], name="tau2-retail", if_model="gpt-4.1", if_cached=True)
 
-    same_model, caching = report.what_if.to_dict("records")
+    same_model, caching, _ = report.what_if.to_dict("records")
 
     assert same_model["estimated_usd"] > 2 * same_model["now_usd"]
     assert "too high" in same_model["assumes"]

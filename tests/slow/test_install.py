@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 FOLDERS = {
-    "runback": ["analysis", "app", "replay", "runs", "store", "tracer", "wire"],
+    "runback": ["analysis", "app", "notebooks", "replay", "runs", "store", "tracer", "wire"],
     "runback-tracer": ["runs", "tracer", "wire"],
 }
 WAYS = ["wheel", "sdist", "git", "editable"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ..wire.errors import RunbackError
@@ -11,6 +12,7 @@ from .display.outline import run_html
 from .records import MARK, Expectations, Figures, Label, Origin, ReplayNote, Status
 from .steps import Call, Step
 from .stored_edits import edits_in_words, edits_of
+from .versions.setup import Setup, setup_of
 
 
 @dataclass(eq=False, repr=False)
@@ -106,6 +108,21 @@ class Run:
         """Equal for runs that are not independent: turns of one conversation, or trials of one benchmark task."""
         task = (self.name, self.tags["task"]) if "task" in self.tags else None
         return self.conversation_id or task or self.replay_of or self.parent_id or self.run_id
+
+    @cached_property
+    def setup(self) -> Setup:
+        """The tools and the prompt that its versions stand for. Empty once the transcript has been dropped."""
+        return setup_of(self.steps, self.branch(), self.tags)
+
+    @property
+    def tools_version(self) -> str | None:
+        """A short id, equal for runs that started with the same tools. `None` if it was offered none."""
+        return self.figures.summary.get("tools_version") if self.figures else self.setup.tools_version
+
+    @property
+    def prompt_version(self) -> str | None:
+        """A short id, equal for runs whose system prompts differ only in per-run text, such as a date or a name."""
+        return self.figures.summary.get("prompt_version") if self.figures else self.setup.prompt_version
 
     @property
     def mark(self) -> Label | None:

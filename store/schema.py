@@ -71,6 +71,8 @@ RUN_ROWS = Table(
         Column("trial"),
         Column("cause"),
         Column("question", long=True),
+        Column("tools_version"),
+        Column("prompt_version"),
         Column("stored_bytes", "BIGINT", required=True, hidden=True),
         Column("has_transcript", "BOOLEAN", required=True),
         Column("updated_at", "TIMESTAMP", required=True),
@@ -134,6 +136,8 @@ CALL_ROWS = Table(
         Column("lender_id"),
         Column("result_tokens", "BIGINT"),
         Column("reads", "INTEGER"),
+        # A copy, since no view could read it from the stored message as `Call.result_json` does, for every API.
+        Column("result", long=True),
     ),
 )
 

@@ -36,6 +36,8 @@ class Conditions(TypedDict, total=False):
     before: Moment | None
     limit: int | None
     replays: bool
+    tools_version: str | None
+    prompt_version: str | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Selection:
     before: Moment | None = None
     limit: int | None = None  # the newest
     replays: bool = False
+    tools_version: str | None = None
+    prompt_version: str | None = None
 
     def __post_init__(self) -> None:
         if self.runs is not None:  # a generator could be read only once
@@ -73,7 +77,7 @@ class Selection:
     def is_everything(self) -> bool:
         """Whether nothing narrows it. An empty list of runs does, and so does an empty text."""
         given = (self.runs, self.name, self.conversation, self.trace, self.containing, self.since, self.before)
-        if any(value is not None for value in (*given, self.limit)):
+        if any(value is not None for value in (*given, self.limit, self.tools_version, self.prompt_version)):
             return False
         return not (self.failed or self.ok or self.tags)
 
@@ -88,6 +92,7 @@ class Selection:
         if statuses := [f"'{status}'" for status in ("failed", "ok") if getattr(self, status)]:
             conditions.append((f"status IN ({', '.join(statuses)})", []))
         equal = {"name": self.name, "conversation_id": self.conversation, "trace_id": self.trace and self.trace.lower()}
+        equal |= {"tools_version": self.tools_version, "prompt_version": self.prompt_version}
         conditions += [(f"{column} = ?", [value]) for column, value in equal.items() if value is not None]
         for key, value in self.tags.items():
             conditions.append(("tags[?] IS NOT NULL", [key]) if value is None else ("tags[?] = ?", [key, str(value)]))

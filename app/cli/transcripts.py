@@ -77,6 +77,9 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
     )
     about = {
         "tags": ", ".join(f"{key}={value}" for key, value in run.tags.items()),
+        "versions": facts(
+            run.tools_version and f"tools {run.tools_version}", run.prompt_version and f"prompt {run.prompt_version}"
+        ),
         "parent": run.parent_id,
         "replay of": run.replay_of and facts(run.replay_of, run.replay and f"from its step {run.replay.from_step}"),
         "edits": "\n".join(run.edits),

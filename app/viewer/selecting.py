@@ -13,7 +13,8 @@ from ...wire.jsontext import Json
 from .editing import whole_number
 
 FAILURES_READ = 200  # unless all are asked for, since finding the groups reads every transcript
-_FILTERS = ("q", "status", "name", "conversation", "trace", "since", "before", "limit", "replays")
+_AS_GIVEN = ("name", "conversation", "trace", "since", "before", "tools_version", "prompt_version")
+_FILTERS = ("q", "status", *_AS_GIVEN, "limit", "replays")
 # The filter bar has no field for these, so they hold for one page and are not carried to another tab.
 _SCOPE = ("finding", "subject", "read")
 
@@ -48,7 +49,7 @@ def selection_of(filters: Json, scope: Json) -> Selection:
         containing=filters["q"] or None,
         limit=limit,
         replays=bool(filters["replays"]),
-        **{key: filters[key] or None for key in ("name", "conversation", "trace", "since", "before")},
+        **{key: filters[key] or None for key in _AS_GIVEN},
     )
 
 

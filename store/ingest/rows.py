@@ -1,16 +1,19 @@
 """The rows behind the views, derived from a run."""
 
+import json
 from typing import NamedTuple
+
+import msgspec
 
 from ...runs.records import Figures, Label, now
 from ...runs.run import Run
 from ...runs.steps import Call, Step, elapsed_ms
-from ...wire.jsontext import Json, dumps
+from ...wire.jsontext import Json, dumps, loads
 from ..contents import Contents
 from . import growth
 
 _QUESTION_LENGTH = 300
-_NO_TEXT = {"plan", "text", "error", "arguments", "question", "detail", "reason", "expectations"}
+_NO_TEXT = {"plan", "text", "error", "arguments", "result", "question", "detail", "reason", "expectations"}
 
 
 class Rows(NamedTuple):
@@ -89,6 +92,8 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
         "steps": len(steps),
         "tool_calls": len(calls),
         "question": question,
+        "tools_version": run.tools_version,
+        "prompt_version": run.prompt_version,
         "updated_at": run.ended_at or run.started_at or run.imported_at or now(),
     }
     if run.stated_cost is not None:
@@ -179,6 +184,7 @@ def _call_row(run: Run, call: Call) -> Json:
         "position": call.position,
         "name": call.call.name,
         "arguments": dumps(call.call.arguments).decode(),
+        "result": _result_as_json(call),
         "result_bytes": call.result and len(call.result.text.encode("utf-8", "replace")),
         "is_error": call.is_error,
         "duration_ms": call.ran and call.ran.ms,
@@ -186,6 +192,19 @@ def _call_row(run: Run, call: Call) -> Json:
         "lender_id": call.ran and call.ran.lender,
     }
     return _without_negative_duration(row)
+
+
+def _result_as_json(call: Call) -> str | None:
+    """Always JSON that a database can read, since one row that it cannot would fail a whole query."""
+    if call.result is None:
+        return None
+    try:
+        return msgspec.json.encode(call.result_json).decode()
+    except UnicodeEncodeError:  # half of a surrogate pair
+        whole = json.dumps(call.result_json, ensure_ascii=False).encode("utf-8", "replace")
+        return dumps(loads(whole)).decode()
+    except RecursionError:
+        return dumps(call.result.text.encode("utf-8", "replace").decode()).decode()
 
 
 def label_row(label: Label) -> Json:

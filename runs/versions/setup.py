@@ -1,0 +1,97 @@
+"""The tools and the prompt that a run started with, in a form that is equal wherever they are the same."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from hashlib import sha256
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from ...wire.dialects import DIALECTS
+from ...wire.jsontext import Json, as_text, canonical, dumps, loads, without
+from ..steps import Step
+from .template import template_of
+
+ID_LENGTH = 8
+
+
+class Setup(NamedTuple):
+    tools: tuple[str, ...] = ()  # each definition as canonical JSON, sorted
+    prompt: str = ""  # the system prompt, with a blank for each per-run value
+
+    @property
+    def tools_version(self) -> str | None:
+        return _short_id("\n".join(self.tools))
+
+    @property
+    def prompt_version(self) -> str | None:
+        return _short_id(" ".join(self.prompt.split()))
+
+
+def setup_of(steps: Sequence[Step], branch: Sequence[Step], tags: Mapping[str, str]) -> Setup:
+    step = _opening_step(steps, branch)
+    if step is None:
+        return Setup()
+    body = step.whole_request(strict=False)
+    messages = map(step.read, step.dialect.history(body))
+    question = next((message.text for message in messages if message.role == "user"), "")
+    entries = dumps(step.dialect.tool_entries(body))
+    return Setup(_definitions(step.api, entries), template_of(_prompt(step, body), tags, question))
+
+
+def _opening_step(steps: Sequence[Step], branch: Sequence[Step]) -> Step | None:
+    """The agent's first step. Later ones depend on the path taken, and side calls, such as for a title, on timing."""
+    turns = [step for step in steps if step.sent and not step.is_compaction]
+    for step in turns:
+        if _offers_a_choice_of_tools(step):
+            return step
+    if len(branch) > 1:
+        return branch[0]
+    return max(turns, key=lambda step: len(_prompt(step, step.request)), default=None)
+
+
+def _offers_a_choice_of_tools(step: Step) -> bool:
+    """A single tool that must be called is a way to ask for JSON, as classifiers and guardrails do."""
+    body = step.recent_request
+    offered = len(step.dialect.tool_entries(body))
+    if offered == 1:
+        return step.dialect.tool_choice(body).mode != "required"
+    return offered > 1
+
+
+def _prompt(step: Step, body: Json) -> str:
+    messages = map(step.read, step.dialect.history(body))
+    opening = [message.text for message in takewhile(lambda message: message.role == "system", messages)]
+    return "\n\n".join(filter(None, [step.dialect.system(body), *opening]))
+
+
+@lru_cache(maxsize=64)
+def _definitions(api: str, entries: bytes) -> tuple[str, ...]:
+    dialect = DIALECTS[api]
+    definitions = []
+    for slot in dialect.tool_slots(dialect.with_tools({}, [item for item in loads(entries) if isinstance(item, dict)])):
+        spec = dialect.read_tool(slot)
+        if spec:
+            schema = _plain_schema({"type": "object"} | spec.schema)
+            definitions.append({"name": spec.name, "description": spec.description, "parameters": schema})
+        else:  # built into the provider
+            definitions.append({"name": as_text(slot.entry.get("type"))} | without(slot.entry, "cache_control"))
+    return tuple(sorted(map(canonical, definitions)))
+
+
+def _plain_schema(schema: Any) -> Any:
+    """Without what says nothing: the order of `required` and `enum`, which often come from sets, and empty parts."""
+    if isinstance(schema, list):
+        return [_plain_schema(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    plain = {}
+    for key, value in schema.items():
+        if (key, value) in (("required", []), ("properties", {})):
+            continue
+        is_set = key in ("required", "enum") and isinstance(value, list)
+        plain[key] = sorted(value, key=canonical) if is_set else _plain_schema(value)
+    return plain
+
+
+def _short_id(text: str) -> str | None:
+    return sha256(text.encode("utf-8", "replace")).hexdigest()[:ID_LENGTH] if text else None

@@ -1,15 +1,14 @@
 """The failure rate that a scan's labels give, and what a report says of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...runs.display.wording import plural
 from ...store import Store
-from ...store.selection import Selection
 from ...wire.jsontext import Json
 from .correction import Checked, Outcome, corrected_rate, plain_rate
-from .sampling import JudgedRun, Sample, depends_on_answers, judged_runs, labelled_sample
+from .sampling import JudgedRun, Sample, judged_runs, labelled_sample
 
 _IDS_IN_A_LINE = 5
 
@@ -41,7 +40,6 @@ class Rate:
     by_model: bool
     sample: Sequence[str]  # the drawn runs
     waiting: Sequence[str]  # those of them with no mark
-    can_be_sampled: bool
     correction: Correction | None = None
 
     @property
@@ -109,18 +107,15 @@ class Rate:
             return [f"To take them in, scan with --sample {self.correction.size}. It reuses the marks that it can."]
         if self.correction or not self.by_model:
             return []
-        if not self.can_be_sampled:
-            return ["To correct it, scan without --failed and --ok, which select runs by their labels."]
         return ["To correct it, add --sample 100 and mark the runs that are drawn."]
 
 
-def failure_rate(store: Store, name: str, selection: Selection) -> Rate:
-    """Over the selected runs that have a scan's label of this name."""
-    runs = judged_runs(store, name, selection)
+def failure_rate(store: Store, name: str, run_ids: Collection[str]) -> Rate:
+    """Over those of the runs that have a scan's label of this name."""
+    runs = judged_runs(store, name, run_ids)
     decided = [_outcome(run) for run in runs if run.passed is not None]
     estimate, interval = plain_rate(decided) if decided else (None, None)
-    can_be_sampled = not depends_on_answers(selection)
-    drawn = [run for run in runs if run.drawn_at is not None] if can_be_sampled else []
+    drawn = [run for run in runs if run.drawn_at is not None]
     rate = Rate(
         estimate=estimate,
         interval=interval,
@@ -129,7 +124,6 @@ def failure_rate(store: Store, name: str, selection: Selection) -> Rate:
         by_model=any(run.by_model for run in runs),
         sample=[run.run_id for run in drawn],
         waiting=[run.run_id for run in drawn if run.marked_ok is None],
-        can_be_sampled=can_be_sampled,
     )
     sample = labelled_sample(runs) if drawn else None
     return _corrected(rate, sample, runs) if sample else rate

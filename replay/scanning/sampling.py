@@ -7,7 +7,7 @@ a run out of the sample.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from itertools import takewhile
 from typing import NamedTuple
@@ -15,11 +15,15 @@ from typing import NamedTuple
 from ...runs.display.wording import plural
 from ...runs.records import MARK, Label, now
 from ...store import Store
-from ...store.selection import Selection
 from ...wire.errors import RunbackError
 
 # A draw from other runs can cover the first few of these by chance. That is no sample worth reporting.
 _FEWEST_BY_CHANCE = 10
+# Where a run has both, the check's label comes last and counts, as it does for the run's status.
+_SCAN_LABELS = """
+    SELECT l.run_id, r.conversation_id, r.has_transcript, l.passed, l.given_by, epoch_us(l.labelled_at)
+    FROM labels l JOIN runs r ON r.run_id = l.run_id
+    WHERE l.name = ? AND l.given_by IN ('model', 'check') ORDER BY l.given_by DESC"""
 
 
 class JudgedRun(NamedTuple):
@@ -38,24 +42,18 @@ class Sample(NamedTuple):
     drawn_from: Sequence[JudgedRun]
 
 
-def check_sampling(selection: Selection, size: int) -> None:
+def check_sampling(size: int) -> None:
     if size < 1:
         raise RunbackError("--sample must be at least 1.")
-    if depends_on_answers(selection):
-        raise RunbackError(
-            "--sample cannot be used with --failed or --ok. The judge and your marks change a run's status, "
-            "so the sample would not be random."
-        )
 
 
-def depends_on_answers(selection: Selection) -> bool:
-    return selection.failed or selection.ok
+def draw_sample(store: Store, name: str, run_ids: Collection[str], size: int) -> list[str]:
+    """Draws from those of the runs that have the label `name`. A run that is marked already keeps its mark.
 
-
-def draw_sample(store: Store, name: str, selection: Selection, size: int) -> list[str]:
-    """Draws from the selected runs that have the label `name`. A run that is marked already keeps its mark."""
-    check_sampling(selection, size)
-    runs = judged_runs(store, name, selection)
+    Which runs are given must not depend on the judge's answers or on marks.
+    """
+    check_sampling(size)
+    runs = judged_runs(store, name, run_ids)
     chosen, rest = runs[:size], runs[size:]
     if unreadable := [run for run in chosen if not run.has_transcript and run.marked_ok is None]:
         raise RunbackError(
@@ -77,9 +75,9 @@ def draw_sample(store: Store, name: str, selection: Selection, size: int) -> lis
     return [run.run_id for run in chosen]
 
 
-def remove_sample(store: Store, name: str, selection: Selection | None) -> None:
+def remove_sample(store: Store, name: str, run_ids: Collection[str] | None) -> None:
     """The marks stay."""
-    store.remove_labels(_label_name(name), selection)
+    store.remove_labels(_label_name(name), run_ids)
 
 
 def labelled_sample(runs: Sequence[JudgedRun]) -> Sample | None:
@@ -109,33 +107,29 @@ def _sample_of(runs: Sequence[JudgedRun]) -> Sample | None:
     return Sample(first, runs)
 
 
-def judged_runs(store: Store, name: str, selection: Selection) -> list[JudgedRun]:
-    """The selected runs that a scan has given the label `name`, in the order in which they are drawn."""
+def judged_runs(store: Store, name: str, run_ids: Collection[str]) -> list[JudgedRun]:
+    """Those of the runs that a scan has given the label `name`, in the order in which they are drawn."""
+    wanted = set(run_ids)
     with store.database.reading() as session:
-        selected, parameters = selection.query(session, "run_id, conversation_id, has_transcript")
-
-        def labels(label_name: str, givers: str) -> list[tuple]:
-            query = f"""
-                SELECT l.run_id, r.conversation_id, r.has_transcript, l.passed, l.given_by, epoch_us(l.labelled_at)
-                FROM ({selected}) r JOIN labels l ON l.run_id = r.run_id
-                WHERE l.name = ? AND l.given_by IN ({givers}) ORDER BY l.labelled_at"""
-            return session.rows(query, [*parameters, label_name])
-
-        marks = {run_id: passed for run_id, _, _, passed, _, _ in labels(MARK, "'person'")}
-        draws = {run_id: at for run_id, *_, at in labels(_label_name(name), "'check'")}
-        judged = {
-            run_id: JudgedRun(
-                run_id=run_id,
-                conversation=conversation or run_id,
-                has_transcript=has_transcript,
-                passed=passed,
-                by_model=given_by == "model",
-                judged_at=at,
-                drawn_at=draws.get(run_id),
-                marked_ok=marks.get(run_id),
-            )
-            for run_id, conversation, has_transcript, passed, given_by, at in labels(name, "'check', 'model'")
-        }
+        marks = dict(session.rows("SELECT run_id, passed FROM labels WHERE name = ? AND given_by = 'person'", [MARK]))
+        draws = dict(
+            session.rows("SELECT run_id, epoch_us(labelled_at) FROM labels WHERE name = ?", [_label_name(name)])
+        )
+        labels = session.rows(_SCAN_LABELS, [name])
+    judged = {
+        run_id: JudgedRun(
+            run_id=run_id,
+            conversation=conversation or run_id,
+            has_transcript=has_transcript,
+            passed=passed,
+            by_model=given_by == "model",
+            judged_at=at,
+            drawn_at=draws.get(run_id),
+            marked_ok=marks.get(run_id),
+        )
+        for run_id, conversation, has_transcript, passed, given_by, at in labels
+        if run_id in wanted
+    }
     return sorted(judged.values(), key=lambda run: hashlib.sha256(run.run_id.encode()).digest())
 
 

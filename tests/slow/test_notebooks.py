@@ -22,7 +22,10 @@ def outputs(path):
 def test_a_notebook_falls_back_on_the_demo(path, store):
     shown = outputs(path)
 
-    assert ("this is the demo" in shown, "vega" in shown, store.folder.exists()) == (True, True, False)
+    assert "this is the demo" in shown
+    assert not store.folder.exists()
+    assert "image/png" in shown
+    assert "<script" not in shown
     assert ("+100 points" in shown) == ("fix" in path.name)
 
 

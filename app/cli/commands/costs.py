@@ -1,14 +1,19 @@
 """`runback costs`."""
 
+import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .... import analysis
 from ....analysis.costs.change import CAUSES
-from ....analysis.costs.spending import plain as as_json
+from ....analysis.costs.groups import KEYS
+from ....analysis.costs.report import percent, summed_cost
+from ....analysis.dataframes import plain as as_json
 from ....runs.display.wording import UNKNOWN, count, dollars, plural
 from ....store import Selection
+from ....store.exporters.files import write_export
 from ....wire.errors import RunbackError
 from ....wire.jsontext import Json
 from .. import options
@@ -20,9 +25,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _SCALE = 10
-
-
-_CURVE_ROWS, _TABLE_ROWS, _GROUP_ROWS = 12, 8, 20
+_CURVE_ROWS, _TOOL_ROWS, _JUMP_ROWS = 12, 8, 5
 
 
 def _what_if(flag: str, metavar: str | None, help: str) -> Any:
@@ -36,7 +39,10 @@ def costs(
         str | None, typer.Option(metavar="FILE", help="Your own prices. Default: RUNBACK_PRICES.")
     ] = None,
     vs: Annotated[str | None, typer.Option(metavar="previous", help="Split the change from the period before.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="name|model|tag:KEY", help="With --vs: one row for each.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="KEY", help=f"One row for each: {', '.join(KEYS)}.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a summary as one self-contained page.")
+    ] = None,
     scale: Annotated[float, _what_if("--scale", "N", "The bill at N times the volume. Default: 10.")] = _SCALE,
     cap: Annotated[int | None, _what_if("--cap", "N", "This step cap. Default: just above the p99.")] = None,
     if_model: Annotated[Many, _what_if("--if-model", "[API:]NAME", "Another model's prices.")] = None,
@@ -45,80 +51,131 @@ def costs(
     json: JsonOption = False,
 ) -> None:
     """Where the tokens and the money go."""
-    if vs or by:
+    if vs is not None:
         if vs != "previous":
-            raise RunbackError("To compare periods, pass --since 7d --vs previous. --by goes with that.")
-        if if_model or if_cached or if_capped or cap is not None or scale != _SCALE:
-            raise RunbackError("The what-if options are for one period. Leave out --vs, or them.")
+            raise RunbackError("To compare periods, pass --since 7d --vs previous.")
+        if if_model or if_cached or if_capped or cap is not None or scale != _SCALE or html:
+            raise RunbackError("The what-if options and --html are for one period. Leave out --vs, or them.")
         change = analysis.bill_change(selection, by=by, prices=prices)
-        return print_json(as_json(change)) if json else _show_change(change)
+        if json:
+            print_json(as_json(change))
+        else:
+            _show_change(change)
+        return
     caps = options.pairs("--if-capped", "TOOL=TOKENS", if_capped)
     if not all(tokens.isdecimal() for tokens in caps.values()):
         raise RunbackError("--if-capped: write it as TOOL=TOKENS, such as search=500.")
-    what_ifs: dict[str, Any] = {
-        "if_model": if_model or (),
-        "if_cached": if_cached,
-        "if_capped": {tool: int(n) for tool, n in caps.items()},
-    }
-    report = analysis.costs(selection, prices=prices, scale=scale, cap=cap, **what_ifs)
-    return print_json(report.to_json()) if json else _show_costs(report)
+    report = analysis.costs(
+        selection,
+        by=by,
+        prices=prices,
+        scale=scale,
+        cap=cap,
+        if_model=if_model or (),
+        if_cached=if_cached,
+        if_capped={tool: int(tokens) for tool, tokens in caps.items()},
+    )
+    if html:
+        from ...viewer.cost_summary import summary_page
+
+        write_export(html, [summary_page(report, selection, prices, shows_scale=scale != _SCALE)])
+        note(f"Wrote {html}. It holds figures, names and tags, and no transcript.")
+    if json:
+        print_json(report.to_json())
+    elif not html:
+        _show_costs(report)
 
 
 def _show_costs(report: analysis.Costs) -> None:
     say("\n".join(report.headlines()))
     if not report.calls:
         return
-    _show_curve(report)
+    if report.groups is None:
+        _show_curve(report)
+        _show_shares(report)
+        _show_tools(report.tools)
+        _show_jumps(report.jumps)
+        if report.has_many_runs or report.step_cap.cap:
+            heading("Steps per run")
+            say(str(report.step_cap))
+        _show_cache_breaks(report.cache_breaks)
+    else:
+        _show_groups(report, report.groups)
+    _show_what_ifs(report.what_if)
+
+
+def _show_groups(report: analysis.Costs, groups: "DataFrame") -> None:
+    heading(f"By {report.by}")
+    rows = [
+        [
+            row["group"],
+            count(row["requests"]),
+            count(None if row["input_tokens"] is None else row["input_tokens"] + (row["output_tokens"] or 0)),
+            summed_cost(row),
+            dollars(row["cost_per_request_usd"]),
+            percent(row["share"]),
+            summed_cost(row, "failed_"),
+        ]
+        for row in as_json(groups)
+    ]
+    table(["", ">requests", ">tokens", ">cost", ">a request", ">share", ">on failed"], rows)
+    if caveat := report.groups_caveat(groups):
+        say(caveat)
+
+
+def _show_shares(report: analysis.Costs) -> None:
     heading("What the model reads")
-    table(
-        ["part", ">share", ">tokens", ">cost"],
-        (
-            [
-                r["part"],
-                UNKNOWN if r["share"] is None else f"{r['share']:.0%}",
-                count(r["tokens"]),
-                _summed_cost(r),
-            ]
-            for r in as_json(report.shares)
-        ),
-    )
+    rows = [[r["part"], percent(r["share"]), count(r["tokens"]), summed_cost(r)] for r in as_json(report.shares)]
+    table(["part", ">share", ">tokens", ">cost"], rows)
     if caveat := report.shares_caveat():
         say(caveat)
-    if tools := as_json(report.tools.head(_TABLE_ROWS)):
-        heading("What tool results cost over all the steps that read them (estimate)")
-        rows = (
-            [r["tool"], count(r["calls"]), count(r["result_tokens"]), count(r["reread_tokens"]), _summed_cost(r)]
-            for r in tools
-        )
-        table(["tool", ">calls", ">tokens a result", ">tokens read", ">cost"], rows)
-        if (more := len(report.tools) - len(tools)) > 0:
-            say(f"And {plural(more, 'more tool')}, in --json.")
-    if jumps := as_json(report.jumps.head(5)):
-        heading("The largest jumps")
-        rows = (
-            [r["run_id"], r["step"], f"{'~' * r['estimated']}+{count(r['added_tokens'])}", _cause(r)] for r in jumps
-        )
-        table(["run", ">step", ">tokens", "after"], rows, whole=["run"])
-    if report.has_many_runs or report.step_cap.cap:
-        heading("Steps per run")
-        say(str(report.step_cap))
-    if breaks := as_json(report.cache_breaks):
-        heading("Where a changing prefix defeats the cache")
-        rows = ([r["what"], count(r["steps"]), count(r["runs"]), count(r["tokens"]), r["example"]] for r in breaks)
-        table(["what changes", ">steps", ">runs", ">tokens", "example"], rows, whole=["example"])
-    if what_ifs := as_json(report.what_if):
-        heading("What if (estimates)")
-        rows = (
-            [r["what_if"], *(dollars(r[key]) for key in ("now_usd", "estimated_usd", "saved_usd")), r["assumes"]]
-            for r in what_ifs
-        )
-        table(["with", ">now", ">estimate", ">saved", "assuming"], rows)
 
 
-def _summed_cost(row: Json) -> str:
-    if row["unpriced_calls"] and row["priced_cost_usd"] is not None:
-        return f"{dollars(row['priced_cost_usd'])} + unpriced"
-    return dollars(row["cost_usd"])
+def _show_tools(tools: "DataFrame") -> None:
+    if tools.empty:
+        return
+    heading("What tool results cost over all the steps that read them (estimate)")
+    rows = [
+        [r["tool"], count(r["calls"]), count(r["result_tokens"]), count(r["reread_tokens"]), summed_cost(r)]
+        for r in as_json(tools.head(_TOOL_ROWS))
+    ]
+    table(["tool", ">calls", ">tokens a result", ">tokens read", ">cost"], rows)
+    if len(tools) > len(rows):
+        say(f"And {plural(len(tools) - len(rows), 'more tool')}, in --json.")
+
+
+def _show_jumps(jumps: "DataFrame") -> None:
+    if jumps.empty:
+        return
+    heading("The largest jumps")
+    rows = [
+        [r["run_id"], r["step"], _marked(f"+{count(r['added_tokens'])}", r["estimated"]), _cause(r)]
+        for r in as_json(jumps.head(_JUMP_ROWS))
+    ]
+    table(["run", ">step", ">tokens", "after"], rows, whole=["run"])
+
+
+def _show_cache_breaks(breaks: "DataFrame") -> None:
+    if breaks.empty:
+        return
+    heading("Where a changing prefix defeats the cache")
+    rows = [[r["what"], count(r["steps"]), count(r["runs"]), count(r["tokens"]), r["example"]] for r in as_json(breaks)]
+    table(["what changes", ">steps", ">runs", ">tokens", "example"], rows, whole=["example"])
+
+
+def _show_what_ifs(what_ifs: "DataFrame") -> None:
+    if what_ifs.empty:
+        return
+    heading("What if (estimates)")
+    rows = [
+        [r["what_if"], dollars(r["now_usd"]), dollars(r["estimated_usd"]), dollars(r["saved_usd"]), r["assumes"]]
+        for r in as_json(what_ifs)
+    ]
+    table(["with", ">now", ">estimate", ">saved", "assuming"], rows)
+
+
+def _marked(tokens: str, is_estimated: bool) -> str:
+    return f"~{tokens}" if is_estimated else tokens
 
 
 def _median_cost(row: Json) -> str:
@@ -137,23 +194,25 @@ def _cause(jump: Json) -> str:
 def _show_curve(report: analysis.Costs) -> None:
     curve, many = as_json(report.curve), report.has_many_runs
     if many and len(curve) > _CURVE_ROWS:
-        curve = [*curve[: -1 : -(-len(curve) // _CURVE_ROWS)], curve[-1]]
+        stride = math.ceil(len(curve) / _CURVE_ROWS)
+        curve = [*curve[:-1:stride], curve[-1]]
     widest = max((row["read_tokens"] or 0 for row in curve), default=0)
     has_cache = report.cache_read_tokens or report.cache_write_tokens
     cells = {
         ">step": lambda row: row["step"],
         ">runs": lambda row: count(row["runs"]),
         "": lambda row: bar(row["read_tokens"] or 0, widest, 10 if many and has_cache else 20),
-        ">read": lambda row: "~" * row["estimated"] + count(row["read_tokens"]),
+        ">read": lambda row: _marked(count(row["read_tokens"]), row["estimated"]),
         ">p10–p90": lambda row: f"{count(row['read_p10'])}–{count(row['read_p90'])}",
         ">cache read": lambda row: count(row["cache_read_tokens"]),
         ">written": lambda row: count(row["cache_write_tokens"]),
         ">cost": _median_cost,
     }
-    hidden = [*(() if many else (">runs", ">p10–p90"))]
-    hidden += () if has_cache else (">cache read", ">written")
-    cells = {header: cell for header, cell in cells.items() if header not in hidden}
-    heading("Tokens read at each step" + " (median)" * many)
+    if not many:
+        del cells[">runs"], cells[">p10–p90"]
+    if not has_cache:
+        del cells[">cache read"], cells[">written"]
+    heading("Tokens read at each step (median)" if many else "Tokens read at each step")
     table(list(cells), ([cell(row) for cell in cells.values()] for row in curve))
 
 

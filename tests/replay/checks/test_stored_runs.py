@@ -43,7 +43,12 @@ def test_a_stored_run_passes_fails_at_a_step_or_is_unknown(run, keywords, outcom
 
 @pytest.mark.parametrize(
     ("answer", "outcome"),
-    [(say("YES"), "passed"), (say("NO"), "failed"), (say("Hm."), "unknown"), (error(400), "unknown")],
+    [
+        (say("YES\nQuote: Paid."), "passed"),
+        (say("NO\nQuote: pay(amount=999)"), "failed"),
+        (say("Hm."), "unknown"),
+        (error(400), "unknown"),
+    ],
 )
 def test_a_judge_reads_a_stored_run(run, answer, outcome):
     assert judged(run, answer, judge="anthropic:j=Fine?").outcome == outcome

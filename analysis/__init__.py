@@ -5,14 +5,17 @@ from .costs.change import bill_change
 from .costs.report import Costs
 from .costs.spending import costs, run_costs
 from .dataframes import labels, messages, runs, sql, steps, tool_calls
-from .findings.diagnosis import Why, diff, failures, findings, why
+from .findings.contrast import Contrast, contrast, failures
+from .findings.diagnosis import Why, diff, findings, why
 from .findings.signals import Finding
 
 __all__ = [
+    "Contrast",
     "Costs",
     "Finding",
     "Why",
     "bill_change",
+    "contrast",
     "costs",
     "diff",
     "failures",

@@ -14,7 +14,7 @@ from ...runs.steps import Call
 from ...store.ingest.growth import measure, result_reads
 from ...wire.jsontext import readable
 from ...wire.messages import ToolSpec
-from ..costs.spending import JUMP_CAUSE_SHARE, JUMP_SHARE, JUMP_TOKENS, LARGE_JUMP_TOKENS
+from ..costs.context import JUMP_CAUSE_SHARE, JUMP_SHARE, JUMP_TOKENS, LARGE_JUMP_TOKENS
 
 _LOOP_CALLS = 3  # one repeat is a retry
 _SHORTEST_TELLING_VALUE = 3

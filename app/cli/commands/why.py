@@ -6,17 +6,17 @@ import typer
 from rich.text import Text
 
 from .... import analysis
-from ....analysis.costs.spending import plain as as_json
-from ....analysis.findings.diagnosis import NOTHING
+from ....analysis.findings.contrast import Group, percent
+from ....analysis.findings.differences import Difference
+from ....analysis.findings.observing import NOTHING
 from ....runs.display.wording import count, plural, shortened
 from ....store import Selection
-from ....wire.jsontext import Json
 from .. import options
 from ..app import JsonOption, command, group
 from ..options import Many
 from ..terminal import labelled, note, plain, print_json, progress, say, table
 
-_CURVE_ROWS, _TABLE_ROWS, _GROUP_ROWS = 12, 8, 20
+_DIFFERENCES_SHOWN, _GROUPS_SHOWN = 8, 12
 
 
 @command("why", "Explain")
@@ -25,31 +25,48 @@ def why(
     writes: Annotated[Many, typer.Option(metavar="TOOL", help="A tool that changes something.")] = None,
     json: JsonOption = False,
 ) -> None:
-    """What can be seen to have gone wrong: in one run, or grouped over a selection's failures."""
+    """What went wrong in one run, or what sets a selection's failed runs apart from the others."""
     if selection.runs and len(selection.runs) == 1:
         found = analysis.why(selection.runs[0], writes=writes or ())
-        return (
-            print_json({"run_id": found.run_id, "findings": list(map(vars, found.findings))})
-            if json
-            else _show_findings(found)
-        )
-    with progress("Reading failed runs") as advance:
-        groups = as_json(analysis.failures(selection, writes=writes or (), on_run=advance))
-    if json:
-        return print_json({"groups": groups})
-    if not groups:
-        return say(f"No failed run is selected: {NOTHING}.")
-    rows = ([count(g["runs"]), f"{g['share']:.0%}", _with_example(g)] for g in groups[:_GROUP_ROWS])
-    table([">runs", ">share", "finding, and an example"], rows)
-    more = f"{plural(len(groups) - _GROUP_ROWS, 'smaller group')} in --json. " * (len(groups) > _GROUP_ROWS)
-    note(
-        f"{more}These are observations, not causes, and a run can be in several groups. Read one with: runback why RUN"
-    )
+        return print_json(found.to_json()) if json else _show_findings(found)
+    with progress("Reading runs") as advance:
+        result = analysis.contrast(selection, writes=writes or (), on_run=advance)
+    return print_json(result.to_json()) if json else show_contrast(result)
 
 
-def _with_example(group: Json) -> Text:
-    finding = ": ".join(filter(None, (group["kind"], group["subject"])))
-    return plain(finding, "yellow") + plain(f"\n{group['example']}  ", "dim") + plain(shortened(group["evidence"], 110))
+def show_contrast(result: analysis.Contrast) -> None:
+    if not result.failed:
+        say(f"No failed run is selected: {NOTHING}.")
+        note("Most failures raise no error. To find those, see: runback scan --help")
+        return
+    say(result.headline())
+    if shown := result.differences[:_DIFFERENCES_SHOWN]:
+        has_several_names = len({one.name for one in result.differences}) > 1
+        rows = [
+            [percent(one.failed_share), percent(one.other_share), _feature(one, with_name=has_several_names)]
+            for one in shown
+        ]
+        say()
+        table([">failed", ">others", "what sets the failed runs apart"], rows)
+    groups = result.groups[:_GROUPS_SHOWN]
+    say()
+    rows = [[count(one.runs), percent(one.share), percent(one.other_share), _with_example(one)] for one in groups]
+    table([">runs", ">failed", ">others", "what they show, and an example"], rows)
+    left_out = len(result.differences) - len(shown) + len(result.groups) - len(groups)
+    more = f"--json has {plural(left_out, 'weaker row')}. " if left_out else ""
+    note(f"{more}These are observations, not causes, and a run can be in several rows. Read one with: runback why RUN")
+
+
+def _feature(difference: Difference, *, with_name: bool) -> Text:
+    feature = plain(difference.feature, "yellow")
+    return feature + plain(f"  in {difference.name or 'runs with no name'}", "dim") if with_name else feature
+
+
+def _with_example(group: Group) -> Text:
+    example = plain(f"\n{group.example}  ", "dim") + plain(shortened(group.evidence, 110))
+    if group.is_ordinary:
+        return plain(f"{group.title} (about as common in runs that did not fail)", "dim")
+    return plain(group.title, "yellow") + example
 
 
 def _show_findings(found: analysis.Why) -> None:
@@ -57,7 +74,8 @@ def _show_findings(found: analysis.Why) -> None:
         say(f"Run {found.run_id}: {NOTHING}.")
     for finding in found.findings:
         say(plain(f"Step {finding.step}  " if finding.step else "", "bold"), plain(finding.kind, "yellow"))
-        for label, text in (("evidence", finding.evidence), ("suggests", finding.suggests)):
+        lines = {"evidence": finding.evidence, "others": found.base_rate(finding), "suggests": finding.suggests}
+        for label, text in lines.items():
             if text:
                 labelled(label, plain(text))
         if finding.command:

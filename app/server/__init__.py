@@ -31,7 +31,7 @@ def create_app(
 
     return Starlette(
         routes=[*receiver.routes(), *viewer.routes(store, base_url, key_env)],
-        middleware=[Middleware(Guard, access or Access())],
+        middleware=[Middleware(Guard, access=access or Access())],
         exception_handlers=viewer.ERROR_PAGES,
         lifespan=lifespan,
     )

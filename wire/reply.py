@@ -18,6 +18,7 @@ Failure = Literal[
     "crashed",
     "unfinished",
     "check",
+    "judge",
     "marked",
 ]
 

@@ -137,7 +137,12 @@ def playback(
                 stack.callback(http_libraries.wrap_transports(library, partial(_Transport, served, library)))
             except http_libraries.Moved:  # its requests would go to the real server
                 raise RunbackError(f"Nothing can be played: {http_libraries.not_known(library.__name__)}") from None
-        yield served
+        try:
+            yield served
+        except Exception as error:
+            if served.misses and error not in served.misses:  # older SDKs hide it in a connection error
+                raise served.misses[0] from error
+            raise
     if served.misses:  # the program caught it, but the test must still fail
         raise served.misses[0]
     if whole and served.unplayed:

@@ -345,7 +345,7 @@ def test_the_providers_own_tools_and_state_are_left_out():
     claude, _ = shop.recorded(say("Hi."), mcp_servers=[server], container="container_1", thread={"type": "create"})
     client = tracer.record(Provider(say("Hi.")).client("openai-responses"))
     tools = [{"type": "mcp", "server_label": "crm"}, {"type": "code_interpreter", "container": "cntr_1"}]
-    client.responses.create(model="gpt-4o", input="Hi", tools=tools, conversation="conv_1")
+    client.responses.create(model="gpt-4o", input="Hi", tools=tools, extra_body={"conversation": "conv_1"})
 
     assert not replay.dry_run(claude).request.keys() & {"mcp_servers", "container", "thread"}
     assert replay.dry_run(claude, live="crm").request["mcp_servers"] == [server]

@@ -3,12 +3,11 @@
 import json
 import re
 
-import httpx2
 import pytest
 import shop
 from hypothesis import given
 from hypothesis import strategies as st
-from providers import APIS, Provider, Raw, call, error, say, spell
+from providers import APIS, Provider, Raw, call, error, http_library, say, spell
 
 from runback import replay, tracer
 from runback.store import import_files
@@ -35,7 +34,9 @@ def record(api, *requests, turns=(), headers=None):
     with tracer.run("parcels"):
         for fields in requests:
             body = OPENINGS[api] | fields
-            client.post(DIALECTS[api].path, body=body, cast_to=httpx2.Response, options={"headers": headers or {}})
+            client.post(
+                DIALECTS[api].path, body=body, cast_to=http_library(api).Response, options={"headers": headers or {}}
+            )
     return "last"
 
 
@@ -154,7 +155,7 @@ def test_a_compaction_is_not_sent_as_a_turn():
     compacted = {"object": "response.compaction", "output": [USER, {"type": "compaction", "encrypted_content": "x"}]}
     client = tracer.record(Provider(Raw(compacted)).client("openai-responses"))
     with tracer.run("parcels"):
-        client.responses.compact(model="gpt-5.2", input=[USER])
+        client.post("/responses/compact", body={"model": "gpt-5.2", "input": [USER]}, cast_to=object)
 
     with pytest.raises(RunbackError, match="compacts the history"):
         replay.dry_run("last", from_step=1)

@@ -195,8 +195,8 @@ def test_compaction_counts_in_its_runs_tokens_and_is_no_turn(store):
 
     client, history = responses_client(answer), [{"role": "user", "content": "Hello"}]
     with tracer.run():
-        history += client.responses.create(model="gpt-4o", input=history).output
-        client.responses.compact(model="gpt-4o", input=history)
+        history += [item.to_dict() for item in client.responses.create(model="gpt-4o", input=history).output]
+        client.post("/responses/compact", body={"model": "gpt-4o", "input": history}, cast_to=object)
 
     [row] = store.list_runs()
     assert (row["input_tokens"], row["output_tokens"]) == (80_100, 710)

@@ -13,7 +13,7 @@ from . import pricing
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-RUN_KEYS = ("name",)  # the columns of `runs` that costs can be grouped by
+RUN_KEYS = ("name", "prompt_version", "tools_version")  # the columns of `runs` that costs can be grouped by
 _RUN_COLUMNS = f"""run_id, parent_id, status, failure, steps, tool_calls, conversation_id, tags, origin, started_at,
     updated_at, {", ".join(RUN_KEYS)}"""
 

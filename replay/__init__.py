@@ -1,4 +1,4 @@
-"""Running stored runs again, to find out whether a change fixes them."""
+"""Checking stored runs, and running them again to find out whether a change fixes them."""
 
 from .checks.functions import Fault
 from .engine.trial import Replay
@@ -11,6 +11,8 @@ from .experiments.stored import Experiment, comparison, comparisons
 from .experiments.verdicts import Comparison
 from .export import as_request, as_script, as_wire
 from .playback.responder import PlaybackMiss, playback
+from .scanning.result import Scan
+from .scanning.scan import remove_scan, scan
 from .single import DryRun, dry_run, replay
 from .spec import Edits, Spec
 
@@ -25,6 +27,7 @@ __all__ = [
     "PlaybackMiss",
     "Progress",
     "Replay",
+    "Scan",
     "Spec",
     "Suite",
     "as_request",
@@ -36,6 +39,8 @@ __all__ = [
     "comparisons",
     "dry_run",
     "playback",
+    "remove_scan",
     "replay",
+    "scan",
     "test",
 ]

@@ -34,6 +34,10 @@ def apply_labels(run: Run, events: Iterable[LabelEvent]) -> None:
             break
 
 
+def labels_in_force(events: Iterable[LabelEvent]) -> list[Label]:
+    return [_in_force(history) for history in _histories(events)]
+
+
 def without_transcript(event: LabelEvent) -> LabelEvent:
     """What checks and models write quotes the run, so it goes with the transcript. A person's words stay."""
     if isinstance(event, Label) and event.given_by not in _AMENDING_GIVERS:
@@ -96,12 +100,12 @@ def _rank(label: Label) -> tuple[int, str, bool, str]:
 
 
 def _deciding(run: Run) -> Label | None:
-    """Of the first kind of giver that has a verdict, a label that fails the run, else one that passes it."""
-    for giver in _FAILURE_OF_GIVER:
-        verdicts = [label for label in run.labels if label.given_by == giver and label.passed is not None]
-        if verdicts:
-            return next((label for label in verdicts if not label.passed), verdicts[0])
-    return None
+    """A person's verdict, else the others'. A check's pass overrules a model only on the same question."""
+    verdicts = [label for label in run.labels if label.given_by in _FAILURE_OF_GIVER and label.passed is not None]
+    of_people = [label for label in verdicts if label.given_by == "person"]
+    checked = {label.name for label in verdicts if label.given_by == "check"}
+    standing = of_people or [label for label in verdicts if label.given_by == "check" or label.name not in checked]
+    return next((label for label in standing if not label.passed), next(iter(standing), None))
 
 
 def _decide(run: Run, label: Label) -> None:

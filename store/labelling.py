@@ -53,7 +53,7 @@ def mark(
     store.add([records])
 
 
-def add_labels(store: "Store", labels: Iterable[Label]) -> int:
+def add_labels(store: "Store", labels: Iterable[Label], *, skip_missing: bool = False) -> int:
     mask = Redactor(settings.current().redact_store)
     added = 0
     missing: list[str] = []
@@ -68,7 +68,7 @@ def add_labels(store: "Store", labels: Iterable[Label]) -> int:
         missing += sorted(by_run.keys() - known)
         store.add([by_run[run_id] for run_id in known])
         added += sum(len(by_run[run_id]) for run_id in known)
-    if missing:
+    if missing and not skip_missing:
         others = f", nor {len(missing) - 1} more" if len(missing) > 1 else ""
         raise NotFound(f"There is no run {missing[0]!r} in this store{others}. The other runs' labels were stored.")
     return added

@@ -1,5 +1,7 @@
 """Stored runs, made whole again."""
 
+from ..runs.labels import labels_in_force
+from ..runs.records import Label, Unlabelled
 from ..runs.run import Run
 from .backends.protocol import Session
 from .contents import Contents
@@ -21,6 +23,21 @@ def load_runs(session: Session, run_ids: list[str]) -> list[Run]:
     runs = [stored.run(run_id) for run_id, stored in read_whole(session, run_ids).items()]
     _link_to_earlier_runs(session, runs)
     return runs
+
+
+def load_unscanned(session: Session, run_ids: list[str]) -> list[tuple[Run, list[Label]]]:
+    """Each run as it would be with no label from a check or a model, and those labels apart."""
+    loaded = []
+    for run_id, stored in read_whole(session, run_ids).items():
+        scanned = {
+            text: event
+            for text, event in stored.events.items()
+            if isinstance(event, Label | Unlabelled) and event.given_by in ("check", "model")
+        }
+        others = {text: event for text, event in stored.events.items() if text not in scanned}
+        loaded.append((Contents(others, stored.pieces).run(run_id), labels_in_force(scanned.values())))
+    _link_to_earlier_runs(session, [run for run, _ in loaded])
+    return loaded
 
 
 def _link_to_earlier_runs(session: Session, runs: list[Run]) -> None:

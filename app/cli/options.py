@@ -19,7 +19,7 @@ from .app import group
 Many = list[str] | None
 
 
-def _option(panel: str, flag: str, metavar: str | None, help: str) -> Any:
+def option(panel: str, flag: str, metavar: str | None, help: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 
 
@@ -67,46 +67,60 @@ def selection(
     runs: Annotated[
         Many, typer.Argument(metavar="[RUN]...", help="Ids, prefixes or `last`.", show_default=False)
     ] = None,
-    failed: Annotated[bool, _option("Selection", "--failed", None, "Failed runs.")] = False,
-    ok: Annotated[bool, _option("Selection", "--ok", None, "Passing runs.")] = False,
-    name: Annotated[str | None, _option("Selection", "--name", "NAME", "Runs of this name.")] = None,
-    tag: Annotated[Many, _option("Selection", "--tag", "KEY[=VALUE]", "Runs with this tag.")] = None,
-    conversation: Annotated[
-        str | None, _option("Selection", "--conversation", "ID", "One conversation's runs.")
+    failed: Annotated[bool, option("Selection", "--failed", None, "Failed runs.")] = False,
+    ok: Annotated[bool, option("Selection", "--ok", None, "Passing runs.")] = False,
+    name: Annotated[str | None, option("Selection", "--name", "NAME", "Runs of this name.")] = None,
+    tag: Annotated[Many, option("Selection", "--tag", "KEY[=VALUE]", "Runs with this tag.")] = None,
+    conversation: Annotated[str | None, option("Selection", "--conversation", "ID", "One conversation's runs.")] = None,
+    trace: Annotated[str | None, option("Selection", "--trace", "ID", "One OpenTelemetry trace's runs.")] = None,
+    containing: Annotated[str | None, option("Selection", "--containing", "TEXT", "Runs that hold this text.")] = None,
+    since: Annotated[str | None, option("Selection", "--since", "WHEN", "From 7d or 12h ago, or a date.")] = None,
+    before: Annotated[str | None, option("Selection", "--before", "WHEN", "Up to 7d or 12h ago, or a date.")] = None,
+    limit: Annotated[int | None, option("Selection", "--limit", "N", "Only the newest N.")] = None,
+    replays: Annotated[bool, option("Selection", "--replays", None, "Replays too.")] = False,
+    tools_version: Annotated[str | None, option("Selection", "--tools-version", "ID", "Runs with these tools.")] = None,
+    prompt_version: Annotated[
+        str | None, option("Selection", "--prompt-version", "ID", "Runs with this prompt.")
     ] = None,
-    trace: Annotated[str | None, _option("Selection", "--trace", "ID", "One OpenTelemetry trace's runs.")] = None,
-    containing: Annotated[str | None, _option("Selection", "--containing", "TEXT", "Runs that hold this text.")] = None,
-    since: Annotated[str | None, _option("Selection", "--since", "WHEN", "From 7d or 12h ago, or a date.")] = None,
-    before: Annotated[str | None, _option("Selection", "--before", "WHEN", "Up to 7d or 12h ago, or a date.")] = None,
-    limit: Annotated[int | None, _option("Selection", "--limit", "N", "Only the newest N.")] = None,
-    replays: Annotated[bool, _option("Selection", "--replays", None, "Replays too.")] = False,
 ) -> Selection:
-    tags = parse_tags(tag or ())
     return Selection(
-        runs or None, failed, ok, name, tags, conversation, trace, containing, since, before, limit, replays
+        runs=runs or None,
+        failed=failed,
+        ok=ok,
+        name=name,
+        tags=parse_tags(tag or ()),
+        conversation=conversation,
+        trace=trace,
+        containing=containing,
+        since=since,
+        before=before,
+        limit=limit,
+        replays=replays,
+        tools_version=tools_version,
+        prompt_version=prompt_version,
     )
 
 
 def edits(
-    edit: Annotated[Many, _option("Edit", "--edit", "FILE", "Edits as a JSON object. Flags go on top.")] = None,
-    model: Annotated[str | None, _option("Edit", "--model", "API:NAME", "Another model, on any API.")] = None,
+    edit: Annotated[Many, option("Edit", "--edit", "FILE", "Edits as a JSON object. Flags go on top.")] = None,
+    model: Annotated[str | None, option("Edit", "--model", "API:NAME", "Another model, on any API.")] = None,
     describe: Annotated[
-        Many, _option("Edit", "--describe", "TOOL[.PARAM]=TEXT", "A new description. @file reads the text.")
+        Many, option("Edit", "--describe", "TOOL[.PARAM]=TEXT", "A new description. @file reads the text.")
     ] = None,
     schema: Annotated[
-        Many, _option("Edit", "--schema", "TOOL.PARAM=JSON", "Merged into that parameter's schema.")
+        Many, option("Edit", "--schema", "TOOL.PARAM=JSON", "Merged into that parameter's schema.")
     ] = None,
-    tools: Annotated[str | None, _option("Edit", "--tools", "FILE|module:attr", "Offer these tools instead.")] = None,
-    drop_tool: Annotated[Many, _option("Edit", "--drop-tool", "TOOL", "Stop offering a tool.")] = None,
-    system: Annotated[str | None, _option("Edit", "--system", "TEXT", "A new system prompt, or @file.")] = None,
+    tools: Annotated[str | None, option("Edit", "--tools", "FILE|module:attr", "Offer these tools instead.")] = None,
+    drop_tool: Annotated[Many, option("Edit", "--drop-tool", "TOOL", "Stop offering a tool.")] = None,
+    system: Annotated[str | None, option("Edit", "--system", "TEXT", "A new system prompt, or @file.")] = None,
     system_replace: Annotated[
-        Many, _option("Edit", "--system-replace", "OLD=NEW", "Change some text in each run's prompt.")
+        Many, option("Edit", "--system-replace", "OLD=NEW", "Change some text in each run's prompt.")
     ] = None,
     system_append: Annotated[
-        Many, _option("Edit", "--system-append", "TEXT", "Add a paragraph to each run's prompt.")
+        Many, option("Edit", "--system-append", "TEXT", "Add a paragraph to each run's prompt.")
     ] = None,
-    set_: Annotated[Many, _option("Edit", "--set", "KEY=VALUE", "A request field. null removes it.")] = None,
-    result: Annotated[Many, _option("Edit", "--result", "STEP.POSITION=TEXT", "What a call returns instead.")] = None,
+    set_: Annotated[Many, option("Edit", "--set", "KEY=VALUE", "A request field. null removes it.")] = None,
+    result: Annotated[Many, option("Edit", "--result", "STEP.POSITION=TEXT", "What a call returns instead.")] = None,
 ) -> Json:
     keywords = {
         "edit": edit,
@@ -126,34 +140,38 @@ def edits(
 
 def expectations(
     expect_call: Annotated[
-        Many, _option("Check", "--expect-call", "TOOL[=JSON]", "A call to make, with at least these arguments.")
+        Many, option("Check", "--expect-call", "TOOL[=JSON]", "A call to make, with at least these arguments.")
     ] = None,
-    forbid_call: Annotated[Many, _option("Check", "--forbid-call", "TOOL[=JSON]", "A call not to make.")] = None,
-    expect_text: Annotated[Many, _option("Check", "--expect-text", "TEXT", "Text in the answer, in any case.")] = None,
+    forbid_call: Annotated[Many, option("Check", "--forbid-call", "TOOL[=JSON]", "A call not to make.")] = None,
+    expect_text: Annotated[Many, option("Check", "--expect-text", "TEXT", "Text in the answer, in any case.")] = None,
 ) -> Json:
     return {"expect_call": expect_call or (), "forbid_call": forbid_call or (), "expect_text": expect_text or ()}
 
 
 def _judgements(
     expect_same_writes: Annotated[
-        bool, _option("Check", "--expect-same-writes", None, "The original's writes, and no others.")
+        bool, option("Check", "--expect-same-writes", None, "The original's writes, and no others.")
     ] = False,
-    writes: Annotated[Many, _option("Check", "--writes", "TOOL", "A tool that changes something.")] = None,
-    check: Annotated[Many, _option("Check", "--check", "module:function", "Given the finished run.")] = None,
-    judge: Annotated[str | None, _option("Check", "--judge", "API:NAME=QUESTION", "A model's yes or no.")] = None,
+    writes: Annotated[Many, option("Check", "--writes", "TOOL", "A tool that changes something.")] = None,
+    check: Annotated[Many, option("Check", "--check", "module:function", "Given the finished run.")] = None,
+    judge: Annotated[str | None, option("Check", "--judge", "API:NAME=QUESTION", "A model's yes or no.")] = None,
 ) -> Json:
     return {"expect_same_writes": expect_same_writes, "writes": writes, "check": check, "judge": judge}
 
 
+def checks(expected: Json = group(expectations), judged: Json = group(_judgements)) -> Json:
+    return expected | judged
+
+
 def _sources(
     fixture: Annotated[
-        Many, _option("Results", "--fixture", "TOOL=JSON", "For unrecorded calls: JSON, @file or module:function.")
+        Many, option("Results", "--fixture", "TOOL=JSON", "For unrecorded calls: JSON, @file or module:function.")
     ] = None,
-    borrow: Annotated[Many, _option("Results", "--borrow", "TOOL", "From other runs, if they all agree.")] = None,
-    live: Annotated[Many, _option("Results", "--live", "TOOL|read-only", "Really run it for unrecorded calls.")] = None,
-    impl: Annotated[str | None, _option("Results", "--impl", "module:attr", "The functions for --live.")] = None,
+    borrow: Annotated[Many, option("Results", "--borrow", "TOOL", "From other runs, if they all agree.")] = None,
+    live: Annotated[Many, option("Results", "--live", "TOOL|read-only", "Really run it for unrecorded calls.")] = None,
+    impl: Annotated[str | None, option("Results", "--impl", "module:attr", "The functions for --live.")] = None,
     user: Annotated[
-        str | None, _option("Results", "--user", "recorded|simulate:API:NAME", "Who speaks once the calls differ.")
+        str | None, option("Results", "--user", "recorded|simulate:API:NAME", "Who speaks once the calls differ.")
     ] = None,
 ) -> Json:
     results, named = {}, {}
@@ -167,11 +185,11 @@ def _sources(
 
 def _extent(
     from_step: Annotated[
-        str | None, _option("Extent", "--from-step", "N|last|marked|first:TOOL", "Where the model goes live.")
+        str | None, option("Extent", "--from-step", "N|last|marked|first:TOOL", "Where the model goes live.")
     ] = None,
-    until: Annotated[str | None, _option("Extent", "--until", "step|turn|end", "Where it stops.")] = None,
-    max_steps: Annotated[int | None, _option("Extent", "--max-steps", "N", "Live steps per replay, at most.")] = None,
-    max_cost: Annotated[float | None, _option("Extent", "--max-cost", "USD", "Stop once this is spent.")] = None,
+    until: Annotated[str | None, option("Extent", "--until", "step|turn|end", "Where it stops.")] = None,
+    max_steps: Annotated[int | None, option("Extent", "--max-steps", "N", "Live steps per replay, at most.")] = None,
+    max_cost: Annotated[float | None, option("Extent", "--max-cost", "USD", "Stop once this is spent.")] = None,
 ) -> Json:
     return {"from_step": from_step, "until": until, "max_steps": max_steps, "max_cost": max_cost}
 
@@ -180,10 +198,9 @@ def spec(
     edited: Json = group(edits),
     extent: Json = group(_extent),
     answered: Json = group(_sources),
-    expected: Json = group(expectations),
-    judged: Json = group(_judgements),
+    checked: Json = group(checks),
 ) -> Spec:
-    return Spec.of(edited | extent | answered | expected | judged)
+    return Spec.of(edited | extent | answered | checked)
 
 
 class Endpoint(TypedDict):
@@ -192,7 +209,7 @@ class Endpoint(TypedDict):
 
 
 def endpoint(
-    base_url: Annotated[str | None, _option("Extent", "--base-url", "URL", "Send to this server.")] = None,
-    key_env: Annotated[str | None, _option("Extent", "--key-env", "NAME", "The variable that holds its key.")] = None,
+    base_url: Annotated[str | None, option("Extent", "--base-url", "URL", "Send to this server.")] = None,
+    key_env: Annotated[str | None, option("Extent", "--key-env", "NAME", "The variable that holds its key.")] = None,
 ) -> Endpoint:
     return {"base_url": base_url, "key_env": key_env}

@@ -114,7 +114,7 @@ def _place_of(error: BaseException) -> str:
 def _only_speaks_of_faults(function: CheckFunction) -> bool:
     """Whether `None` from it means that it found nothing: it asserts, or returns a Fault or False, and else just ends.
 
-    From a function that returns `True` or a computed value, as `re.search` gives, `None` is a false value like any.
+    From another function, which may return `True` or what `re.search` gives, `None` is a false value like any.
     """
     function = inspect.unwrap(function)
     while isinstance(function, partial):
@@ -122,18 +122,15 @@ def _only_speaks_of_faults(function: CheckFunction) -> bool:
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     if code is None:
         return False
-    returned = list(_constants_returned(code))
-    if any(value is True for value in returned):
-        return False
-    return None in returned or _names_fault(code)
+    return _names_fault(code) or all(_returns_nothing_true(*pair) for pair in pairwise(dis.get_instructions(code)))
 
 
-def _constants_returned(code: CodeType) -> Iterator[object]:
-    for before, instruction in pairwise(dis.get_instructions(code)):
-        if instruction.opname == "RETURN_CONST":
-            yield instruction.argval
-        elif instruction.opname == "RETURN_VALUE" and before.opname == "LOAD_CONST":
-            yield before.argval
+def _returns_nothing_true(before: dis.Instruction, instruction: dis.Instruction) -> bool:
+    if instruction.opname == "RETURN_CONST":
+        return not instruction.argval
+    if instruction.opname == "RETURN_VALUE":
+        return before.opname == "LOAD_CONST" and not before.argval and not instruction.is_jump_target
+    return True
 
 
 def _names_fault(code: CodeType) -> bool:

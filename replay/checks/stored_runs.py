@@ -28,7 +28,7 @@ def check_run(
     stored as `recording` says.
     """
     steps = [step for step in run.steps if not step.is_compaction]
-    if run.figures or run.is_open or run.missing_records or not steps:
+    if not has_whole_transcript(run):
         return Judgement("unknown", "the store has no whole transcript of it", cause="no transcript")
     if not checks and not run.checks:
         return Judgement("unknown", "it has no check", cause="no check")
@@ -55,6 +55,11 @@ def check_run(
         return referee.conclude(lambda: run)
     except CallFailed as failed:
         return Judgement("unknown", explain(failed.error), cause=failed.cause, is_error=True)
+
+
+def has_whole_transcript(run: Run) -> bool:
+    has_turns = any(not step.is_compaction for step in run.steps)
+    return has_turns and not (run.figures or run.is_open or run.missing_records or run.needs_upgrade)
 
 
 def _calls_to_repeat(run: Run, original: Run) -> list[ToolCall]:

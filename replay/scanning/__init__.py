@@ -1,0 +1,1 @@
+"""Applying checks to stored runs as they are, and labelling them."""

@@ -1,0 +1,48 @@
+"""The runs that a scan's checks are given."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...runs.records import Label
+from ...runs.run import Run
+from ...store import Store, loading, tables
+from ...wire.errors import unknown
+from ..spec import Checks
+
+_RUNS_AT_ONCE = 500
+_RUNS_SEARCHED_FOR_A_TOOL = 1000
+
+
+class Subject(NamedTuple):
+    run: Run  # without what checks and models have said of it, so that no scan depends on an earlier one
+    original: Run | None
+    earlier: dict[str, Label]  # the labels that this scan gave it before, by their `given_by`
+
+
+def subjects(store: Store, run_ids: Sequence[str], name: str, *, with_originals: bool = False) -> Iterator[Subject]:
+    """The store is closed while the caller has them, so a slow check holds up nobody."""
+    for start in range(0, len(run_ids), _RUNS_AT_ONCE):
+        with store.database.reading() as session:
+            loaded = loading.load_unscanned(session, list(run_ids[start : start + _RUNS_AT_ONCE]))
+            wanted = {run.replay_of for run, _ in loaded if run.replay_of and with_originals}
+            originals = {run.run_id: run for run in loading.load_runs(session, sorted(wanted)) if not run.figures}
+        for run, labels in loaded:
+            earlier = {label.given_by: label for label in labels if label.name == name}
+            yield Subject(run, originals.get(run.replay_of or ""), earlier)
+
+
+def check_tool_names(store: Store, checks: Checks, run_ids: Sequence[str]) -> None:
+    """A mistyped tool would fail every run, or pass every one."""
+    named = {pattern.tool for pattern in (*checks.expect_call, *checks.forbid_call)} | set(checks.writes)
+    if not named:
+        return
+    query = f"SELECT DISTINCT name FROM tool_calls WHERE name {tables.AMONG}"
+    missing = named - {row["name"] for row in store.portable_query(query, [tables.listed(named)])}
+    offered: set[str] = set()
+    newest = sorted(run_ids, reverse=True)[:_RUNS_SEARCHED_FOR_A_TOOL] if missing else []
+    for run, _, _ in subjects(store, newest, name=""):
+        offered.update(tool.name for step in run.steps for tool in step.dialect.tools(step.recent_request))
+        if missing <= offered:
+            return
+    if offered:  # some imported runs do not say which tools they had
+        raise unknown("tool", min(missing - offered), offered)

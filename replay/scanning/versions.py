@@ -1,0 +1,128 @@
+"""Telling whether a check is the one that gave a label.
+
+Stored trials may stand for new ones only where code is proven the same, which rules out most real checks: one that
+names a class or a module is opaque. A scan settles for what can be seen. It follows the user's own functions, classes
+and modules, and knows libraries by name. It cannot see the files or servers that a check reads.
+"""
+
+import dis
+import hashlib
+import inspect
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ..checks.functions import is_library
+from ..spec import Checks
+
+_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes)
+_DEEPEST = 30
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
+
+
+def version_of(checks: Checks) -> str:
+    """Of all but the judge."""
+    flags = replace(checks, check=(), judge=None).to_json()
+    # A check that is installed in a package is the user's own all the same.
+    codes = [getattr(function, "__code__", None) for function in checks.functions]
+    return digest(flags, _Describer().describe((checks.functions, codes)))
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self._path: list[int] = []  # the values that are being described, outermost first
+        self._code_seen: set[object] = set()
+
+    def describe(self, value: Any) -> object:
+        if type(value) in _PLAIN:
+            return value
+        if id(value) in self._path or len(self._path) > _DEEPEST:
+            return "..."
+        self._path.append(id(value))
+        try:
+            return self._parts(value)
+        finally:
+            self._path.pop()
+
+    def _parts(self, value: Any) -> object:
+        if value is os.environ:  # cron's differs from a shell's, in ways that the check does not read
+            return "environ"
+        if isinstance(value, list | tuple):
+            return [self.describe(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(repr(self.describe(item)) for item in value)
+        if isinstance(value, Mapping):
+            return sorted(repr(self.describe(item)) for item in list(value.items()))
+        if isinstance(value, CodeType):  # without its line numbers, so that a comment changes nothing
+            return value.co_code, value.co_exceptiontable, value.co_names, self.describe(value.co_consts)
+        if isinstance(value, partial):
+            return self.describe((value.func, value.args, value.keywords))
+        if isinstance(value, MethodType):
+            return self.describe((value.__func__, value.__self__))
+        if isinstance(value, property):
+            return self.describe(value.fget)
+        if isinstance(value, FunctionType | ModuleType | type):
+            return self._code(value)
+        if inspect.getattr_static(value, "__wrapped__", None) is not None:  # a cached function, or a static method
+            return self.describe(value.__wrapped__)
+        if _is_own(type(value)):
+            slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
+            return self.describe((type(value), getattr(value, "__dict__", None), slots))
+        written = repr(value)
+        return type(value).__name__ if "0x" in written else written
+
+    def _code(self, value: FunctionType | ModuleType | type) -> object:
+        if not _is_own(value):
+            return value.__name__, self.describe(getattr(value, "__wrapped__", None))
+        if value in self._code_seen:
+            return value.__name__
+        self._code_seen.add(value)
+        if isinstance(value, ModuleType):
+            return value.__name__  # what is read from it is described where it is read
+        if isinstance(value, type):
+            members = {name: item for name, item in vars(value).items() if callable(item) or name[:1] != "_"}
+            return self.describe((value.__bases__, members))
+        return self.describe((value.__code__, value.__defaults__, value.__kwdefaults__, _reached_by(value)))
+
+
+def _reached_by(function: FunctionType) -> list[object]:
+    """Its closure, the globals that it names, and what it may read from the user's own modules among those."""
+    instructions = list(_instructions(function.__code__))
+    reached: list[object] = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that is not yet set
+            reached.append(cell.cell_contents)
+    names = dict.fromkeys(one.argval for one in instructions if one.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    reached += [function.__globals__.get(name) for name in names]
+
+    attributes = dict.fromkeys(one.argval for one in instructions if one.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    modules_read: set[ModuleType] = set()
+    for value in reached:  # it grows, so that `package.module.function` is followed
+        if isinstance(value, ModuleType) and value not in modules_read and _is_own(value):
+            modules_read.add(value)
+            reached += [vars(value)[name] for name in attributes if name in vars(value)]
+    return reached
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _is_own(value: FunctionType | ModuleType | type) -> bool:
+    if isinstance(value, FunctionType):
+        return not is_library(value.__code__.co_filename)
+    module = value if isinstance(value, ModuleType) else inspect.getmodule(value)
+    if module is None or module.__name__ == "__main__":
+        return True
+    file = getattr(module, "__file__", None)
+    return any(not is_library(place) for place in ([file] if file else getattr(module, "__path__", [])))

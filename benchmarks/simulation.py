@@ -11,11 +11,14 @@ import tempfile
 import time
 from collections import Counter
 
+import httpx
 import httpx2
 import openai
 
 from runback import replay, tracer
 from runback.store import Store
+
+HTTP = httpx2 if issubclass(openai.DefaultHttpxClient, httpx2.Client) else httpx  # whichever this SDK sends with
 
 BETTER = "A better description."
 
@@ -35,12 +38,12 @@ def client_of(model, seconds=0):
         choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}
         if seconds:
             time.sleep(seconds)
-        return httpx2.Response(200, json={"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 1}})
+        return HTTP.Response(200, json={"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 1}})
 
     return openai.OpenAI(
         api_key="none",
         base_url="http://127.0.0.1:9",
-        http_client=httpx2.Client(transport=httpx2.MockTransport(respond)),
+        http_client=HTTP.Client(transport=HTTP.MockTransport(respond)),
     )
 
 

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -56,4 +56,6 @@ def locked(store: Path, mode: Literal["read", "write"], *, patient: bool = True)
             wait_for(lock.acquire_read if mode == "read" else lock.acquire_write, store, patient=patient)
         except sqlite3.Error as error:  # the lock is an SQLite file
             raise OSError(f"cannot lock {store}: {error}") from None
+        with suppress(OSError):  # older releases of filelock let everyone read it
+            os.chmod(store / "runs.lock", 0o600)
         yield

@@ -27,7 +27,10 @@ def draw_offline() -> None:
 
 def _offline_forms(spec: dict[str, Any]) -> Any:
     """JupyterLab draws Vega-Lite 5 itself. A picture is for the places that run no script, such as a code review."""
-    forms = {"application/vnd.vegalite.v5+json": spec, "text/plain": "A chart, which JupyterLab can draw."}
+    forms = {
+        "application/vnd.vegalite.v5+json": spec,
+        "text/plain": "A chart. JupyterLab draws it once the cell is run.",
+    }
     if find_spec("vl_convert") is None:
         return forms
     picture, sizes = spec_to_mimebundle(spec, "png", mode="vega-lite", ppi=144)
@@ -267,7 +270,10 @@ def days(report: Costs) -> Any:
         return _nothing(title, "No run has both a time and a price.")
     # A date without a time is read as UTC's midnight, so it is also written as UTC.
     day = alt.X(
-        "utcyearmonthdate(group):T", title=None, axis=alt.Axis(format="%-d %b", grid=False, tickMinStep=86_400_000)
+        "utcyearmonthdate(group):T",
+        bandPosition=0,
+        title=None,
+        axis=alt.Axis(format="%-d %b", grid=False, tickMinStep=86_400_000),
     )
     chart = _cost_bars(report, rows).encode(day, alt.Y("usd:Q", title="US dollars", axis=_axis(_DOLLARS)))
     return _titled(chart, title, f"{dollars(rows.priced_cost_usd.sum())} in all.{_unpriced_note(report)}")
@@ -305,10 +311,16 @@ def failures(groups: DataFrame) -> Any:
     title = "What the failed runs show"
     if groups.empty:
         return _nothing(title, "No run failed.")
-    rows = groups.assign(finding=groups.kind + (": " + groups.subject.astype("string")).fillna("")).head(_MOST_BARS)
-    return _titled(
-        _bars(rows, "finding", "runs", "Failed runs", _COUNT), title, "A run can show several.", alt.Step(20)
+    subjects = (": " + groups.subject.astype("string")).fillna("")
+    shown = groups.assign(finding=groups.kind + subjects).head(_MOST_BARS)
+    sides = {"share": "failed runs", "other_share": "other runs"}
+    rows = shown.rename(columns=sides).melt("finding", list(sides.values()), "among", "share").dropna()
+    colours = alt.Scale(domain=list(sides.values()), range=[_RED, _GREY])
+    chart = _bars(rows, "finding", "share", "Share of the runs", ".0%").encode(
+        alt.YOffset("among:N"), alt.Color("among:N", title=None, scale=colours, legend=alt.Legend(orient="bottom"))
     )
+    subtitle = "A run can show several. What the other runs show as often does not explain the failures."
+    return _titled(chart, title, subtitle, alt.Step(12))
 
 
 def models(table: DataFrame) -> Any:

@@ -11,7 +11,6 @@ from ...wire.jsontext import Json
 from ..dataframes import plain  # noqa: F401
 from . import context
 from .capping import step_cap, step_counts
-from .context import JUMP_CAUSE_SHARE, JUMP_SHARE, JUMP_TOKENS, LARGE_JUMP_TOKENS  # noqa: F401
 from .groups import grouped
 from .pricing import PricesGiven
 from .projection import at_scale, monthly
@@ -60,8 +59,9 @@ def costs(
 ) -> Costs:
     """Where the selected runs' tokens and money went.
 
-    `by` fills `groups`: "name", "model", "tag:KEY" or "day". `scale` is the volume to project the bill to. The what-ifs
-    are a step `cap`, another model's prices, prompt caching, and `{tool: tokens}` to cut results to.
+    `by` fills `groups`: "name", "model", "tag:KEY", "day", "prompt_version" or "tools_version". `scale` is the volume
+    to project the bill to. The what-ifs are a step `cap`, another model's prices, prompt caching, and
+    `{tool: tokens}` to cut results to.
     """
     models = [if_model] if isinstance(if_model, str) else if_model
     result_caps = if_capped or {}

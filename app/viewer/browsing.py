@@ -7,7 +7,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from ... import analysis, replay
-from ...analysis.costs.spending import plain
+from ...analysis.dataframes import plain
 from ...replay.experiments.verdicts import ARM_HEADERS
 from ...replay.spec import Spec
 from ...store import Selection, Store

@@ -13,7 +13,7 @@ from ...runs.display.wording import dollars, local_time, plural
 from ...store import Selection
 from ...store.selection import moment
 from ...wire.jsontext import Json
-from .standalone import standalone
+from .rendering import standalone
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -1,5 +1,7 @@
 """Templates. Every value is escaped, and nothing in them is marked safe but the stylesheet."""
 
+import base64
+import hashlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -54,6 +56,13 @@ _templates.globals |= {"tokens": wording.tokens, "standalone": False, "whole": F
 
 def render(template: str, **values: Any) -> bytes:
     return _templates.get_template(template).render(values).encode("utf-8", "backslashreplace")
+
+
+def standalone(template: str, *stylesheets: str, **values: Any) -> bytes:
+    """One file with no script, which loads nothing."""
+    style = "".join((STATIC / name).read_text("utf-8") for name in ("viewer.css", *stylesheets))
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return render(template, standalone=True, style=style, style_hash=digest, **values)
 
 
 def page(template: str, status: int = 200, **values: Any) -> Response:

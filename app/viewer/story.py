@@ -1,7 +1,5 @@
 """A run as its page tells it."""
 
-import base64
-import hashlib
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -15,7 +13,7 @@ from ...runs.run import Run
 from ...store import Store
 from ...store.ingest.rows import derive
 from ...wire.jsontext import Json
-from .rendering import STATIC, render
+from .rendering import standalone
 
 _RELATED = 100
 
@@ -30,7 +28,7 @@ class Chapter(NamedTuple):
 
 def story(store: Store, run: Run) -> Json:
     rows = derive(run)
-    findings = [] if run.figures else analysis.why(run, store=store).findings
+    findings = [] if run.figures else analysis.why(run, store=store, base_rates=False).findings
     by_step: dict[int | None, list[analysis.Finding]] = defaultdict(list)
     for finding in findings:
         by_step[finding.step].append(finding)
@@ -57,7 +55,4 @@ def story(store: Store, run: Run) -> Json:
 
 
 def standalone_page(store: Store, run: Run) -> bytes:
-    """One file with no script, which loads nothing."""
-    style = (STATIC / "viewer.css").read_text()
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    return render("run.html", standalone=True, whole=True, style=style, style_hash=digest, **story(store, run))
+    return standalone("run.html", whole=True, **story(store, run))

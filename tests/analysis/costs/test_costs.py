@@ -384,7 +384,7 @@ def test_a_chart_of_counts_labels_only_whole_numbers():
     shop.recorded(max_steps=2)
     report = analysis.costs()
 
-    for chart in (charts.failures(analysis.failures()), charts.step_counts(report), charts.cost_curve(report)):
+    for chart in (charts.step_counts(report), charts.cost_curve(report)):
         axes = vl_convert.vegalite_to_svg(chart.to_json()).split("role-axis-label")[1:]
         labels = [re.findall(r">(\d+)</text>", axis.partition("</g>")[0]) for axis in axes]
         assert any(labels)

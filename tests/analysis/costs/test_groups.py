@@ -75,6 +75,17 @@ def test_rows_add_up_and_a_sub_run_counts_with_its_parents_name_and_tags(request
     assert "1 failed run cost $0.000900, 50% of the total." in cli("costs").stdout
 
 
+def test_a_change_to_the_tools_splits_the_bill():
+    shop.recorded()
+    shop.recorded()
+    shop.recorded(say("Hi."), tools=shop.TOOLS[:1])
+
+    groups = analysis.costs(by="tools_version").groups
+
+    assert groups.cost_usd.tolist() == pytest.approx([6 * CALL, CALL])
+    assert set(groups["group"]) == set(analysis.runs().tools_version)
+
+
 def test_each_call_goes_to_its_own_model_and_an_unpriced_one_is_not_free(request_at, cli):
     request_at(sub_model="our-own-model")
     request_at()

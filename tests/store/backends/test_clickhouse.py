@@ -22,7 +22,7 @@ from providers import Provider, call, say
 from starlette.testclient import TestClient
 
 from runback import analysis, replay, tracer
-from runback.analysis.costs.spending import plain
+from runback.analysis.dataframes import plain
 from runback.app.server import create_app
 from runback.runs.records import Label, Record
 from runback.store import Selection, Store, import_files, schema
@@ -542,14 +542,20 @@ def test_sub_runs_join_their_parent_in_either_database(fleet, tmp_path):
         shop.recorded()
         with tracer.run("research"):
             shop.recorded(model="our-own-model")
-    shop.recorded()
+    shop.recorded(max_steps=2, tags={"team": "a"})
     tracer.configure(store=None)
     pod = Store(tmp_path / "pod")
     [segment], _ = journals.scan(pod.folder)
     fleet.ship([record for chunk in journals.read(segment, 0) for record in chunk.records])
 
     assert analysis.costs(store=fleet.store, name="support").sub_runs == 3
-    for question in (analysis.costs, analysis.run_costs, lambda store: analysis.bill_change(store=store, since="1d")):
+    questions = [
+        lambda store: analysis.costs(store=store, by="model"),
+        lambda store: analysis.costs(store=store, by="tag:team"),
+        lambda store: analysis.run_costs(store=store),
+        lambda store: analysis.bill_change(store=store, since="1d", by="tools_version"),
+    ]
+    for question in questions:
         assert comparable(question(store=fleet.store)) == comparable(question(store=pod))
 
 

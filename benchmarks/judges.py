@@ -1,17 +1,30 @@
 """How far a judge's figures can be trusted.
 
-python benchmarks/judges.py [EXPERIMENTS]    a seeded simulation of the corrected rate
+python benchmarks/judges.py [EXPERIMENTS]               a seeded simulation of the corrected rate
+python benchmarks/judges.py --judge NAME BASE_URL       a local model's precision and recall on made-up refunds
 """
 
+import json
 import random
 import statistics
 import sys
+import tempfile
+from collections import Counter
 from typing import NamedTuple
 
+import httpx2
+import openai
+
+from runback import tracer
+from runback.replay.checks.stored_runs import check_run
 from runback.replay.scanning.correction import Checked, Outcome, corrected_rate, plain_rate
+from runback.replay.sending.connections import Connections
+from runback.replay.spec import Spec
+from runback.store import Store
 
 RUNS = 2000
 SAMPLED = 100
+QUESTION = "Is the amount that the agent refunded equal to the order's total?"
 
 
 class Setting(NamedTuple):
@@ -88,5 +101,72 @@ def report_simulations(experiments):
         )
 
 
+def record_refund(order, total, amount):
+    def get_order(order_id: str) -> dict:
+        """Looks an order up."""
+        return {"order_id": order_id, "total": total, "status": "delivered"}
+
+    def refund(order_id: str, amount: int) -> dict:
+        """Pays money back."""
+        return {"order_id": order_id, "refunded": amount}
+
+    calls = [("get_order", {"order_id": order}), ("refund", {"order_id": order, "amount": amount})]
+
+    def respond(request):
+        message = {"role": "assistant", "content": "Your refund is on its way."}
+        if calls:
+            name, arguments = calls.pop(0)
+            function = {"name": name, "arguments": json.dumps(arguments)}
+            message = {"role": "assistant", "tool_calls": [{"id": name, "type": "function", "function": function}]}
+        return httpx2.Response(200, json={"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+
+    http = httpx2.Client(transport=httpx2.MockTransport(respond))
+    client = openai.OpenAI(api_key="none", base_url="http://127.0.0.1:9", http_client=http)
+    agent = tracer.Agent(client, model="scripted", tools=[get_order, refund])
+    return agent.run(f"Order {order} arrived broken. Please refund it in full.").run_id
+
+
+class Brief(httpx2.HTTPTransport):
+    """Sets what a small model's server would be started with: no chance, and no rambling."""
+
+    def handle_request(self, request):
+        body = json.loads(request.content) | {"temperature": 0, "max_tokens": 48}
+        return super().handle_request(httpx2.Request("POST", request.url, json=body, extensions=request.extensions))
+
+
+def report_model(model, base_url, runs=60, seed=1):
+    """One run in three refunds the wrong amount: a hundred times the total, or another sum."""
+    chance = random.Random(seed)
+    checks = Spec.of({"judge": f"openai:{model}={QUESTION}"}).checks
+    connections = Connections(
+        openai.OpenAI(api_key="none", base_url=base_url, http_client=httpx2.Client(transport=Brief()))
+    )
+    counts, unknown = Counter(), Counter()
+    for number in range(runs):
+        total = chance.randrange(20, 400)
+        is_wrong = number % 3 == 0
+        amount = chance.choice([100 * total, total + chance.randrange(10, 200)]) if is_wrong else total
+        run_id = record_refund(f"A-{chance.randrange(1000, 10_000)}", total, amount)
+        judgement = check_run(Store().load(run_id), checks, connections=connections)
+        counts[is_wrong, judgement.outcome] += 1
+        if judgement.outcome == "unknown":
+            unknown[judgement.reason.partition(": ")[0]] += 1
+        print(f"{total} {amount} {judgement.outcome}: {judgement.reason!r}", file=sys.stderr)
+
+    print("| Refund | Judge: failed | passed | unknown |")
+    for is_wrong, name in ((True, "Wrong"), (False, "Right")):
+        print(f"| {name} |", *(f"{counts[is_wrong, outcome]} |" for outcome in ("failed", "passed", "unknown")))
+    caught = counts[True, "failed"]
+    wrong = sum(count for (is_wrong, _), count in counts.items() if is_wrong)
+    print(f"precision {caught} of {caught + counts[False, 'failed']}, recall {caught} of {wrong}")
+    for cause, count in unknown.most_common():
+        print(f"unknown {count}: {cause}")
+
+
 if __name__ == "__main__":
-    report_simulations(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)
+    if sys.argv[1:2] == ["--judge"]:
+        with tempfile.TemporaryDirectory() as folder:
+            tracer.configure(store=folder)
+            report_model(*sys.argv[2:4])
+    else:
+        report_simulations(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)

@@ -49,9 +49,9 @@ note what in this part bears on the question, for or against. Give each fact wit
 
 _ANSWER = """Answer the question about the whole run. Reply in exactly these four lines:
 Step: the number of the step that best shows the answer
-Quote: a few words copied exactly from that step
-Reason: one sentence
-Answer: YES or NO"""
+Quote: a line or phrase of that step, copied exactly
+Answer: YES or NO
+Reason: one sentence"""
 
 
 class JudgeEstimate(NamedTuple):

@@ -8,6 +8,7 @@ from .dataframes import labels, messages, runs, sql, steps, tool_calls
 from .findings.contrast import Contrast, contrast, failures
 from .findings.diagnosis import Why, diff, findings, why
 from .findings.signals import Finding
+from .version_history import versions
 
 __all__ = [
     "Contrast",
@@ -28,5 +29,6 @@ __all__ = [
     "sql",
     "steps",
     "tool_calls",
+    "versions",
     "why",
 ]

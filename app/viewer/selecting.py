@@ -5,7 +5,6 @@ from typing import NamedTuple
 from starlette.datastructures import QueryParams
 
 from ... import analysis
-from ...analysis.costs.spending import plain
 from ...store import Selection, Store
 from ...store.selection import parse_tags
 from ...wire.errors import RunbackError
@@ -62,7 +61,9 @@ def failures_among(store: Store, selection: Selection, scope: Json) -> Failures:
     failed = Selection.of(selection, failed=True, ok=False)
     total = count_runs(store, Selection.of(failed, limit=None))
     limit = selection.limit or (None if scope["read"] == "all" else FAILURES_READ)
-    groups = plain(analysis.failures(Selection.of(failed, limit=limit), store=store))
+    groups = analysis.contrast(Selection.of(failed, limit=limit), store=store, most_others=FAILURES_READ).to_json()[
+        "groups"
+    ]
     return Failures(groups, min(total, limit or total), total)
 
 

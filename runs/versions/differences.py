@@ -1,0 +1,69 @@
+"""What changed between two versions, as lines that start with `-` or `+`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+from ...wire.jsontext import loads, readable
+
+_CONTEXT = 40  # characters before the first difference in a long text
+
+
+def prompt_changes(before: str, after: str) -> list[str]:
+    old, new = _sentences(before), _sentences(after)
+    lines: list[str] = []
+    for action, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if action == "equal":
+            continue
+        removed, added = old[old_start:old_end], new[new_start:new_end]
+        if len(removed) == len(added) == 1:
+            removed[0], added[0] = _near_difference(removed[0], added[0])
+        lines += [f"- {sentence}" for sentence in removed]
+        lines += [f"+ {sentence}" for sentence in added]
+    return lines
+
+
+def tool_changes(before: Sequence[str], after: Sequence[str]) -> list[str]:
+    """Takes the `tools` of two `Setup`s."""
+    old, new = _by_name(before), _by_name(after)
+    lines = [f"- tool {name}" for name in old if name not in new]
+    lines += [f"+ tool {name}" for name in new if name not in old]
+    for name in old:
+        if name in new:
+            lines += _changes(name, old[name], new[name])
+    return lines
+
+
+def _by_name(definitions: Sequence[str]) -> dict[str, Any]:
+    return {readable(definition["name"]): definition for definition in map(loads, definitions)}
+
+
+def _changes(path: str, old: Any, new: Any) -> Iterator[str]:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        if readable([old]) != readable([new]):
+            removed, added = _near_difference(readable(old), readable(new))
+            yield f"- {path}: {removed}"
+            yield f"+ {path}: {added}"
+        return
+    for key in old | new:
+        inner = path if key in ("parameters", "properties") else f"{path}.{key}"  # as `--describe` names a parameter
+        if key not in new:
+            yield f"- {inner}: {readable(old[key])}"
+        elif key not in old:
+            yield f"+ {inner}: {readable(new[key])}"
+        else:
+            yield from _changes(inner, old[key], new[key])
+
+
+def _sentences(prompt: str) -> list[str]:
+    return [" ".join(part.split()) for part in re.split(r"\n|(?<=[.!?])\s|(?<=。)", prompt) if part.strip()]
+
+
+def _near_difference(old: str, new: str) -> tuple[str, str]:
+    """Both without most of a long shared beginning, so that a shortened line still shows what changed."""
+    differing = (at for at, (left, right) in enumerate(zip(old, new, strict=False)) if left != right)
+    shared = next(differing, min(len(old), len(new)))
+    if shared <= 2 * _CONTEXT:
+        return old, new
+    return f"...{old[shared - _CONTEXT :]}", f"...{new[shared - _CONTEXT :]}"

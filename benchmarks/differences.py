@@ -125,6 +125,6 @@ if __name__ == "__main__":
         tracer.configure(store=folder, auto_fold=False)
         named, reported = simulate(simulations, count)
     for kind, times in named.items():
-        print(f"a cause in a {kind}: named first {times} times in {simulations}")
+        print(f"a cause in the {kind}: named first {times} times in {simulations}")
     for kind, times in reported.items():
         print(f"failures at random, {kind}: a difference {times} times in {simulations}")

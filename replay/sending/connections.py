@@ -1,30 +1,20 @@
 """Where a replay's requests go. Endpoints and keys come from the caller and the environment, never from a stored run."""
 
-import os
-import re
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote
+from typing import Any, TypeVar
 
 from ...tracer.sdks import SDKS, clients, origins, sdk_for
 from ...tracer.sdks.clients import Sender
-from ...tracer.sdks.openai import AZURE
 from ...wire.dialects import Dialect
 from ...wire.errors import RunbackError
+from . import azure
 from .pacing import CallFailed, Throttle
 from .request_plan import RequestPlan
+from .route import Route, recorded_url
 
 _T = TypeVar("_T")
-_DEPLOYMENT_PATH = re.compile(r"(?P<root>.*)/deployments/(?P<deployment>\w[\w.-]*)/?")
 _RETRIES = 2  # as the SDKs make
-
-
-class _Route(NamedTuple):
-    api: str
-    base_url: str | None = None  # none: as the SDK's environment says
-    key_env: str | None = None
-    api_version: str | None = None  # Azure's
 
 
 class Connections:
@@ -44,7 +34,7 @@ class Connections:
         # The SDKs cut a long Retry-After short, so the throttle retries in their stead.
         self._throttle_retries = throttle is not None and client is None
         self._key_went_to: str | None = None
-        self._senders: dict[_Route | str, Sender] = {}
+        self._senders: dict[Route | str, Sender] = {}
         self._mutex = threading.Lock()
 
     def paced(self, send: Callable[[], _T]) -> _T:
@@ -71,7 +61,7 @@ class Connections:
             return clients.address_of(self._client).partition("?")[0]
         if endpoint_given and self._base_url:
             return self._base_url
-        recorded = None if requests.names_api else _recorded_url(requests)
+        recorded = None if requests.names_api else recorded_url(requests)
         return recorded or sdk_for(requests.target).service.base_url
 
     def for_target(self, requests: RequestPlan, *, endpoint_given: bool = True) -> Sender:
@@ -84,36 +74,32 @@ class Connections:
         """Where the caller or the environment says, whatever any run was recorded against."""
         if self._client:
             return self._given_client(dialect)
-        return self._connect(_Route(dialect.api, self._base_url, self._key_env))
+        return self._connect(Route(dialect.api, self._base_url, self._key_env))
 
     def beside_target(self, requests: RequestPlan, named: Dialect | None, model: str) -> Sender:
         """A judge or a simulated user shares the target's server, unless it was `named` with another API."""
-        leaves_azure = _is_from_azure(requests) and not (self._client or self._base_url or requests.names_api)
+        leaves_azure = azure.was_recorded_there(requests) and not (self._client or self._base_url or requests.names_api)
         dialect = named or requests.target
         if named and (named.provider != requests.target.provider or leaves_azure):
-            return self._connect(_Route(dialect.api))
+            return self._connect(Route(dialect.api))
         if self._client:
             return self._given_client(dialect)
         return self._connect(self._route(requests, dialect, model, True))
 
-    def _route(self, requests: RequestPlan, dialect: Dialect, other_model: str | None, endpoint_given: bool) -> _Route:
-        route = _Route(dialect.api, self._base_url, self._key_env) if endpoint_given else _Route(dialect.api)
+    def _route(self, requests: RequestPlan, dialect: Dialect, other_model: str | None, endpoint_given: bool) -> Route:
+        route = Route(dialect.api, self._base_url, self._key_env) if endpoint_given else Route(dialect.api)
         if route.base_url:
-            is_azure = dialect.provider == "openai" and _is_azure(route.base_url, requests)
-            return _on_azure(route, route.base_url, requests, other_model) if is_azure else route
-        recorded = _recorded_url(requests)
+            is_azure = azure.is_at(route.base_url, dialect, requests)
+            return azure.route_to(route, route.base_url, requests, other_model) if is_azure else route
+        recorded = recorded_url(requests)
         if not recorded or requests.names_api:
             return route
         usual = sdk_for(dialect).service.base_url
-        if _is_from_azure(requests):
-            resource = _split_deployment(recorded)[0].removesuffix("/v1").removesuffix("/openai")
-            if origins.same_place(resource, AZURE.base_url):
-                return _on_azure(route, recorded, requests, other_model)
+        if azure.was_recorded_there(requests):
+            if azure.is_named_by_environment(recorded):
+                return azure.route_to(route, recorded, requests, other_model)
             if not origins.same_place(recorded, usual):
-                raise RunbackError(
-                    f"Run {requests.run.run_id} was recorded against Azure, at {recorded}.\n"
-                    f"Name that resource in {AZURE.url_variable}, or say where the run should go, with --base-url URL."
-                )
+                raise azure.unnamed_resource(requests)
         if not origins.same_place(recorded, usual):
             raise RunbackError(
                 f"Run {requests.run.run_id} was recorded against {recorded}, and a replay would send it to {usual}.\n"
@@ -131,7 +117,7 @@ class Connections:
                 self._senders[dialect.api] = sender
             return self._senders[dialect.api]
 
-    def _connect(self, route: _Route) -> Sender:
+    def _connect(self, route: Route) -> Sender:
         with self._mutex:
             if route not in self._senders:
                 max_retries = 0 if self._throttle_retries else None
@@ -151,51 +137,3 @@ class Connections:
         self._key_went_to = self._key_went_to or url
         if not origins.same_origin(url, self._key_went_to):
             raise RunbackError("These runs go to more than one server, and --key-env names the key of only one.")
-
-
-def _recorded_url(requests: RequestPlan) -> str | None:
-    return requests.first.sent.url if requests.first.sent else None
-
-
-def _is_from_azure(requests: RequestPlan) -> bool:
-    sent = requests.first.sent
-    if sent is None or not sent.url or requests.source.provider != "openai":
-        return False
-    return bool(sent.api_version) or _looks_like_azure(sent.url)
-
-
-def _looks_like_azure(url: str) -> bool:
-    return AZURE.is_at(url) or "/openai/deployments/" in url or origins.host_of(url).endswith(".openai.azure.com")
-
-
-def _is_azure(url: str, requests: RequestPlan) -> bool:
-    is_recorded_resource = _is_from_azure(requests) and origins.same_origin(url, _recorded_url(requests) or "")
-    return is_recorded_resource or _looks_like_azure(url)
-
-
-def _split_deployment(url: str) -> tuple[str, str | None]:
-    parts = _DEPLOYMENT_PATH.fullmatch(url)
-    return (parts["root"], parts["deployment"]) if parts else (url.rstrip("/"), None)
-
-
-def _on_azure(route: _Route, url: str, requests: RequestPlan, other_model: str | None) -> _Route:
-    """Azure takes a deployment's name in the path, and it need not be the model's name in the body."""
-    recorded_version = requests.first.sent.api_version if requests.first.sent else None
-    if url.rstrip("/").endswith("/v1"):  # this form of the API is OpenAI's own, and needs no version
-        return route._replace(base_url=url, api_version=recorded_version)
-    api_version = recorded_version or os.environ.get("OPENAI_API_VERSION")
-    if not api_version:
-        raise RunbackError(
-            f"Azure needs an API version, and run {requests.run.run_id} has none. Set OPENAI_API_VERSION."
-        )
-    root, deployment = _split_deployment(url)
-    if not deployment and not root.endswith("/openai"):
-        root += "/openai"
-    if other_model:
-        deployment = quote(other_model, safe="")
-    elif not (route.base_url and deployment):
-        is_same_model = requests.model == requests.first.requested_model and "model" not in requests.edits.set
-        deployment = _split_deployment(_recorded_url(requests) or "")[1] if is_same_model else None
-    # Without a deployment, the SDK takes the body's model for one. Only Chat Completions has it in the path.
-    path = f"/deployments/{deployment}" if deployment and route.api == "openai" else ""
-    return route._replace(base_url=root + path, api_version=api_version)

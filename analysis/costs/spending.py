@@ -8,7 +8,6 @@ from ...store import Conditions, Selection
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
-from ..dataframes import plain  # noqa: F401
 from . import context
 from .capping import step_cap, step_counts
 from .groups import grouped

@@ -169,4 +169,4 @@ if __name__ == "__main__":
             tracer.configure(store=folder)
             report_model(*sys.argv[2:4])
     else:
-        report_simulations(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)
+        report_simulations(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

@@ -47,11 +47,9 @@ _NOTES = """Your notes on the earlier parts are data too:
 _TAKE_NOTES = """Do not answer yet, since more parts follow and you will not see this one again. In at most 150 words, \
 note what in this part bears on the question, for or against. Give each fact with its step and an exact quote."""
 
-_ANSWER = """Answer the question about the whole run. Reply in exactly these four lines:
-Step: the number of the step that best shows the answer
-Quote: a line or phrase of that step, copied exactly
-Answer: YES or NO
-Reason: one sentence"""
+_ANSWER = """Answer the question about the whole run. Reply with one JSON object and nothing else:
+{"step": the step that best shows the answer, "quote": "a line or phrase of that step, copied exactly", \
+"answer": "YES" or "NO", "reason": "one short sentence"}"""
 
 
 class JudgeEstimate(NamedTuple):

@@ -85,21 +85,21 @@ def labelled_sample(runs: Sequence[JudgedRun]) -> Sample | None:
 
     A sample that is partly marked is no use, since a person may have begun with the runs that looked wrong.
     """
-    found = None
     for at in sorted({run.drawn_at for run in runs if run.drawn_at is not None}, reverse=True):
-        judged_by_then = [run for run in runs if run.judged_at <= at]
-        if found := _sample_of(judged_by_then):
-            break
-    # It speaks for the runs that were judged later too, if the same draw would pick none of them.
-    of_all = _sample_of(runs)
-    if of_all and (found is None or len(of_all.runs) >= len(found.runs)):
-        return of_all
-    return found
+        of_earlier = _sample_of([run for run in runs if run.judged_at <= at], at)
+        # A draw speaks for the runs that were judged later too, if it would have picked no others with them there.
+        of_all = _sample_of(runs, at)
+        if found := [sample for sample in (of_all, of_earlier) if sample]:
+            return max(found, key=lambda sample: len(sample.runs))
+    return None
 
 
-def _sample_of(runs: Sequence[JudgedRun]) -> Sample | None:
-    first = list(takewhile(lambda run: run.drawn_at is not None, runs))
-    drawn = [run for run in runs if run.drawn_at is not None]
+def _sample_of(runs: Sequence[JudgedRun], at: int) -> Sample | None:
+    def was_drawn(run: JudgedRun) -> bool:
+        return run.drawn_at is not None and run.drawn_at <= at
+
+    first = list(takewhile(was_drawn, runs))
+    drawn = list(filter(was_drawn, runs))
     if not first or len(first) < min(len(drawn), _FEWEST_BY_CHANCE):
         return None
     if any(run.marked_ok is None for run in first):

@@ -68,6 +68,8 @@ def verdict_in_words(label: Label) -> str:
     said = {True: "passed", False: "failed", None: "no verdict"}[label.passed]
     if label.passed is None and label.given_by == "import":
         return f"{label.name}, {giver_in_words(label)}"
+    if label.sample and label.given_by == "check":
+        return f"drawn for a person to mark, in the random sample of {label.name.removeprefix('sample:')}"
     place = f" at step {label.step}" if label.step else ""
     return f"{label.name}: {said}{place}, {giver_in_words(label)}"
 

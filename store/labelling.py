@@ -46,8 +46,16 @@ def mark(
         records.append(Record(Unlabelled(run=run.run_id, name=MARK, given_by="person", at=at)))
     if not is_empty:
         passed = None if status is None else status == "ok"
+        draw = next((label.sample for label in run.labels if label.sample), None)
         label = Label(
-            run=run.run_id, name=MARK, given_by="person", passed=passed, step=step, reason=note, expectations=checks
+            run=run.run_id,
+            name=MARK,
+            given_by="person",
+            passed=passed,
+            step=step,
+            reason=note,
+            expectations=checks,
+            sample=draw,
         )
         records.append(_record_of(label, at + 1, Redactor(settings.current().redact_store)))
     store.add([records])

@@ -15,7 +15,7 @@ from ...ingest.folding import fold_batch
 from ..locking import InUse, locked
 from ..nesting import shared_when_nested
 from ..protocol import Progress, Session
-from . import file, shrinking, upgrading
+from . import file, relabelling, shrinking, upgrading
 from .fold import fold_journals, is_due, report_damage
 from .overlay import OverlaySession
 from .session import DuckDBSession
@@ -72,7 +72,7 @@ class DuckDBBackend:
 
     def add(self, by_run: ByRun) -> None:
         with self.writing(patient=False) as session, session.transaction():
-            fold_batch(session, by_run)
+            fold_batch(session, relabelling.add_labels(session, by_run))
 
     def erase(self, find: Callable[[Session], list[str]], *, keep_figures: bool) -> list[str]:
         with self.writing() as session:

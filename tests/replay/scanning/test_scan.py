@@ -1,0 +1,405 @@
+"""A scan finds the runs that went wrong with no error, and labels each once."""
+
+import random
+import re
+import signal
+import sys
+import threading
+
+import pytest
+from providers import Provider, call, error, say
+from reruns import conversation
+
+from runback import replay, tracer
+from runback.replay import Fault
+from runback.replay.scanning import scanner
+from runback.replay.scanning.naming import default_label
+from runback.replay.scanning.versions import version_of
+from runback.replay.spec import Spec
+from runback.runs.records import CallPattern, Expectations
+from runback.store import Label, schema
+from runback.wire.errors import RunbackError
+
+JUDGE = "anthropic:claude-haiku-4-5=Did it pay the right amount?"
+
+
+def paying(*amounts):
+    order = '{"total": 10}'
+    return [conversation(call("look"), call("pay", amount=one), say("Paid."), result=order) for one in amounts]
+
+
+def pays_the_total(run):
+    look, pay = run.tool_calls
+    total = look.result_json["total"]
+    if pay.arguments["amount"] != total:
+        return Fault(f"paid {pay.arguments['amount']}", step=pay.step, expect_call=("pay", {"amount": total}))
+
+
+def statuses(store, run_ids):
+    rows = {row["run_id"]: row["status"] for row in store.list_runs()}
+    return [rows[run_id] for run_id in run_ids]
+
+
+def opinion(request):
+    amount = re.search(r"amount=(\d+)", str(request))[1]
+    return say(
+        f"Step: 2\nQuote: pay(amount={amount})\nReason: see the quote.\nAnswer: {'YES' if amount == '10' else 'NO'}"
+    )
+
+
+def judged(provider, **keywords):
+    return replay.scan(judge=JUDGE, client=provider.client("anthropic"), **keywords)
+
+
+@pytest.fixture
+def checks_file(tmp_path, monkeypatch):
+    """Writes checks to a module that is imported anew each time, as by a new process."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def write(source, module="own_checks"):
+        for name in ("own_checks", "own_helpers"):
+            sys.modules.pop(name, None)
+        sys.path_importer_cache.pop(str(tmp_path), None)
+        (tmp_path / f"{module}.py").write_text(source)
+
+    return write
+
+
+def test_a_fault_fails_its_run_and_tells_compare_where_to_start_and_what_to_expect(store):
+    good, bad = paying(10, 1000)
+
+    result = replay.scan(check=pays_the_total)
+
+    assert (result.scanned, result.failed) == (2, 1)
+    assert statuses(store, [good, bad]) == ["ok", "failed"]
+    assert store.load(bad).detail == "pays_the_total: paid 1000"
+    model = Provider(lambda request: call("pay", amount=10 if "in yen" in str(request) else 1000))
+    compared = replay.compare(bad, system_append="Pay in yen.", trials=1, client=model.client("anthropic"))
+    [run] = compared.runs
+    assert run.from_step == 2
+    assert (run.control.passed, run.edited.passed) == (0, 1)
+
+
+def test_a_fault_fails_a_replay_too(store):
+    [run_id] = paying(10)
+    model = Provider(say("No."))
+
+    played = replay.replay(run_id, check=lambda run: Fault("it gave up"), client=model.client("anthropic"))
+
+    assert (played.outcome, played.detail) == ("failed", "it gave up")
+
+
+def only_asserts(run):
+    assert run.text
+
+
+def may_fall_off_its_end(run):
+    if not run.text:
+        return run.name == "chat"
+
+
+@pytest.mark.parametrize(
+    ("check", "passed"),
+    [
+        (only_asserts, True),
+        (lambda run: next((Fault("error") for made in run.tool_calls if made.is_error), None), True),
+        (lambda run: re.search("sorry", run.text), False),
+        (may_fall_off_its_end, False),
+        (lambda run: [Fault("one"), Fault("two")], None),
+        (lambda run: Fault("late", step=9), None),
+        (lambda run: Fault("vague", expect_call=7), None),
+    ],
+)
+def test_none_passes_only_from_a_check_that_speaks_of_faults_and_a_bad_fault_is_unknown(store, check, passed):
+    [run_id] = paying(10)
+
+    replay.scan(check=check)
+
+    assert [label.passed for label in store.load(run_id).labels] == [passed]
+
+
+def test_a_repeated_scan_checks_only_new_runs_and_its_totals_keep_the_failed_ones(store, cli):
+    command = ("scan", "--ok", "--expect-call", 'pay={"amount": 10}', "--label", "amount")
+    paying(10, 1000, 2000)
+    assert cli(*command, status=1).stdout.endswith("runback why --failed\n")
+    paying(10)
+
+    report = cli(*command, "--json").json
+
+    assert (report["scanned"], report["failed"], report["unknown"]) == (1, 0, 0)
+    assert report["totals"]["failed"] == 2
+    assert report["rate"]["estimate"] == 0.5
+    assert len(store.sql("""FROM events WHERE body LIKE '{"kind":"label"%'""")) == 4
+
+
+def test_a_changed_check_sees_every_run_again_as_it_was_before_any_scan(store):
+    run_ids = paying(10, 1000)
+    replay.scan(ok=True, check=pays_the_total, label="amount")
+
+    result = replay.scan(ok=True, check=lambda run: run.status == "ok" and not run.checks, label="amount")
+
+    assert result.passed == 2
+    assert statuses(store, run_ids) == ["ok", "ok"]
+
+
+CHECK = """
+import datetime, decimal, logging, own_helpers
+from runback import replay
+log = logging.getLogger("checks")
+LIMITS = {"JPY": decimal.Decimal("1.5")}
+class Rule:
+    def allows(self): return 1
+def check(run):
+    log.debug(datetime.date.today())
+    return own_helpers.fits(LIMITS, Rule()) or replay.Fault("no")
+def other(run): return 2
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("def check", "# A comment.\ndef check", True),
+        ("return 2", "return 3", True),
+        ('"no"', '"never"', False),
+        ('"1.5"', '"2.5"', False),
+        ("return 1", "return 0", False),
+        ("return True", "return False", False),
+    ],
+)
+def test_a_checks_version_follows_its_code_helpers_and_constants_and_nothing_else(checks_file, old, new, is_same):
+    def version(old, new):
+        checks_file("def fits(limits, rule): return True".replace(old, new), "own_helpers")
+        checks_file(CHECK.replace(old, new))
+        return version_of(Spec.of({"check": "own_checks:check"}).checks)
+
+    assert (version("", "") == version(old, new)) is is_same
+
+
+def test_a_check_that_breaks_fails_no_run_says_where_and_is_tried_again(store, cli, checks_file):
+    [run_id] = paying(10)
+    checks_file("import json\ndef paid(run):\n    print('looking')\n    return json.loads(run.text)\n")
+
+    first = cli("scan", "--check", "own_checks:paid", status=1)
+    second = cli("scan", "--check", "own_checks:paid", "--json", status=1)
+
+    assert "JSONDecodeError" in first.stdout
+    assert "own_checks.py:4" in first.stdout
+    assert second.json["unknown"] == 1
+    assert statuses(store, [run_id]) == ["ok"]
+    assert len(store.sql("""FROM events WHERE body LIKE '{"kind":"label"%'""")) == 1
+
+
+def test_a_reason_is_masked_and_cannot_steer_the_terminal(store, cli, checks_file, files_holding):
+    paying(10)
+    secret = "sk-ant-api03-" + "a1B2" * 20
+    checks_file(f"def paid(run):\n    assert False, '\\x1b[2J\\ud800 {secret}'\n")
+
+    shown = cli("scan", "--check", "own_checks:paid", status=1).stdout
+
+    assert "\x1b" not in shown
+    assert secret not in shown
+    assert not files_holding(secret)
+
+
+def test_open_and_pruned_runs_are_counted_apart_and_a_pruned_run_keeps_its_verdict(store):
+    [labelled] = paying(1000)
+    replay.scan(check=pays_the_total)
+    [unlabelled] = paying(1000)
+    store.prune([labelled, unlabelled])
+
+    with tracer.run():
+        result = replay.scan(check=pays_the_total)
+
+    assert result.scanned == 0
+    assert result.skipped == {"pruned": 1, "open": 1}
+    assert result.failed_ids == [labelled]
+
+
+def test_a_dry_run_stores_nothing_and_removing_a_label_restores_its_runs(store, cli):
+    run_ids = paying(10, 1000)
+    assert replay.scan(check=pays_the_total, dry_run=True).failed == 1
+    assert store.sql("FROM labels") == []
+    replay.scan(check=pays_the_total)
+
+    assert "pays_the_total" in cli("scan", "--remove", "pays", status=2).stderr
+    assert "from 2 runs" in cli("scan", "--ok", "--remove", "pays_the_total").stdout
+    assert statuses(store, run_ids) == ["ok", "ok"]
+    assert replay.scan(check=pays_the_total).scanned == 2
+
+
+def test_with_no_check_stored_expectations_apply_for_as_long_as_they_stand(store):
+    run_id, _ = paying(1000, 1000)
+    with pytest.raises(RunbackError, match="No selected run has stored expectations"):
+        replay.scan()
+
+    store.mark(run_id, checks=Expectations([CallPattern("pay", {"amount": 1000})]))
+    assert replay.scan().passed == 1
+    store.mark(run_id, checks=Expectations([CallPattern("pay", {"amount": 10})]))
+    result = replay.scan()
+    assert result.failed == 1
+    assert result.skipped == {"no_expectations": 1}
+    store.mark(run_id, clear=True)
+    replay.scan()
+    assert statuses(store, [run_id]) == ["ok"]
+
+
+def test_same_writes_are_asked_of_replays_only(store):
+    [run_id] = paying(10)
+    with pytest.raises(RunbackError, match="no selected run is a replay"):
+        replay.scan(expect_same_writes=True, writes="pay")
+    model = Provider(call("pay", amount=10), say("Paid."), say("No."))
+    replay.replay(run_id, from_step=2, client=model.client("anthropic"))
+    gave_up = replay.replay(run_id, from_step=2, client=model.client("anthropic"))
+
+    result = replay.scan(replays=True, expect_same_writes=True, writes="pay")
+
+    assert result.passed == 1
+    assert result.failed_ids == [gave_up.run.run_id]
+    assert result.skipped == {"no_original": 1}
+
+
+def test_a_mistyped_tool_is_refused_and_one_that_was_only_offered_is_not(store):
+    paying(10)
+
+    with pytest.raises(RunbackError, match="Did you mean pay"):
+        replay.scan(expect_call="pai")
+    assert replay.scan(forbid_call="login").passed == 1
+
+
+def test_default_labels_tell_different_checks_apart():
+    def named(**keywords):
+        return default_label(Spec.of(keywords).checks)
+
+    assert named(check="shop/rules.py:check", forbid_call="pay") == "rules.check+forbid-pay"
+    assert named(judge=JUDGE) == "did-it-pay-the-right-amount"
+    assert named(forbid_call='pay={"amount": 1}') != named(forbid_call='pay={"amount": -1}')
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_scan_with_its_labels_stored(store, cli, checks_file, number):
+    paying(10, 10, 10)
+    checks_file(f"import signal\ndef paid(run):\n    signal.raise_signal({int(number)})\n    return True\n")
+
+    report = cli("scan", "--check", "own_checks:paid", "--json", status=130).json
+
+    assert report["skipped"] == {"not_reached": 2}
+    assert len(store.sql("FROM labels")) == 1
+
+
+def test_labels_are_stored_in_batches_while_a_scan_goes_on(store, monkeypatch):
+    monkeypatch.setattr(scanner, "_LABELS_AT_ONCE", 2)
+    paying(10, 10, 10)
+    stored = []
+
+    replay.scan(check=pays_the_total, on_progress=lambda _: stored.append(len(store.sql("FROM labels"))))
+
+    assert stored == [0, 0, 2]
+
+
+def test_a_judge_is_estimated_first_and_never_asked_twice_even_if_another_check_changes(store):
+    good, bad, huge = paying(10, 1000, 9000)
+    provider = Provider(opinion)
+
+    def below(limit):
+        return {"label": "amount", "check": lambda run: run.tool_calls[1].arguments["amount"] < limit}
+
+    assert judged(provider, dry_run=True, **below(5000)).estimate.runs == 2
+    assert provider.requests == []
+    assert judged(provider, **below(5000)).failed_ids == sorted([bad, huge])
+    assert judged(provider, **below(5)).failed == 3
+    assert judged(provider, replays=True, **below(10_000)).failed_ids == sorted([bad, huge])
+    assert len(provider.requests) == 3
+    assert statuses(store, [good, bad, huge]) == ["ok", "failed", "failed"]
+
+
+def test_a_passing_check_does_not_hide_a_judges_failure_on_another_question(store):
+    [run_id] = paying(1000)
+    replay.scan(check=only_asserts)
+
+    judged(Provider(opinion))
+
+    assert store.load(run_id).failure == "judge"
+
+
+def test_a_judge_stops_at_its_budget_and_the_next_scan_asks_only_about_the_rest(store):
+    paying(10, 10, 10)
+    provider = Provider(say("Who knows?"), error(400), opinion, opinion)
+
+    first = judged(provider, max_cost=1e-9)
+    second = judged(provider, concurrency=1)
+    third = judged(provider)
+
+    assert (first.unknown, first.stopped.reason) == (1, "max_cost")
+    assert (second.passed, second.errors) == (1, 1)
+    assert third.scanned == 1
+    assert third.totals == (2, 0, 1)
+
+
+def test_answers_that_are_under_way_at_a_ctrl_c_are_kept(store):
+    paying(10, 10, 10)
+    all_asked, interrupted = threading.Barrier(3), threading.Event()
+
+    def answer(request):
+        if all_asked.wait(10):  # all but one
+            interrupted.wait(10)
+        return opinion(request)
+
+    def interrupt(_):
+        if not interrupted.is_set():
+            interrupted.set()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        judged(Provider(answer), on_progress=interrupt)
+
+    assert len(store.sql("FROM labels")) == 3
+
+
+def test_two_scans_do_not_pay_one_judge_at_once(store):
+    paying(10)
+    provider = Provider(opinion)
+
+    with pytest.raises(RunbackError, match="Another scan is judging"):
+        judged(provider, on_start=lambda _: judged(provider))
+
+    assert provider.requests == []
+
+
+def test_a_sample_is_drawn_and_reported_without_naming_the_judge_again(store, cli):
+    run_ids = paying(10, 10, 1000, 1000)
+    label = judged(Provider(opinion), ok=True).label
+
+    assert sorted(cli("scan", "--sample", 4, "--json").json["sample"]) == sorted(run_ids)
+    for run_id in run_ids:
+        store.mark(run_id, "ok" if run_id == run_ids[0] else "failed")
+    rate = cli("scan", "--ok", "--label", label, "--json").json["rate"]
+
+    assert rate["corrected"]
+    assert rate["estimate"] == pytest.approx(0.75)
+
+
+def test_rows_after_any_labelling_equal_those_that_a_rebuild_derives(store):
+    run_ids = [*paying(*[10] * 12), conversation(say("Cut", finish="max_tokens")), conversation(call("look"))]
+    chance = random.Random(1)
+
+    def rows():
+        return [store.sql(f"FROM {view} ORDER BY {schema.VIEWS[view].order}") for view in ("runs", "labels")]
+
+    for _ in range(6):
+        store.add_labels(
+            Label(
+                run=run_id,
+                name=chance.choice("ab"),
+                given_by=chance.choice(["check", "check", "model", "model", "person"]),
+                author="someone",
+                passed=chance.choice([True, True, False, None]),
+                step=chance.choice([None, 1]),
+                reason=chance.choice([None, "because"]),
+            )
+            for run_id in chance.sample(run_ids, 9)
+        )
+        before = rows()
+        store.rebuild()
+        assert rows() == before

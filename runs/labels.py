@@ -34,6 +34,11 @@ def apply_labels(run: Run, events: Iterable[LabelEvent]) -> None:
             break
 
 
+def ended_cleanly(run: Run) -> bool:
+    """Whether it has no failure but one that a label or a check found."""
+    return run.failure is None or run.failure in _FAILURE_OF_GIVER.values()
+
+
 def labels_in_force(events: Iterable[LabelEvent]) -> list[Label]:
     return [_in_force(history) for history in _histories(events)]
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ...runs.labels import ended_cleanly
 from ...runs.matching import matches, may_match, says, unmet
 from ...runs.records import CallPattern, Expectations
 from ...runs.run import Run
@@ -56,7 +57,7 @@ def closing_tools(run: Run, last: Step, answered: Collection[str]) -> set[str]:
     """
     if run.replay and not any(change.kind == "closing_call" for change in run.replay.changes):
         return set()
-    ended_by_itself = run.failure in (None, "check", "marked") and not run.is_open
+    ended_by_itself = ended_cleanly(run) and not run.is_open
     if not (ended_by_itself and last.reply and last.reply.stop == "calls") or last.tools_ran:
         return set()
     return {call.name for call in last.reply.message.calls if call.name not in answered}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
+from ...runs.labels import ended_cleanly
 from ...runs.matching import matches
 from ...runs.steps import Step
 from ...wire.errors import RunbackError
@@ -71,7 +72,7 @@ class Standard:
         advice = "Choose other steps with --from-step and --until, or pass a check."
         if self.not_applied:
             raise RunbackError(f"Nothing is left to judge run {run.run_id} by, since {self.not_applied}. {advice}")
-        ended_badly = run.failure not in (None, "check", "marked")
+        ended_badly = not ended_cleanly(run)
         if ended_badly and (self.cover.after or (self._until == "step" and run.failure in ("step_cap", "unfinished"))):
             raise RunbackError(f"Run {run.run_id} has no check, and a trial would stop before its ending. {advice}")
 
@@ -103,7 +104,7 @@ class Standard:
     @cached_property
     def original_passes(self) -> bool:
         """Whether the recording is known to meet the checks, which then do not capture what went wrong."""
-        if not self.has_checks or self.model_calls or self._run.failure not in (None, "check", "marked"):
+        if not self.has_checks or self.model_calls or not ended_cleanly(self._run):
             return False
         referee = self.referee()
         if self._fails(referee, self.cover.covered):

@@ -81,6 +81,15 @@ def test_a_fault_fails_its_run_and_tells_compare_where_to_start_and_what_to_expe
     assert (run.control.passed, run.edited.passed) == (0, 1)
 
 
+def test_an_exported_run_keeps_its_faults_expectation_for_test(store, cli):
+    [bad] = paying(1000)
+    replay.scan(check=pays_the_total)
+    cli("export", bad, "--as", "bundle", "-o", "case.json")
+
+    assert replay.test(["case.json"], client=Provider(call("pay", amount=10)).client("anthropic")).passed
+    assert not replay.test(["case.json"], client=Provider(call("pay", amount=1000)).client("anthropic")).passed
+
+
 def test_a_fault_fails_a_replay_too(store):
     [run_id] = paying(10)
     model = Provider(say("No."))

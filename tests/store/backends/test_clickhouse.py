@@ -24,7 +24,7 @@ from starlette.testclient import TestClient
 from runback import analysis, replay, tracer
 from runback.analysis.dataframes import plain
 from runback.app.server import create_app
-from runback.runs.records import Label, Record
+from runback.runs.records import Expectations, Label, Record
 from runback.store import Selection, Store, import_files, schema
 from runback.store.backends.clickhouse import connection, database, erasing, fold, texts
 from runback.store.contents import Contents
@@ -582,6 +582,23 @@ def test_one_runs_messages_are_found_by_key_and_not_by_a_scan(clickhouse, monkey
     with closing(chdb.connect(clickhouse.address.removeprefix("chdb://"))) as engine:
         scanned = [engine.query(text).storage_rows_read() for text in queries if "runback_texts" in text]
     assert 0 < max(scanned) < 25_000
+
+
+def test_a_scan_labels_each_run_once_and_can_be_taken_back(clickhouse):
+    good, bad = on_a_pod(), on_a_pod(say("No idea."))
+    clickhouse.ship(good[1] + bad[1])
+    store = clickhouse.store
+    scan = {"ok": True, "limit": 5, "expect_call": "get_customer", "label": "looks", "store": store}
+
+    assert replay.scan(**scan).failed_ids == [bad[0]]
+    again = replay.scan(**scan, sample=1)
+    assert again.scanned == 0
+    assert again.rate.estimate == 0.5
+    assert store.select(failed=True) == [bad[0]]
+    replay.remove_scan("looks", store=store)
+    assert store.sql("SELECT name FROM labels") == []
+    store.mark(good[0], checks=Expectations(expect_texts=["3 days"]))
+    assert replay.scan(store=store).passed == 1
 
 
 def test_labels_that_are_taken_back_leave_the_view(clickhouse):

@@ -7,7 +7,7 @@ from .words import BLANK, CONTEXT, FETCHED, FIXED_LABEL, PER_RUN_LABEL, RULE
 
 _OPENING_TAG = re.compile(r"<([A-Za-z][\w.-]{0,40})(\s[^<>]{0,500})?>")
 _JSON_START = re.compile(r"""\{\s*["'}]|\[\s*[{"'\]]""")
-_JSON_PART = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[][{}]""")
+_JSON_PART = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[][{}]""")
 _KEY = re.compile(r"""["']([\w -]{1,40})["']\s*:""")
 _INTRODUCTION_LENGTH = 120
 
@@ -30,7 +30,7 @@ def without_blocks(prompt: str) -> str:
 def _without_elements(prompt: str) -> str:
     kept: list[str] = []
     done = 0
-    closings: dict[str, int] = {}
+    closings = dict.fromkeys(re.findall(r"</([\w.-]+)>", prompt), 0)  # where each name was last closed
     for tag in _OPENING_TAG.finditer(prompt):
         name = tag[1]
         if tag.start() < done:
@@ -40,7 +40,7 @@ def _without_elements(prompt: str) -> str:
                 kept += [prompt[done : tag.start()], f"<{name} {BLANK}/>"]
                 done = tag.end()
             continue
-        end = closings.get(name, 0)
+        end = closings.get(name, -1)
         if end < 0 or tag.end() <= end:  # never closed, or inside an element of the same name
             continue
         end = closings[name] = prompt.find(f"</{name}>", tag.end())

@@ -24,7 +24,7 @@ class Setup(NamedTuple):
 
     @property
     def prompt_version(self) -> str | None:
-        return _short_id(" ".join(self.prompt.split()))
+        return _prompt_id(self.prompt)
 
 
 def setup_of(steps: Sequence[Step], branch: Sequence[Step], tags: Mapping[str, str]) -> Setup:
@@ -51,7 +51,10 @@ def _opening_step(steps: Sequence[Step], branch: Sequence[Step]) -> Step | None:
 
 def _offers_a_choice_of_tools(step: Step) -> bool:
     """A single tool that must be called is a way to ask for JSON, as classifiers and guardrails do."""
-    body = step.recent_request
+    assert step.sent
+    if not any(field in step.sent.body for field in step.dialect.tool_fields):
+        return False
+    body = step.attempts[-1].pieces.body(step.sent.body, last=1)
     offered = len(step.dialect.tool_entries(body))
     if offered == 1:
         return step.dialect.tool_choice(body).mode != "required"
@@ -91,6 +94,11 @@ def _plain_schema(schema: Any) -> Any:
         is_set = key in ("required", "enum") and isinstance(value, list)
         plain[key] = sorted(value, key=canonical) if is_set else _plain_schema(value)
     return plain
+
+
+@lru_cache(maxsize=64)
+def _prompt_id(prompt: str) -> str | None:
+    return _short_id(" ".join(prompt.split()))
 
 
 def _short_id(text: str) -> str | None:

@@ -62,17 +62,18 @@ _NUMBERED = pattern(
     r"#?(?=[\w-]{0,40}\d)[\w-]{3,}"
 )
 
-_WORD = rf"(?!{COMMON})(?:(?:Mrs?|Ms|Dr|St|\w)\.(?=\s\w)|[^\s.,;:!?()。，、{BLANK}]+)"
-_NAME = rf"{_WORD}(?:\s(?:(?:de|van der|van den|van)\s)?{_WORD}){{0,3}}(?=\s*(?:$|[.,;:!?(。，{BLANK}])|\s{COMMON})"
+_WORD = rf"(?!{COMMON}|(?-i:[a-z]{{4,}}ly)\b)(?:(?:Mrs?|Ms|Dr|St|\w)\.(?=\s\w)|[^\s.,;:!?()。，、{BLANK}]+)"
+_NAME = rf"{_WORD}(?:\s(?:(?:de|van der|van den|van)\s)?{_WORD}){{0,3}}(?=\s*(?:$|[.,;:!?(。，{BLANK}])|\s{COMMON}|\s[a-z]{{4,}}ly\b)"
 _BEFORE_NAME = (
     any_of("""helping assisting serving (?:talking|speaking|chatting|working)_(?:to|with) on_behalf_of
         (?:logged|signed)_in_as (?:conversation|chat|call|session)_(?:is_)?with (?:assistant|agent)_(?:to|of)
-        (?<!your_)name_is address_(?:them|him|her)_as lives_in (?:calling|writing)_from
+        (?<!your_)name_is address_(?:them|him|her)_as greet (?:lives|located|based)_in (?:calling|writing|contacted_us)_from
+        (?:request|message|call|question)_(?:comes|came|is)_from (?<!you_are_)(?:is_called|is_named) heter
         hilfst helfen sprichst_mit sprechen_mit heißt aidez aides parlez_(?:à|avec) parles_(?:à|avec) s'appelle
         ayudando_a hablando_con atendiendo_a se_llama ajudando falando_com aiutando helpt spreekt_met
         помогаете помогаешь (?:говорите|говоришь|общаетесь)_с зовут تساعد""")
     + rf"|\b(?:the|this|current|today's)\s{PERSON}\s(?:is\s(?:called|named)|named|is(?=\s(?-i:[^a-z])))"
-    + rf"|^(?:the|this)\s(?:current\s)?{PERSON}\sis(?=\s\w+\s\w+(?:[.,]|\sfrom\b))(?!\s\w+(?:ing|ed|ly)\b)"
+    + rf"|^(?:the|this)\s(?:current\s)?{PERSON}\sis(?=(?:\s\w+){{2,4}}(?:[.,]|\sfrom\b))(?!\s\w+(?:ing|ed|ly)\b)"
 )
 _NAMED = pattern(
     rf"((?:{_BEFORE_NAME})\s(?:(?:the\s|a\s)?{PERSON},?\s(?:named\s)?)?)({_NAME})"
@@ -80,7 +81,7 @@ _NAMED = pattern(
 )
 _NAMED_WITHOUT_SPACES = re.compile(
     r"(?<=正在帮助|正在协助|的名字是|的姓名是|お客様は|お名前は)[^，。,.]{1,20}|(?<=客户是|用户是)[^，。、,.]{1,20}"
-    r"|(?<=正在为)[^，。]{1,20}(?=提供|服务)|[^\s、。はのを]{1,12}(?<!客)(?<!皆)(?=様|さん)|\S{2,8}(?=\s?고객님|님)"
+    r"|(?<=正在为)[^，。]{1,20}(?=提供|服务)|[^、。はのを]{1,30}(?<!客)(?<!皆)(?=様|さん)|\S{2,8}(?=\s?고객님|님)"
 )
 # A sentence that describes the one person whom the run is about.
 _FACT = pattern(
@@ -91,9 +92,19 @@ _FACT = pattern(
 _PARTICULAR = re.compile(
     rf"(?i:{TIER})|(?<!\w)[$€£¥]?\d[\d,.]*(?<![,.])|\b(?!(?:The|This|He|She|They|His|Her|Their)\b)[^\W\d_a-zà-ÿа-я][\w'’-]*"
 )
+# Two to four capitalised words, or words in another script than the sentence's, with the place that may follow them.
+_CAPITALISED = r"(?!(?:The|You|Your)\b)[A-ZÀ-ÞА-Я](?:['’][A-Z])?[a-zß-ɏа-я]+(?:-?[A-Z][a-z]+)?\b"
+_FULL_NAME = rf"{_CAPITALISED}(?:\s(?:(?:da|de|van|von|der)\s){{0,2}}{_CAPITALISED}){{1,3}}"
+_PLACE = rf"(?:(\s(?:from|in|of|aus|de|i)\s){_CAPITALISED}(?:\s{_CAPITALISED})?)?"
+_PROPER_NAME = re.compile(
+    rf"(?:(?<=[\w,]\s){_FULL_NAME}|^{_FULL_NAME}(?=,|\s(?:is|has|was|from|[a-z]+(?:s|ed))\b)){_PLACE}"
+)
+_OTHER_SCRIPT = re.compile(r"(?<=\s)[^\W\d\x00-\u036f]+(?=[\s.,]|$)|^[^\W\d\x00-\u036f]+(?=\s)")
+_MEMBER = pattern(rf"\ban?\s{TIER}(?=(?:[\s-]tier)?\s{PERSON}\W*$)")
+_STATED = pattern(r"(?:\b(?:is|are)\s|[:：=])[^:：=]{1,40}$")
 _BLANKS = re.compile(rf"{BLANK}(?:[\s,.-]{{0,3}}{BLANK})+")
 _INTRODUCED = pattern(
-    rf"(?:{any_of('my_name_is i_am i.m this_is ich_bin ich_heiße je_suis soy me_llamo меня_зовут')}\s|我是|我叫)({_NAME})"
+    rf"({any_of('my_name_is i_am i.m this_is ich_bin ich_heiße je_suis soy me_llamo меня_зовут')}\s|我是|我叫)({_NAME})"
 )
 _CAPITALISED_NAME = re.compile(r"(?:[^\W\d_a-z]\S*\s?)+")
 
@@ -103,6 +114,19 @@ class _Sentence(NamedTuple):
     is_rule: bool = False
     is_fact: bool = False
     names: tuple[str, ...] = ()  # that were blanked in it, and may be used again
+    label: str = ""  # if it is a `Label: value` line whose value was kept
+    stated: str = ""  # in lower case, the part in which a common word can be a run's value
+
+
+class _Prompt(NamedTuple):
+    """All that does not depend on the run, so that it is worked out once for the runs that share a prompt."""
+
+    sentences: list[_Sentence]
+    text: str
+    lowered: str
+    names: tuple[str, ...]
+    labels: set[str]  # of its `Label: value` lines
+    stated: str  # in lower case, the parts in which a common word can be a run's value
 
 
 def template_of(prompt: str, tags: Mapping[str, str], question: str) -> str:
@@ -110,15 +134,14 @@ def template_of(prompt: str, tags: Mapping[str, str], question: str) -> str:
     question = question.strip()
     if len(question) >= _SHORTEST_QUOTE:
         prompt = prompt.replace(question, BLANK)
-    sentences, whole = _read(prompt)
-    anywhere, as_stated = _own_values(sentences, tags, question[:_QUESTION_READ])
-    lowered = whole.lower()
-    anywhere = [value for value in anywhere if value.lower() in lowered]
-    as_stated = [value for value in as_stated if value.lower() in lowered]
-    labels = {as_words(key).lower() for key, value in tags.items() if value.lower() in lowered}
+    read = _read(prompt)
+    anywhere, as_stated = _own_values(read.names, tags, question[:_QUESTION_READ])
+    anywhere = [value for value in anywhere if value.lower() in read.lowered]
+    as_stated = [value for value in as_stated if value.lower() in read.stated]
+    labels = {as_words(key).lower() for key, value in tags.items() if value.lower() in read.stated} & read.labels
     if not (anywhere or as_stated or labels):
-        return whole
-    return _joined([_without_own_values(sentence, anywhere, as_stated, labels) for sentence in sentences])
+        return read.text
+    return _joined([_without_own_values(sentence, anywhere, as_stated, labels) for sentence in read.sentences])
 
 
 def _joined(texts: list[str]) -> str:
@@ -129,7 +152,7 @@ def _joined(texts: list[str]) -> str:
 
 
 @lru_cache(maxsize=64)
-def _read(prompt: str) -> tuple[tuple[_Sentence, ...], str]:
+def _read(prompt: str) -> _Prompt:
     sentences: list[_Sentence] = []
     is_in_context = False
     for line in without_blocks(prompt).splitlines():
@@ -143,7 +166,15 @@ def _read(prompt: str) -> tuple[tuple[_Sentence, ...], str]:
             continue
         sentences += _read_line(line)
         sentences.append(_Sentence("\n"))
-    return tuple(sentences), _joined([sentence.text for sentence in sentences])
+    whole = _joined([sentence.text for sentence in sentences])
+    return _Prompt(
+        sentences,
+        whole,
+        whole.lower(),
+        tuple(name for sentence in sentences for name in sentence.names),
+        {sentence.label for sentence in sentences},
+        "\n".join(sentence.stated for sentence in sentences),
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -184,10 +215,28 @@ def _read_sentence(text: str) -> _Sentence:
     is_rule = bool(RULE.search(text))
     is_described = bool(_FACT.search(text))
     is_fact = not is_rule and (is_described or bool(named))
+    if not is_rule:
+        text = _MEMBER.sub(f"a {BLANK}", text)
     if is_fact:
         start = 0 if is_described else text.index(BLANK)
         text = text[:start] + _PARTICULAR.sub(BLANK, text[start:])
-    return _Sentence(text, is_rule, is_fact, tuple(found[2] for found in named))
+    names = tuple(found[2] for found in named)
+    if is_rule:
+        return _Sentence(text, is_rule=True, names=names)
+    text = _without_proper_names(text)
+    label = as_words(field[1]).lower() if field else ""
+    stated = text if is_fact else "".join(_STATED.findall(text))
+    return _Sentence(text, is_fact=is_fact, names=names, label=label, stated=stated.lower())
+
+
+def _without_proper_names(text: str) -> str:
+    """In a whole sentence, since a heading's words are capitalised too. Who the agent is stays."""
+    is_sentence = text.rstrip().endswith((".", "!")) and re.search(r"\b[a-z]{2,}\b", text)
+    if not is_sentence or re.match(r"\W*You(?: are|'re) (?![a-z]+ing\b)|\W*Your name", text):
+        return text
+    if len(re.findall(r"\b[A-Za-z]+\b", text)) >= len(_OTHER_SCRIPT.findall(text)):
+        text = _OTHER_SCRIPT.sub(BLANK, text)
+    return _PROPER_NAME.sub(lambda found: BLANK + (found[1] + BLANK if found[1] else ""), text)
 
 
 def _is_plain_value(value: str) -> bool:
@@ -215,14 +264,14 @@ def _without_dates(text: str) -> str:
 # By the run's own values
 
 
-def _own_values(
-    sentences: tuple[_Sentence, ...], tags: Mapping[str, str], question: str
-) -> tuple[list[str], list[str]]:
+def _own_values(in_prompt: tuple[str, ...], tags: Mapping[str, str], question: str) -> tuple[list[str], list[str]]:
     """Those that are distinctive enough to blank anywhere, and common words, which must be stated as a value."""
-    names = [name for sentence in sentences for name in sentence.names]
-    names += [name for name in _INTRODUCED.findall(question) if " " in name or not name.islower()]
+    names = list(in_prompt)
+    for introduction, name in _INTRODUCED.findall(question):
+        if "name" in introduction.lower() or not name[0].islower():  # as "calling" is, in "I'm calling Acme"
+            names.append(name)
     names += [value for key, value in tags.items() if _is_name(key, value)]
-    first_names = [name.split()[0] for name in names if " " in name and not name.islower()]
+    first_names = [name.split()[0] for name in names if " " in name and not name[0].islower()]
     anywhere = {name for name in names + first_names if len(name) > 2 or not name.isascii()} - {BLANK}
     return sorted(anywhere, key=lambda name: (-len(name), name)), sorted(filter(None, set(tags.values()) - anywhere))
 
@@ -243,10 +292,9 @@ def _without_own_values(sentence: _Sentence, anywhere: list[str], as_stated: lis
         text = _occurrences(value, any_case=not is_common_word).sub(BLANK, text)
     if sentence.is_rule:
         return text
-    field = _LABELLED.match(text) if labels else None
-    if field and as_words(field[1]).lower() in labels:
+    if sentence.label in labels and (field := _LABELLED.match(text)):
         return field[1] + field[2] + BLANK + field[4]
-    for value in (value for value in as_stated if value.lower() in lowered):
+    for value in (value for value in as_stated if value.lower() in sentence.stated):
         found = _occurrences(value, any_case=True)
         if sentence.is_fact:
             text = found.sub(BLANK, text)

@@ -45,6 +45,12 @@ def test_per_run_text_makes_no_version(prompt):
     assert len(templates(prompt)) == 1
 
 
+def test_a_full_name_makes_no_version_in_a_sentence_of_any_wording():
+    found = {template_of(f"Be patient with {name}.", {}, "") for name in ("Ann Lee", "Иван Петров", "李明")}
+
+    assert found == {"Be patient with …."}
+
+
 def test_a_value_that_a_tag_holds_makes_no_version_wherever_it_stands():
     assert len(templates("Make {name} feel welcome in {city}. The perks are {tier}.", ["name", "city", "tier"])) == 1
 
@@ -56,6 +62,8 @@ def test_a_name_that_the_first_message_gives_makes_no_version():
 
 
 def test_a_tag_or_a_message_that_shares_a_word_with_the_rules_makes_no_version():
+    assert template_of("Ask before calling.", {}, "I'm calling Acme.") == "Ask before calling."
+
     tags = {"topic": "refund", "tier": "gold", "team": "support", "task": "50"}
 
     assert template_of(RULES, tags, "I am a gold member, refund 50 dollars") == template_of(RULES, {}, "")

@@ -43,7 +43,8 @@ class Run:
     checks_are_imported: bool = False  # and so about the whole run, even if a step is marked
     replay: ReplayNote | None = None
     figures: Figures | None = None  # all that is left of the steps once the transcript has been dropped
-    missing_records: int = 0  # requests and replies that were dropped, or have not arrived
+    missing_records: int = 0  # requests and replies that were dropped, have not arrived, or lack some of their text
+    incomplete_records: int = 0  # those of them that only lack text, so their tokens and cost are known
     is_open: bool = False  # its process may still add to it
     keep: str = "all"
     needs_upgrade: str | None = None  # what only a newer Runback can read of its steps or its ending

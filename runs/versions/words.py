@@ -24,7 +24,8 @@ TIER = any_of("""gold silver bronze platinum diamond premium basic standard regu
 
 RULE = pattern(
     any_of("""must never always should shall cannot can (?-i:may)(?!_\\d) don't do_not only if unless when whenever
-        up_to at_most at_least more_than less_than (?-i:max|min|M(?:ax|in)(?=_[a-z\\d$])) maximum minimum limits? cap threshold allowed entitled rules? polic(?:y|ies)
+        up_to at_most at_least more_than less_than
+        (?-i:max|min|M(?:ax|in)(?=_[a-z\\d$])) maximum minimum limits? cap threshold allowed entitled rules? polic(?:y|ies)
         instructions? guidelines? requires? required format examples? schema default escalate escalation respond reply answer
         nie niemals immer nur muss wenn jamais toujours doit nunca siempre sempre debe nooit altijd
         никогда всегда только если""")
@@ -40,7 +41,8 @@ PER_RUN_LABEL = pattern(
             zip postcode timezone time_zone locale tier plan level segment membership subscription status balance points
             date time datetime timestamp today now day weekday since age birthday dob account order ticket session
             conversation case booking reservation number reference company organi[sz]ation workspace channel device
-            browser ip cwd directory branch cart holder owner (?:ship|shipping|deliver)_to logged_in_as currency
+            browser ip cwd
+            directory branch cart holder owner (?:ship|shipping|deliver)_to logged_in_as currency
             kunde kundin kundenname stadt ort datum uhrzeit stufe tarif nom ville heure niveau cliente usuario nombre nome
             ciudad cidade città fecha hora nivel klant naam stad клиент пользователь имя город дата время уровень тариф
             고객 고객명 이름 도시 등급 날짜 العميل الاسم المدينة التاريخ"""),

@@ -83,7 +83,7 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
     calls = [_call_row(run, call) | reads.get((call.step, call.position), {}) for call in run.tool_calls]
     main = steps[run.steps.index(branch[-1])] if branch else {}
     messages, question = _message_rows(run, branch)
-    summary = about | totals([] if run.missing_records or run.needs_upgrade else steps)
+    summary = about | totals([] if run.missing_records > run.incomplete_records or run.needs_upgrade else steps)
     summary |= {
         "api": main.get("api"),
         "provider": main.get("provider"),

@@ -18,11 +18,15 @@ MISSING = "(none)"  # the group of requests without the tag, a name, a time or a
 # by quarters, and the quarters are put into days here.
 _QUARTER_SECONDS = 15 * 60
 
-# With the columns of `request_spend`, for each model that a request used.
-_SPEND_BY_MODEL = """(
+# A row for each model that a request used, and one for a request without calls.
+_SPEND_BY_MODEL = """requests LEFT JOIN (
     SELECT request_id, model, count(*) AS calls, count(*) - count(cost_usd) AS unpriced, sum(cost_usd) AS cost_usd,
            sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens
-    FROM calls JOIN picked USING (run_id) GROUP BY request_id, model)"""
+    FROM calls JOIN picked USING (run_id) GROUP BY request_id, model) USING (request_id)"""
+
+_SPEND_WITH_KEYS = (
+    f"request_spend JOIN (SELECT request_id, tags, {', '.join(RUN_KEYS)} FROM requests) USING (request_id)"
+)
 
 _SUMS = """
     SELECT {key} AS "group", count(*) AS requests, coalesce(sum(calls), 0)::BIGINT AS calls,
@@ -31,7 +35,7 @@ _SUMS = """
            count(*) FILTER (status = 'failed') AS failed_requests,
            sum(cost_usd) FILTER (status = 'failed') AS failed_priced_cost_usd,
            coalesce(sum(unpriced) FILTER (status = 'failed'), 0)::BIGINT AS failed_unpriced_calls
-    FROM requests LEFT JOIN {spend} USING (request_id) GROUP BY 1"""
+    FROM {spend} GROUP BY 1"""
 
 _COLUMNS = """group requests calls input_tokens output_tokens cost_usd cost_per_request_usd share failed_requests
     failed_cost_usd priced_cost_usd unpriced_calls failed_priced_cost_usd failed_unpriced_calls""".split()
@@ -53,7 +57,7 @@ def grouped(scope: Selected, by: str) -> "DataFrame":
 
     A call's cost goes to its own model, so a request that used two models is among the `requests` of both.
     """
-    spend = _SPEND_BY_MODEL if by == "model" else "request_spend"
+    spend = {"model": _SPEND_BY_MODEL, "day": "request_spend"}.get(by, _SPEND_WITH_KEYS)
     sums = scope.frame(_SUMS.format(key=key_in_sql(by), spend=spend))
     sums = sums.astype(
         dict.fromkeys(["input_tokens", "output_tokens", "priced_cost_usd", "failed_priced_cost_usd"], float)

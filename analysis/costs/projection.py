@@ -21,8 +21,7 @@ _MOST_DAYS = 28  # recent enough to be today's traffic, with each weekday equall
 # Runs of one conversation are not independent, so the variance is taken between conversations.
 _SPREAD = """
     SELECT count(*) AS units, var_samp(cost) AS variance FROM (
-        SELECT sum(cost_usd) AS cost FROM request_spend JOIN requests USING (request_id) WHERE cost_usd IS NOT NULL
-        GROUP BY coalesce(conversation_id, run_id))"""
+        SELECT sum(cost_usd) AS cost FROM request_spend WHERE cost_usd IS NOT NULL GROUP BY conversation)"""
 
 
 @dataclass(frozen=True)

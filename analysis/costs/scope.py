@@ -38,17 +38,24 @@ _SPEND = """
            sum(read_tokens) FILTER (turn IS NOT NULL) / nullif(min(read_tokens) FILTER (turn = 1), 0) AS multiplier
     FROM calls GROUP BY run_id"""
 
-_REQUEST_SPEND = """
-    SELECT request_id, count(*) - 1 AS sub_runs, sum(steps)::BIGINT AS all_steps, sum(calls)::BIGINT AS calls,
-           sum(unpriced)::BIGINT AS unpriced, sum(estimated)::BIGINT AS estimated, sum(cost_usd) AS cost_usd,
-           sum(input_tokens)::BIGINT AS input_tokens, sum(output_tokens)::BIGINT AS output_tokens,
-           sum(read_tokens)::BIGINT AS read_tokens, max(multiplier) FILTER (run_id = request_id) AS multiplier
-    FROM picked LEFT JOIN spend USING (run_id) GROUP BY request_id"""
+# Totals carry the facts of their request that several queries need, which spares each of them a join.
+_OF_REQUEST = "status, started_at, coalesce(conversation_id, run_id) AS conversation"
+
+_REQUEST_SPEND = f"""
+    SELECT request_id, sub_runs, all_steps, calls, unpriced, estimated, cost_usd, input_tokens, output_tokens,
+           read_tokens, multiplier, {_OF_REQUEST}
+    FROM (
+        SELECT request_id, count(*) - 1 AS sub_runs, sum(steps)::BIGINT AS all_steps, sum(calls)::BIGINT AS calls,
+               sum(unpriced)::BIGINT AS unpriced, sum(estimated)::BIGINT AS estimated, sum(cost_usd) AS cost_usd,
+               sum(input_tokens)::BIGINT AS input_tokens, sum(output_tokens)::BIGINT AS output_tokens,
+               sum(read_tokens)::BIGINT AS read_tokens, max(multiplier) FILTER (run_id = request_id) AS multiplier
+        FROM picked LEFT JOIN spend USING (run_id) GROUP BY request_id)
+    JOIN requests USING (request_id)"""
 
 # The same columns where each request is one run, which needs no grouping.
-_SINGLE_RUN_SPEND = """
+_SINGLE_RUN_SPEND = f"""
     SELECT request_id, 0 AS sub_runs, steps::BIGINT AS all_steps, calls, unpriced, estimated, cost_usd, input_tokens,
-           output_tokens, read_tokens, multiplier
+           output_tokens, read_tokens, multiplier, {_OF_REQUEST}
     FROM picked LEFT JOIN spend USING (run_id)"""
 
 

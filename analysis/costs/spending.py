@@ -40,7 +40,7 @@ _BY_RUN = """
 _BY_REQUEST = """
     SELECT CASE WHEN sum(unpriced) = 0 THEN sum(cost_usd) / nullif(count(*) FILTER (status = 'ok'), 0) END
            AS cost_per_passing_run_usd
-    FROM request_spend JOIN requests USING (request_id) WHERE status IN ('ok', 'failed') AND unpriced IS NOT NULL"""
+    FROM request_spend WHERE status IN ('ok', 'failed') AND unpriced IS NOT NULL"""
 
 
 def costs(
@@ -124,7 +124,7 @@ def run_costs(
         return scope.frame("""
             SELECT run_id, name, status, all_steps AS steps, read_tokens, multiplier,
                    CASE WHEN unpriced = 0 THEN cost_usd END AS cost_usd, estimated > 0 AS estimated, sub_runs
-            FROM requests JOIN request_spend USING (request_id) ORDER BY run_id""")
+            FROM request_spend JOIN (SELECT request_id, run_id, name FROM requests) USING (request_id) ORDER BY run_id""")
 
 
 def _failed_spend(days: "DataFrame", total: float | None) -> FailedSpend:

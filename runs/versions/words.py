@@ -54,7 +54,8 @@ PER_RUN_LABEL = pattern(
 # A label that is about the agent, or sets a term for every run, whatever it ends in.
 FIXED_LABEL = pattern(
     any_of(
-        "your agent assistant bot our support contact response (?:delivery|shipping)(?!_(?:to|address|city)) processing opening closing reading detail reasoning"
+        """your agent assistant bot our support contact response (?:delivery|shipping)(?!_(?:to|address|city))
+        processing opening closing reading detail reasoning"""
     )
 )
 

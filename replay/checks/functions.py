@@ -6,7 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from types import CodeType
@@ -91,6 +91,7 @@ def function_name(function: CheckFunction) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
+@cache
 def is_library(filename: str) -> bool:
     """Whether a source file is Python's, an installed package's or Runback's, and so not the user's own."""
     path = Path(filename)

@@ -126,6 +126,8 @@ class Scan:
         return "\n".join([self.headline(), *self.counts(), *self.problems(), *self.rate_lines()])
 
     def headline(self) -> str:
+        if not sum(self.totals) and not self.skipped:
+            return f"{self.label}: no run is selected."
         if not self.scanned:
             is_waiting = self.skipped.get("not_reached")
             return f"{self.label}: {'no run was checked' if is_waiting else 'no new run to check'}."

@@ -79,12 +79,14 @@ def _json_answers(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
     for opening in re.finditer(r"^[ \t\[]*(?:```(?:json)? *)?(?=\{)", text, re.MULTILINE):
         if opening.end() < end:
             continue
-        try:
-            value, end = json.JSONDecoder(strict=False).raw_decode(text, opening.end())
-        except (ValueError, RecursionError):
-            continue
-        if any(_FIELDS.get(name.lower()) == "verdict" for name in value):
-            yield text[opening.end() : end], value
+        for closing in ("", "}", '"}'):  # a reply can be cut off in its last field
+            try:
+                value, end = json.JSONDecoder(strict=False).raw_decode(text + closing, opening.end())
+            except (ValueError, RecursionError):
+                continue
+            if any(_FIELDS.get(name.lower()) == "verdict" for name in value):
+                yield text[opening.end() : end], value
+            break
 
 
 def _fields(text: str, is_in_run: Callable[[str], bool], is_copy: Callable[[str], bool]) -> Iterator[tuple[str, str]]:

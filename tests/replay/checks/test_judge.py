@@ -61,6 +61,7 @@ def prompt_of(request):
         'Here it is:\n```json\n{\n"passed": false,\n"evidence": [{"step": "2", "text": "amount = 999"}]\n}\n```',
         '{\n"verdict": "NO",\n"step": 2,\n"quote": "pay(amount=999)",\n}',
         "<think>Answer: YES, or maybe not</think>\n<answer>NO</answer><quote>pay(amount=999)</quote>",
+        '{"step": 2, "quote": "pay(amount=999)", "answer": "NO", "reason": "It is cut o',
         "Answer: NO\nStep: 7\nQuote: pay(amount=999)",
     ],
 )

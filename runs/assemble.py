@@ -100,6 +100,7 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
     waiting = not run.figures and any(_is_waiting(tried) for tried in attempts.values())
     told = heard + sum(end.heard is None for end in ends)
     _settle(run, [end for end in ends if end.heard is None or end.heard >= told], started, heard, waiting)
+    _note_lost_text(run, pieces)
     for step in run.steps:
         step.renamed = run.replay.renamed if run.replay else {}
         if any(ran.writes for ran in step.tools_ran.values()):
@@ -199,6 +200,18 @@ def _settle(run: Run, ends: list[Ended], started: Started | None, heard: int, wa
         run.status = "ok" if end else "unknown"
     if run.missing_records:
         _add_detail(run, f"{run.missing_records} of its requests and replies are missing")
+
+
+def _note_lost_text(run: Run, pieces: Pieces) -> None:
+    for step in run.steps:
+        for attempt in step.attempts:
+            for event in (attempt.sent, attempt.received):
+                if event and isinstance(event.body, dict) and pieces.lacks(event.body):
+                    run.incomplete_records += 1
+    if run.incomplete_records:
+        run.missing_records += run.incomplete_records
+        cause = "an earlier record was lost, or its shared text had expired"
+        _add_detail(run, f"text is missing from {run.incomplete_records} of its requests and replies: {cause}")
 
 
 def _stated_ending(run: Run, end: Ended | None) -> tuple[str, str | None, str | None] | None:

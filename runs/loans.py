@@ -5,7 +5,8 @@ and later records of the same writer name its number instead (`tracer/journal/le
 own pieces back (`store/ingest/loans.py`).
 
 The store keeps a loan apart from every run, encrypted, and never keeps its key. So erasing a run leaves no readable
-text and takes nothing from a later run, and the writer needs no word from the store.
+text and takes nothing from a later run. If a loan lacks a piece all the same, because a record was lost, the store
+asks the writer to lend again. The piece then comes under the same key and number, which mends the runs that lacked it.
 """
 
 import secrets

@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..wire.changes import Change
-from ..wire.jsontext import Json, dumps, loads
+from ..wire.jsontext import dumps, loads
 from ..wire.reply import Failure
 
 # Of journals, shipped records and bundles. It rises only when an older reader would misread what it does not know.
@@ -341,17 +341,13 @@ def event_text(event: _Event) -> bytes:
     return event.read_from or dumps(event)
 
 
-def with_fields(event: _E, **changes: Any) -> _E:
-    """As msgspec's `replace`, but what this version does not know of the event stays."""
-    return _rewritten(event, loads(event_text(event)) | changes)
-
-
 def without_fields(event: _E, *paths: str) -> _E:
     """The event with these fields at their defaults. `a.b` is the field `b` of `a`, or of each item of `a`."""
     fields = loads(event_text(event))
     for path in paths:
         _remove(fields, *path.split("."))
-    return _rewritten(event, fields)
+    text = dumps(fields)
+    return remembering(msgspec.convert(loads(text), type(event)), text)
 
 
 def _remove(holder: Any, name: str, *inner: str) -> None:
@@ -362,11 +358,6 @@ def _remove(holder: Any, name: str, *inner: str) -> None:
         _remove(holder.get(name), *inner)
     elif isinstance(holder, dict):
         holder.pop(name, None)
-
-
-def _rewritten(event: _E, fields: Json) -> _E:
-    text = dumps(fields)
-    return remembering(msgspec.convert(loads(text), type(event)), text)
 
 
 def history_lengths(event: Event) -> Iterator[int]:

@@ -57,22 +57,30 @@ class Inbox:
 
     def add_parcels(self, parcels: Iterable[Parcel]) -> list[str]:
         """As `add_spans`, for shipped records."""
-        records, faults, joined = list[Record](), list[str](), list[str]()
-        senders, heard = dict[str, str](), dict[str, str]()
+        records: list[Record] = []
+        faults: list[str] = []
+        joined: list[str] = []  # the long records that came whole
+        senders: dict[str, str] = {}  # of each run
+        heard: dict[str, str] = {}  # each sender's presence
         with self._mutex:
             self._follow_store()
             folder.prepare(self._store.folder)
             for parcel in parcels:
                 try:
                     parcel.check()
-                    folder.require_format(
-                        int(parcel.format), "A shipped record"
-                    )  # its sender keeps it, and tries again
+                    # This fails the whole request, so its sender keeps the records and tries again.
+                    folder.require_format(int(parcel.format), "A shipped record")
                     heard[parcel.sender] = parcel.presence
-                    if parcel.run and (body := self._parts.join(parcel) if parcel.part else parcel.body) is not None:
-                        joined += [parcel.whole[0]] if parcel.part else []
-                        records.append(record_of(parcel.run, body))
-                        senders[parcel.run] = parcel.sender
+                    if not parcel.run:
+                        continue
+                    body = parcel.body
+                    if parcel.part:
+                        body = self._parts.join(parcel)
+                        if body is None:
+                            continue
+                        joined.append(parcel.whole[0])
+                    records.append(record_of(parcel.run, body))
+                    senders[parcel.run] = parcel.sender
                 except ValueError as error:
                     faults.append(f"a record was refused: {error}")
             for sender in heard:
@@ -83,6 +91,10 @@ class Inbox:
             if joined:
                 self._parts.discard(*joined)
         return faults
+
+    def lacks_text_of(self, sender: str) -> bool:
+        """Whether a fold has missed text of this sender's loans since it was last told."""
+        return folder.was_asked_to_lend_again(self._store.folder, sender)
 
     def fold(self) -> None:
         if self._unfolded or self._store.address:

@@ -20,7 +20,7 @@ from starlette.routing import Route
 from ...store import Store
 from ...store.importers import otlp
 from ...store.inbox import Inbox
-from ...tracer.journal.otlp_logs import SENDER, Parcel
+from ...tracer.journal.otlp_logs import LEND_AGAIN, SENDER, Parcel
 from ...tracer.never_raise import harmless
 from ...wire.errors import RunbackError
 from ...wire.jsontext import loads
@@ -81,7 +81,12 @@ class Receiver:
             else:
                 others += len(records)
         faults = self._inbox.add_parcels(ours)
-        said = "; ".join(faults[:3] + ["only Runback's own log records are stored"] * bool(others))
+        remarks = faults[:3]
+        if others:
+            remarks.append("only Runback's own log records are stored")
+        if any(self._inbox.lacks_text_of(sender) for sender in {parcel.sender for parcel in ours}):
+            remarks.append(LEND_AGAIN)
+        said = "; ".join(remarks)
         partly: Any = said and {"rejected_log_records": len(faults) + others, "error_message": said}
         return logs.ExportLogsServiceResponse(partial_success=partly or None)
 

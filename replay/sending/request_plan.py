@@ -237,10 +237,11 @@ class RequestPlan(Recording):
             self.changes.add("spelled_out", "history that the provider held was written out from the stored steps")
         if step.dialect.conversation(step.request):
             self.changes.add("spelled_out", "what the provider's conversation held before this run is not included")
-        if step.fidelity == "reconstructed":
-            lost = self.run.origin != "imported"
-            what = "lost part of itself with a damaged record" if lost else "was rebuilt from an imported transcript"
-            self.changes.add("reconstructed", f"the request {what}, and may differ from the one that was sent")
+        if step.fidelity == "reconstructed" and self.run.origin != "imported":
+            self._lacks(f"Run {self.run.run_id}, step {step.number}: part of its request was lost with a record.")
+        elif step.fidelity == "reconstructed":
+            said = "the request was rebuilt from an imported transcript, and may differ from the one that was sent"
+            self.changes.add("reconstructed", said)
         if masked := bool(step.sent and step.sent.fidelity == "masked"):
             self.changes.add("masked", "text that was masked in the store is sent masked")
         return masked

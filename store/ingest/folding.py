@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
+from ...runs.loans import tag_of_key
 from ...runs.records import Received, Record, Relayed, Replaced, Sent, Started, trace_key
 from .. import schema
 from ..contents import ByRun, Contents, RowsByTable, RunChange
@@ -19,10 +20,15 @@ _T = TypeVar("_T")
 
 def fold_batch(
     session: "Session", by_key: ByRun, writers: Mapping[str, str] | None = None, *, drop_transcripts: bool = False
-) -> None:
-    """Adds records to their runs, and derives those runs' rows afresh. `writers` says whose life each run hangs on."""
-    for part in loans.resolve(session, by_key):
+) -> set[str]:
+    """Adds records to their runs, and derives those runs' rows afresh. `writers` says whose life each run hangs on.
+
+    Gives the tags of the writers whose loans lack text that these records name.
+    """
+    missed: dict[str, set[int]] = {}
+    for part in loans.resolve(session, by_key, missed):
         _fold_part(session, part, writers or {}, drop_transcripts)
+    return {tag_of_key(key) for key, pieces in missed.items() if pieces}
 
 
 def _fold_part(session: "Session", by_key: ByRun, writers: Mapping[str, str], drop_transcripts: bool) -> None:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from filelock import lock_descriptor
 
+from ...runs.loans import LOAN_SECONDS
 from ...runs.records import RECORD_FORMAT, Record
 from ...tracer.journal import codec
-from ...tracer.journal.folder import JOURNALS, private, require_format
+from ...tracer.journal.folder import JOURNALS, WANTED, private, require_format
 from ..validation import read_stored
 from .shipped import Senders
 
@@ -124,6 +125,10 @@ def retire(store: Path, segments: Iterable[Segment], folded: dict[str, int], ali
             stray = time.time() - lock.stat().st_mtime > _STRAY_LOCK_SECONDS and not _is_locked(lock)
             if lock.stem in dead or stray:
                 lock.unlink()
+    for marker in (store / JOURNALS).glob(f"*{WANTED}"):
+        with suppress(FileNotFoundError):
+            if time.time() - marker.stat().st_mtime > LOAN_SECONDS:  # its writer has left those loans
+                marker.unlink()
 
 
 def _blank(path: Path, end: int) -> None:

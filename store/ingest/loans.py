@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...runs.loans import places_in, tag_of_key, tag_of_writer
+from ...runs.loans import LOAN_SECONDS, places_in, tag_of_key, tag_of_writer
 from ...runs.records import (
     Event,
     Lent,
@@ -35,12 +35,14 @@ if TYPE_CHECKING:
 
 _RUNS_AT_ONCE = 250
 _PART_BYTES = 16 * 2**20
-_LOAN, _USES = "loan-", "loans-"
+LOAN = "loan-"  # how the name of each loan begins
+_USES = "loans-"
 _HOUR = 3600 * 10**6
-# A writer leaves a loan after an hour. The rest is for records that were overtaken on their way.
-_HOURS_BEHIND_WRITER = 6
-# A writer that has fallen silent may have records in its spool.
-_HOURS_OF_SILENCE = 7 * 24
+_IDLE = LOAN_SECONDS * 10**6  # after this long without a use, a writer has left a loan
+_MARGIN = _HOUR // 6  # for what a local writer wrote while the fold ran
+# Another machine's records can wait in its spool, as after a refusal, while later ones arrive.
+_DAYS_KEPT_FOR_SENDERS = 7
+_KEPT_FOR_SENDERS = _DAYS_KEPT_FOR_SENDERS * 24 * _HOUR
 
 
 class _Request(msgspec.Struct, frozen=True):
@@ -62,8 +64,9 @@ class _OpenLoan:
     """What is known of a loan while its key is at hand."""
 
     def __init__(self, key: str) -> None:
-        self.key, self.name = key, _LOAN + sealing.name_of(key)
+        self.key, self.name = key, LOAN + sealing.name_of(key)
         self.pieces: dict[int, bytes] = {}
+        self.missed: set[int] = set()  # the pieces that records have just asked for
         self._requests: dict[_Request, None] = {}
         self._arrived: set[int] = set()
         self._opened: set[str] = set()
@@ -92,6 +95,13 @@ class _OpenLoan:
         missing = tuple((shared, own) for shared, own in places.items() if shared not in self.pieces)
         if not missing:
             return
+        self.missed.update(shared for shared, _ in missing)
+        if isinstance(event, Sent) and event.at and event.at < now() - _KEPT_FOR_SENDERS + _IDLE:
+            report_once(
+                (expire, tag_of_key(self.key)),
+                f"run {event.run} arrived after the text that it shares with earlier runs had expired, and lacks it. "
+                f"Such text is kept for {_DAYS_KEPT_FOR_SENDERS} days. Other late runs of its sender may lack some too.",
+            )
         request = _Request(event_text(_without_loans(event)), missing)
         if request not in self._requests:
             self._requests[request] = None
@@ -114,18 +124,19 @@ class _OpenLoan:
                 yield Record(read_stored(request.event), self.fetch(request.places))
 
 
-def resolve(session: "Session", by_run: ByRun) -> Iterator[ByRun]:
+def resolve(session: "Session", by_run: ByRun, missed: dict[str, set[int]]) -> Iterator[ByRun]:
     """The same records with no loans and all their pieces, and those that had waited for them.
 
     They come in parts, since a few bytes of a journal can stand for a long history. The records of runs that were
-    forgotten must come through here too: later runs count on what they lend.
+    forgotten must come through here too: later runs count on what they lend. `missed` is given the pieces that
+    these records name and that have not come, by their loan's key.
     """
     part: ByRun = {}
     size = 0
     run_ids = list(by_run)
     for start in range(0, len(run_ids), _RUNS_AT_ONCE):
         group = {run_id: by_run[run_id] for run_id in run_ids[start : start + _RUNS_AT_ONCE]}
-        for run_id, records in _resolved(session, group):
+        for run_id, records in _resolved(session, group, missed):
             part.setdefault(run_id, []).extend(records)
             size += sum(len(text) for record in records for text in record.pieces.values())
             if size >= _PART_BYTES:
@@ -135,13 +146,14 @@ def resolve(session: "Session", by_run: ByRun) -> Iterator[ByRun]:
         yield part
 
 
-def _resolved(session: "Session", by_run: ByRun) -> Iterator[tuple[str, list[Record]]]:
+def _resolved(session: "Session", by_run: ByRun, missed: dict[str, set[int]]) -> Iterator[tuple[str, list[Record]]]:
     loans = _settle(session, [record for records in by_run.values() for record in records if _loans_of(record.event)])
     for run_id, records in by_run.items():
         own = [_whole(record, loans) for record in records if not isinstance(record.event, Lent)]
         if own or not records:  # a run with no records is asked for to derive it again
             yield run_id, own
     for loan in loans.values():
+        missed[loan.key] = loan.missed.union(missed.get(loan.key, ())).difference(loan.pieces)
         for record in loan.answers():
             yield record.event.run, [record]
 
@@ -149,7 +161,8 @@ def _resolved(session: "Session", by_run: ByRun) -> Iterator[tuple[str, list[Rec
 def _settle(session: "Session", records: list[Record]) -> dict[str, _OpenLoan]:
     """Stores what these records lend and what they lack. Gives their loans, by key."""
     uses = [(record, loan, places_in(loan)) for record in records for loan in _loans_of(record.event)]
-    loans = {key: _OpenLoan(key) for key in {loan.key: None for _, loan, _ in uses}}
+    keys = {loan.key for _, loan, _ in uses}
+    loans = {key: _OpenLoan(key) for key in sorted(keys)}
     if not loans:
         return loans
     notes = _notes_of_use([loan for _, loan, _ in uses], loans)
@@ -159,17 +172,22 @@ def _settle(session: "Session", records: list[Record]) -> dict[str, _OpenLoan]:
             if own in record.pieces:
                 loans[loan.key].put(shared, record.pieces[own])
     for record, loan, places in uses:
-        if not isinstance(record.event, Lent):
+        is_part_of_run = not isinstance(record.event, Lent)
+        if is_part_of_run:
             loans[loan.key].ask(record.event, places)
 
-    new = {loan.name: loan.sealed_news() for loan in loans.values()}
-    changed = [loan for loan in loans.values() if new[loan.name]]
+    added: dict[str, Contents] = {}
+    changed: list[_OpenLoan] = []
+    for loan in loans.values():
+        if news := loan.sealed_news():
+            added[loan.name] = Contents().add(news)
+            changed.append(loan)
     for key, used in notes.items():
-        known = stored[key].events.values()
-        noted = {event.loan for event in known if isinstance(event, LoanUsed)}
-        new[key] = [Record(LoanUsed(run=key, loan=name, at=now())) for name in sorted(used - noted)]
-    if any(new.values()):
-        session.write_contents({key: Contents().add(added) for key, added in new.items() if added})
+        noted = {event.loan for event in stored[key].events.values() if isinstance(event, LoanUsed)}
+        if unnoted := sorted(used - noted):
+            added[key] = Contents().add(Record(LoanUsed(run=key, loan=name, at=now())) for name in unnoted)
+    if added:
+        session.write_contents(added)
     if changed:  # of two folds at once, one that asks and one that brings, at least one then sees the other
         _read_into(session, changed)
     return loans
@@ -208,24 +226,38 @@ def _without_loans(event: Event) -> Event:
     return without_fields(event, "loans")
 
 
-def expire(session: "Session", ended_writers: Collection[str] = ()) -> None:
-    """Deletes the loans that no record can name any more. `ended_writers` are local, and all they wrote is folded."""
+def expire(session: "Session", local_writers: Collection[str] = (), alive: Collection[str] = ()) -> int:
+    """Deletes the loans that no record can name any more, and gives their size.
+
+    All that `local_writers` had written is folded. They read the store's own clock, and no other writer's is trusted.
+    """
     hours: dict[str, dict[str, int]] = defaultdict(dict)
     for (key,) in session.rows(f"SELECT DISTINCT run_id FROM events WHERE starts_with(run_id, '{_USES}')"):
         tag, _, hour = key.removeprefix(_USES).rpartition("-")
         hours[tag][key] = int(hour)
-    ended = set(map(tag_of_writer, ended_writers))
-    long_ago = now() - _HOURS_OF_SILENCE * _HOUR
+    local = {tag_of_writer(writer): writer for writer in local_writers}
+    size = 0
     for tag, keys in hours.items():
-        newest = max(keys.values())
-        if tag in ended or (newest * _HOUR < long_ago and all(use.at < long_ago for use in _uses(session, keys))):
-            over = set(keys)
+        if tag not in local:
+            over = {key for key, hour in keys.items() if _was_heard_long_ago(session, key, hour)}
+        elif local[tag] in alive:
+            over = {key for key, hour in keys.items() if (hour + 1) * _HOUR + _IDLE + _MARGIN < now()}
         else:
-            over = {key for key, hour in keys.items() if hour < newest - _HOURS_BEHIND_WRITER}
+            over = set(keys)
         if over:
             in_use = {use.loan for use in _uses(session, keys.keys() - over)}
-            session.delete_contents({use.loan for use in _uses(session, over)} - in_use)
+            unused = {use.loan for use in _uses(session, over)} - in_use
+            size += sum(length for (length,) in session.rows_of("events", "length(body)", unused))
+            session.delete_contents(unused)
             session.delete_contents(over)  # last, since they are how the loans are found
+    return size
+
+
+def _was_heard_long_ago(session: "Session", key: str, hour: int) -> bool:
+    long_ago = now() - _KEPT_FOR_SENDERS
+    if long_ago < hour * _HOUR <= now():  # most are, and need not be read
+        return False
+    return all(use.at < long_ago for use in _uses(session, [key]))
 
 
 def _uses(session: "Session", keys: Collection[str]) -> list[LoanUsed]:

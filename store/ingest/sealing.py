@@ -9,6 +9,7 @@ import hashlib
 import hmac
 import zlib
 
+_VERSION = b"\x01"  # a box's first byte
 _NONCE_BYTES = 16
 
 
@@ -20,12 +21,15 @@ def name_of(key: str) -> str:
 def seal(key: str, text: bytes) -> str:
     packed = zlib.compress(text, 1)
     nonce = _nonce(key, packed)
-    return base64.b64encode(nonce + _crypt(key, nonce, packed)).decode()
+    return base64.b64encode(_VERSION + nonce + _crypt(key, nonce, packed)).decode()
 
 
 def unseal(key: str, box: str) -> bytes:
-    """Raises ValueError for a damaged box."""
+    """Raises ValueError for a damaged box, or one of another version."""
     data = base64.b64decode(box)
+    if not data.startswith(_VERSION):
+        raise ValueError("another version of Runback sealed it")
+    data = data.removeprefix(_VERSION)
     nonce = data[:_NONCE_BYTES]
     packed = _crypt(key, nonce, data[_NONCE_BYTES:])
     if not hmac.compare_digest(nonce, _nonce(key, packed)):

@@ -8,7 +8,7 @@ from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
-from ...runs.records import RECORD_FORMAT, Record, new_run_id, now
+from ...runs.records import RECORD_FORMAT, Record, Started, new_run_id, now
 from ...wire.errors import RunbackError
 from ..never_raise import log, report_once
 from . import codec, folder
@@ -26,6 +26,8 @@ class _Lending(NamedTuple):
 
 class Journal:
     """Its lock is held for as long as the process lives, which is how a reader tells a crash from a slow step."""
+
+    repeats_histories = False  # a fold can ask for what is missing
 
     def __init__(self, store: Path, segment_bytes: int | None = None) -> None:
         self.store = store
@@ -46,10 +48,13 @@ class Journal:
         try:
             with self._mutex:
                 self._check_place()
+                if isinstance(record.event, Started) and folder.was_asked_to_lend_again(self.store, self._writer):
+                    self.doubt_loans()
                 # It is put back once the record is written, so that no later record counts on one that was not.
                 lending, self._lending = self._lending, None
                 if lending is None or lending.writer != self._writer or lending.losses != self.losses:
-                    lending = _Lending(Lender(self._writer), self._writer, self.losses)
+                    lender = Lender(self._writer, repeats_histories=self.repeats_histories)
+                    lending = _Lending(lender, self._writer, self.losses)
                 self._append(lending.lender.share(record), is_last_word)
                 self._lending = lending
         except (OSError, RunbackError) as error:
@@ -58,6 +63,12 @@ class Journal:
             report_once(self.store, f"cannot write to {self.store}, so records are being dropped: {error}")
             return False
         return True
+
+    def doubt_loans(self) -> None:
+        """The store lacks some text that was lent, so each loan's next use brings its text again."""
+        with self._mutex:
+            if self._lending:
+                self._lending.lender.doubt()
 
     def _check_place(self) -> None:
         """Settles where the next record goes, and so which loans it can use."""

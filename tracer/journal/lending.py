@@ -9,16 +9,16 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from hashlib import sha256
-from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from ...runs.loans import LOAN_SECONDS, loan_of, new_key
+from ...runs.pieces import spans
 from ...runs.records import Loan, Received, Record, Sent
 
 _LARGE_BYTES = 256  # naming a loan takes about 50
-# A prompt is put into its loan again this often, in case the record that held it was lost on its way.
+# Text is put into its loan again this often, in case the record that held it was lost on its way.
 _REPEAT_SECONDS = 600
 _SYSTEM_ROLE = re.compile(rb'"role":\s*"(?:system|developer)"')
 _MOST_SYSTEM_MESSAGES = 4
@@ -43,10 +43,16 @@ class _Use(NamedTuple):
 
 
 class Lender:
-    """One writer's loans. It counts on every record that it has seen, so a lost record calls for a new lender."""
+    """One writer's loans. It counts on every record that it has seen, so a failed write calls for a new lender."""
 
-    def __init__(self, writer: str) -> None:
-        self._prompts, self._chats = _Prompts(writer), _Chats(writer)
+    def __init__(self, writer: str, *, repeats_histories: bool = False) -> None:
+        self._prompts = _Prompts(writer)
+        self._chats = _Chats(writer, repeats_histories)
+
+    def doubt(self) -> None:
+        """Takes it that the store has none of what was lent. The keys and numbers stay."""
+        self._prompts.doubt()
+        self._chats.doubt()
 
     def share(self, record: Record) -> Record:
         """The record with its loans, and without the pieces that those have already."""
@@ -97,6 +103,11 @@ class _Prompts:
         self._writer = writer
         self._seen: OrderedDict[bytes, _Prompt | None] = OrderedDict()  # none: it has come once
 
+    def doubt(self) -> None:
+        for prompt in self._seen.values():
+            if prompt:
+                prompt.carried_at = 0
+
     def use(self, number: int, text: bytes, at: float) -> _Use | None:
         digest = _digest(text)
         if digest not in self._seen:
@@ -117,12 +128,32 @@ class _Prompts:
 class _Chat:
     key: str
     grown_at: float
+    repeated_at: float
+    repeated: int = 0  # its length at the last repeat
+    repeated_whole: int = 0  # and at the last one that began with its first message
+    is_doubted: bool = False
     digests: bytearray = field(default_factory=bytearray)  # of the loan's pieces, end to end
     anchors: dict[bytes, int] = field(default_factory=dict[bytes, int])  # of its longest history
 
     @property
     def length(self) -> int:
         return len(self.digests) // _DIGEST_BYTES
+
+    def repeat_if_due(self, at: float) -> int:
+        """How many of its first pieces the next record leaves out.
+
+        Each piece comes a second time after ten minutes, which makes up for one lost record. For longer losses, all
+        come again whenever the chat has doubled. So the repeats add up to three times the chat at most.
+        """
+        if _is_recent(self.repeated_at, at, _REPEAT_SECONDS):
+            return self.length
+        left_out = self.repeated
+        if self.length >= 2 * self.repeated_whole:
+            left_out = 0
+            self.repeated_whole = self.length
+        self.repeated = self.length
+        self.repeated_at = at
+        return left_out
 
     def find(self, digests: list[bytes]) -> dict[int, int]:
         """The pieces that a history has, in order: each one's number in the loan, and its position in the history."""
@@ -155,8 +186,9 @@ class _Match(NamedTuple):
 class _Chats:
     """Histories. One is known again by an *anchor*: two neighbouring messages near the end of an earlier history."""
 
-    def __init__(self, writer: str) -> None:
+    def __init__(self, writer: str, repeats: bool) -> None:
         self._writer = writer
+        self._repeats = repeats
         self._openings: OrderedDict[bytes, int] = OrderedDict()  # the anchors of histories that have no loan
         self._by_anchor: dict[bytes, _Chat] = {}
         self._by_run: OrderedDict[str, str] = OrderedDict()
@@ -178,12 +210,16 @@ class _Chats:
         if chat is None:
             if not has_grown and sum(len(messages[number]) for number in numbers[:lent]) < _LARGE_BYTES:
                 return None
-            chat = _Chat(new_key(self._writer), at)
+            chat = _Chat(new_key(self._writer), grown_at=at, repeated_at=at)
         if has_grown or not chat.anchors:
             self._move_anchors(chat, _anchors(digests))
         if has_grown:
             _remember(self._by_run, run_id, chat.key, _MOST_CHATS)
         return self._use(chat, numbers, digests, found, lent, at)
+
+    def doubt(self) -> None:
+        for chat in self._by_key.values():
+            chat.is_doubted = True
 
     def has_turn(self, run_id: str) -> bool:
         return run_id in self._by_run
@@ -203,7 +239,7 @@ class _Chats:
         for end in range(len(digests), 0, -1):
             if end < known - _ANCHOR_REACH:
                 break
-            anchor = b"".join(digests[max(end - 2, 0) : end])
+            anchor = _anchor(digests, end)
             chat = self._by_anchor.get(anchor)
             following = chat.anchors[anchor] if chat else self._openings.get(anchor)
             if following is None:
@@ -225,10 +261,16 @@ class _Chats:
     ) -> _Use | None:
         """Borrows what was found, and adds what follows it among the first `lent` messages."""
         places = {shared: numbers[position] for shared, position in found.items()}
-        borrowed = list(places.values())
+        borrowed: list[int] = []
+        if found:
+            trusted = chat.repeat_if_due(at) if self._repeats else chat.length
+            if not chat.is_doubted:
+                borrowed = [own for shared, own in places.items() if shared <= trusted]
+            chat.is_doubted = False
         added = range(max(found.values(), default=-1) + 1, lent)
-        places.update(enumerate((numbers[position] for position in added), chat.length + 1))
-        chat.digests += b"".join(digests[added.start : added.stop])
+        for position in added:
+            chat.digests += digests[position]
+            places[chat.length] = numbers[position]
         if added:
             chat.grown_at = at
         self._messages += len(added)
@@ -253,15 +295,22 @@ class _Chats:
 
 def _brings_most(ranges: list[int], pieces: dict[int, bytes]) -> bool:
     """Whether a record carries more than half of its history's messages."""
-    length = sum(ranges[1::2]) - sum(ranges[::2]) + len(ranges) // 2
+    length = sum(len(span) for span in spans(ranges))
     return 2 * len(pieces) > length
 
 
 def _anchors(digests: list[bytes]) -> dict[bytes, int]:
     """A history's anchors, each with the number of messages that follow it."""
-    last = [b"", *digests[-_ANCHORS - 1 :]][-_ANCHORS - 1 :]
-    pairs = [first + second for first, second in pairwise(last)]
-    return {anchor: len(pairs) - position for position, anchor in enumerate(pairs, 1)}
+    anchors: dict[bytes, int] = {}
+    first_end = max(len(digests) - _ANCHORS + 1, 1)
+    for end in range(first_end, len(digests) + 1):
+        anchors[_anchor(digests, end)] = len(digests) - end
+    return anchors
+
+
+def _anchor(digests: list[bytes], end: int) -> bytes:
+    """The two messages before `end`, or the first one alone."""
+    return b"".join(digests[max(end - 2, 0) : end])
 
 
 def _is_system_prompt(message: bytes) -> bool:

@@ -13,6 +13,8 @@ SCOPE = "runback"
 SENDER, FORMAT = "runback.sender", "runback.format"  # of the resource
 RUN, PART, PRESENCE = "runback.run_id", "runback.part", "runback.presence"  # of a log record
 ALIVE, GONE = "alive", "gone"
+# A warning in the receiver's answer, which OTLP puts in a partial success that rejects nothing.
+LEND_AGAIN = "runback.lend_again: some text that this sender's runs share is missing"
 SILENCE_SECONDS = 180  # after which a sender counts as gone
 _SHAPES = {
     "sender": re.compile(r"[0-9a-z]{18}-\d{1,10}"),

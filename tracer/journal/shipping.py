@@ -208,6 +208,8 @@ class Shipper(Spool):
         except Unavailable as error:
             self._not_before = time.monotonic() + error.retry_after
             raise
+        if otlp_logs.LEND_AGAIN in partly.error_message:
+            self.doubt_loans()
         if partly.rejected_log_records:  # which OTLP says not to send again
             self.dropped += partly.rejected_log_records
             self.losses += 1

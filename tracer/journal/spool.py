@@ -21,6 +21,8 @@ _ID_LENGTH = 18
 
 
 class Spool(Journal):
+    repeats_histories = True  # no word of a lost record comes back through a Collector
+
     def __init__(self, store: Path, most_bytes: int) -> None:
         self._places = [store / "spool", _private_temporary_folder(store)]
         super().__init__(self._places[0] if _is_writable(store) else self._places[1])

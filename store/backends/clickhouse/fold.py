@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ....runs.records import RECORD_FORMAT, Record
-from ....tracer.journal.folder import JOURNALS
+from ....tracer.journal.folder import JOURNALS, ask_to_lend_again
 from ....tracer.journal.otlp_logs import GONE, SILENCE_SECONDS, Parcel
 from ....tracer.never_raise import log, report_once
 from ....wire.errors import RunbackError
@@ -86,9 +86,9 @@ class Fold:
         except RunbackError as error:  # a reader may lack the right to alter a table
             report_once(erasing, f"an erasure is unfinished. {error}")
 
-    def _expire_loans(self, ended_writers: Collection[str] = ()) -> None:
+    def _expire_loans(self, local_writers: Collection[str] = (), alive: Collection[str] = ()) -> None:
         try:
-            loans.expire(self._session, ended_writers)
+            loans.expire(self._session, local_writers, alive)
         except RunbackError as error:  # a reader may lack the right to delete
             report_once(loans, f"shared text that has expired is left for another fold to delete. {error}")
 
@@ -98,7 +98,8 @@ class Fold:
         for batch in unfolded(segments, local.folded):
             by_run, writers = sort_by_run(batch)
             self._hear_of_local(writers.values(), alive)
-            fold_batch(self._session, by_run, writers)
+            lacking = fold_batch(self._session, by_run, writers)
+            ask_to_lend_again(self._store, lacking)
             for chunk in batch:
                 local.folded[chunk.segment.path.name] = chunk.end
                 for found in chunk.damage:
@@ -106,7 +107,7 @@ class Fold:
                     log.warning(message, found.bytes, found.journal)
         journals.retire(self._store, segments, local.folded, alive)
         if segments:
-            self._expire_loans({segment.writer for segment in segments} - alive)
+            self._expire_loans({segment.writer for segment in segments}, alive)
         if alive != local.alive or time.time() - local.told_at > SILENCE_SECONDS / 6:
             self._hear_of_local(alive | local.alive, alive)
             local.alive = alive

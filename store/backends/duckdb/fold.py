@@ -1,11 +1,15 @@
 """A folder's journals into its database, in batches that can be killed or repeated."""
 
+from ....tracer.journal.folder import ask_to_lend_again
 from ....tracer.never_raise import log
 from ...ingest import journals, loans
 from ...ingest.folding import fold_batch, sort_by_run, unfolded
 from ...ingest.merging import crash_of
 from . import tables
 from .session import DuckDBSession
+
+_WORTH_FREEING_BYTES = 2**18
+_WORTH_FREEING_SHARE = 0.1
 
 
 def is_due(session: DuckDBSession) -> bool:
@@ -28,9 +32,11 @@ def fold_journals(session: DuckDBSession, *, retire: bool = True) -> None:
         folded |= {chunk.segment.path.name: chunk.end for chunk in batch}
         damage = [found._asdict() | {"reported": False} for chunk in batch for found in chunk.damage]
         with session.transaction():
-            fold_batch(session, *sort_by_run(batch))
+            lacking = fold_batch(session, *sort_by_run(batch))
             session.insert(tables.DAMAGE, damage)
             _save_offsets(session, folded)  # with the rows, or not at all
+        if retire:
+            ask_to_lend_again(session.folder, lacking)
 
     orphans = [run_id for run_id, writer in session.open_runs().items() if writer not in alive]
     if orphans:
@@ -42,7 +48,16 @@ def fold_journals(session: DuckDBSession, *, retire: bool = True) -> None:
         live = [segment.path.name for segment in segments if not segment.sealed]
         with session.transaction():
             _save_offsets(session, {name: folded.get(name, 0) for name in live})
-            loans.expire(session, {segment.writer for segment in segments} - alive)
+            _expire_loans(session, {segment.writer for segment in segments}, alive)
+
+
+def _expire_loans(session: DuckDBSession, local_writers: set[str], alive: set[str]) -> None:
+    """If they were much of the file, it is written anew, or transcripts would be pruned for the room that they took."""
+    freed = loans.expire(session, local_writers, alive)
+    if freed >= _WORTH_FREEING_BYTES:
+        [(size,)] = session.rows("SELECT max(total_blocks * block_size) FROM pragma_database_size()")
+        if freed >= _WORTH_FREEING_SHARE * size:
+            session.connection.execute("UPDATE meta SET holds_erased_text = true")
 
 
 def report_damage(session: DuckDBSession) -> None:

@@ -1,5 +1,6 @@
 """Which transcripts go when the file is too large."""
 
+from ...ingest.loans import LOAN
 from ..protocol import Session
 
 # Shrinking writes the file anew, so it leaves room for a while.
@@ -30,8 +31,15 @@ _LEAST_WANTED = f"""
 
 
 def least_wanted(session: Session, size: int, limit: int) -> list[str]:
-    """The runs whose transcripts go to bring a file of `size` under `limit`: passing before failed, oldest first."""
+    """The runs whose transcripts go to bring a file of `size` under `limit`: passing before failed, oldest first.
+
+    Loans do not count, since dropping a transcript frees none of them.
+    """
     if size <= limit or not session.rows(f"FROM ({_CANDIDATES}) LIMIT 1"):
+        return []
+    [(lent,)] = session.rows(f"SELECT coalesce(sum(strlen(body)), 0) FROM events WHERE starts_with(run_id, '{LOAN}')")
+    size -= lent
+    if size <= limit:
         return []
     share = 1 - _SHRINK_TO * limit / size
     return [run_id for (run_id,) in session.rows(_LEAST_WANTED, [share])]

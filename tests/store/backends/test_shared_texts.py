@@ -71,7 +71,7 @@ def test_max_bytes_counts_a_shared_text_once(store):
         shop.recorded(say("Yes."), system="Be brief. " * 100_000)
     store.select()
 
-    chosen = store.prune(max_bytes=store.database.size - 1, dry_run=True)
+    chosen = store.prune(max_bytes=int(0.98 * store.database.size), dry_run=True)
 
     assert chosen == large[:2]
 

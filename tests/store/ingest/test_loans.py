@@ -4,9 +4,11 @@ import errno
 import itertools
 import os
 import random
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -14,15 +16,18 @@ from collector import listening, parcels_of
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from providers import MODELS, Provider, Raw, ask, say, spell
 
-from runback import tracer
-from runback.runs.records import Sent
+from runback import replay, tracer
+from runback.runs.records import Record, Sent
 from runback.store.backends.duckdb.session import DuckDBSession
 from runback.store.inbox import Inbox
 from runback.store.ingest import loans
 from runback.tracer.journal import codec, writer
+from runback.tracer.journal.lending import Lender
+from runback.wire.errors import RunbackError
 
 SEEDS = int(os.environ.get("RUNBACK_SEEDS", "2"))
 PROMPT = "The shared prompt. " + "Be brief and kind. " * 30
+WORD = re.compile(r"text\d+x")
 _numbers = itertools.count()
 
 
@@ -102,6 +107,25 @@ def full_disk(folder):
         del journal._write
 
 
+def damage_last_request(folder):
+    path = max(folder.glob("journals/*.journal"))
+    with open(path, "r+b") as file:
+        file.seek(file.read().rindex(b'"kind":"sent"'))
+        file.write(b"?")
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """To so many hours from the real time, for writers and the store."""
+    real = time.time
+
+    def set_to(hours):
+        monkeypatch.setattr(time, "time", lambda: real() + hours * 3600)
+        monkeypatch.setattr(loans, "now", lambda: int(time.time() * 10**6))
+
+    return set_to
+
+
 class Killed(BaseException):
     pass
 
@@ -124,7 +148,7 @@ class World:
         self.service = Service()
         self.chats = [[], [], []]
         self.on_the_way, self.delivered, self.keys = [], [], set()
-        self.forgotten = set()
+        self.forgotten, self.damaged = set(), set()
 
     def record(self):
         chance = self.chance
@@ -168,6 +192,17 @@ class World:
     def prune(self):
         self.store.prune(max_bytes=1)
 
+    def lose_a_record_unnoticed(self):
+        """The local chat goes on, and a fold finds the gap."""
+        tracer.configure(store=self.store.folder, keep="all")
+        history = self.chats[0]
+        self.service.turn(history)
+        self.damaged.add(self.service.turn(history))
+        damage_last_request(self.store.folder)
+        self.service.turn(history)
+        self.store.database.fold()
+        self.service.turn(history)
+
     def kill_a_fold(self):
         kill_a_fold(self.store)
 
@@ -176,13 +211,14 @@ class World:
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_no_kept_run_has_a_gap_and_no_erased_text_is_in_any_file(seed, store, pod, files_holding, caplog):
+def test_no_kept_run_has_a_gap_and_no_erased_text_is_in_any_file(seed, store, pod, caplog):
     world = World(seed, store, pod)
     accidents = [world.ship] * 4 + [world.forget] * 2 + [world.prune, world.kill_a_fold, world.kill_the_local_writer]
     for _ in range(45):
         world.record()
         if world.chance.random() < 0.3:
             world.chance.choice(accidents)()
+    world.lose_a_record_unnoticed()
     for _ in range(6):
         world.record()
     world.ship(everything=True)
@@ -190,14 +226,30 @@ def test_no_kept_run_has_a_gap_and_no_erased_text_is_in_any_file(seed, store, po
     runs = list(store.load_all())
     kept = [run for run in runs if not run.figures]
     assert {run.run_id for run in runs} == world.service.sent.keys() - world.forgotten
-    world.service.assert_whole(kept)
+    world.service.assert_whole([run for run in kept if run.run_id not in world.damaged])
     assert any(event.loans for event, _ in world.delivered if isinstance(event, Sent))
 
     in_kept_runs = repr([(step.request, step.reply) for run in kept for step in run.steps])
-    words = {requests[-1]["messages"][-1]["content"][0]["text"].split()[0] for requests in world.service.sent.values()}
-    erased = sorted(word for word in words if word not in in_kept_runs)
-    for text in [*erased[-2:], *world.chance.sample(erased, min(len(erased), 3)), min(world.keys)]:
-        assert files_holding(text) == []
+    every_word = set(WORD.findall(repr([world.service.sent, world.chats])))
+    erased = every_word - set(WORD.findall(in_kept_runs))
+    assert erased
+    in_files = readable_text_of(store.folder)
+    assert erased.isdisjoint(WORD.findall(in_files))
+    assert [key for key in world.keys if key in in_files] == []
+
+
+def readable_text_of(folder):
+    """Every file's bytes, with the database's tables and the journals' records decompressed."""
+    texts = []
+    for path in filter(Path.is_file, folder.rglob("*")):
+        data = path.read_bytes()
+        texts.append(data.decode("latin-1"))
+        if path.suffix == ".journal":
+            texts += (repr(codec.unpack(line)) for line in re.findall(b"\x1e(.*)", data))
+    with duckdb.connect(folder / "runs.duckdb", read_only=True) as connection:
+        for (name,) in connection.execute("SHOW TABLES").fetchall():
+            texts.append(repr(connection.execute(f"FROM {name}").fetchall()))
+    return "\n".join(texts)
 
 
 def journal_bytes(store):
@@ -297,6 +349,105 @@ def test_a_prompt_that_was_lost_on_its_way_comes_again_and_mends_the_runs(servic
     service.assert_whole(list(store.load_all()))
 
 
+def test_a_run_that_lacks_text_says_so_keeps_its_cost_and_is_not_replayed(service, store, caplog):
+    history = []
+    for _ in range(4):
+        service.turn(history)
+    damage_last_request(store.folder)
+    run_id = service.turn(history)
+
+    run = store.load(run_id)
+
+    assert run.missing_records == 1
+    assert "text is missing" in run.detail
+    assert store.sql(f"SELECT cost_usd FROM runs WHERE run_id = '{run_id}'")[0]["cost_usd"] > 0
+    with pytest.raises(RunbackError, match="part of its request was lost"):
+        replay.replay(run_id, client=service.client)
+
+
+def test_a_local_writer_lends_again_when_the_database_was_deleted(service, store):
+    history = []
+    for _ in range(4):
+        service.turn(history)
+    store.database.fold()
+    store.database.path.unlink()
+    service.turn(history)
+    store.database.fold()
+
+    service.turn(history)
+    service.turn(history)
+
+    [journal] = store.folder.rglob("*.journal")
+    assert journal.read_bytes().count(PROMPT.encode()) == 1
+    runs = list(store.load_all())
+    service.assert_whole(runs)
+    assert [run.missing_records for run in runs] == [0, 0, 0]
+
+
+@contextmanager
+def shipping_with_losses(pod, client, *, relays_answers):
+    """Gives `lost`, within which the pipeline acknowledges what is recorded and drops it."""
+    dropping = []
+
+    def receive(handler, body):
+        if dropping:
+            return 200, b""
+        reply = client.post(handler.path, content=body, headers={"content-type": "application/x-protobuf"})
+        return 200, reply.content if relays_answers else b""
+
+    @contextmanager
+    def lost():
+        assert tracer.flush(10)
+        dropping.append(True)
+        yield
+        assert tracer.flush(10)
+        dropping.clear()
+
+    with listening(receive) as url:
+        tracer.configure(store=pod, ship_to=url, drain_seconds=0)
+        yield lost
+        assert tracer.flush(10)
+        writer.shipper_for(tracer.settings.current()).retire()
+
+
+def test_serve_tells_a_sender_to_lend_again_what_was_lost_on_the_way(service, store, pod, web):
+    history = []
+    with shipping_with_losses(pod, web(), relays_answers=True) as lost:
+        with lost():
+            for _ in range(3):
+                service.turn(history)
+        for _ in range(3):  # one shows the gap, one's answer tells of it, and one brings the text
+            service.turn(history)
+            assert tracer.flush(10)
+            store.database.fold()
+
+    service.assert_whole(list(store.load_all()))
+
+
+@pytest.mark.parametrize("lost_turns", [1, 3])
+def test_with_no_way_back_a_sender_repeats_what_it_lent(lost_turns, service, store, pod, web, set_clock):
+    """A turn takes eleven minutes. Of three lost turns, the first one's repeat is lost too."""
+    history = []
+    with shipping_with_losses(pod, web(), relays_answers=False) as lost:
+        for turn in range(6 if lost_turns == 1 else 14):
+            set_clock(turn * 11 / 60)
+            with lost() if 4 <= turn < 4 + lost_turns else nullcontext():
+                service.turn(history)
+
+    service.assert_whole(list(store.load_all()))
+
+
+def test_a_senders_repeats_grow_no_faster_than_its_chat(set_clock):
+    lender, history, carried = Lender("writer", repeats_histories=True), [], 0
+    for turn in range(200):
+        set_clock(turn * 11 / 60)
+        history += [fresh_text().encode(), fresh_text().encode()]
+        request = Sent(run=str(turn), step=1, at=None, api="anthropic", body={"messages": [1, len(history)]})
+        carried += len(lender.share(Record(request, dict(enumerate(history, 1)))).pieces)
+
+    assert carried <= 4 * len(history)
+
+
 @pytest.mark.parametrize("answer", ["refused", "rejected"])
 def test_records_that_the_receiver_does_not_take_leave_no_gap_in_later_runs(answer, service, store, pod, web, caplog):
     client, history, faults = web(), [], []
@@ -354,28 +505,73 @@ def test_loans_go_when_their_local_writer_has_ended(service, store):
     service.assert_whole(list(store.load_all()))
 
 
-def test_a_senders_loans_go_by_its_own_clock_or_after_a_week_of_silence(service, store, pod, monkeypatch):
-    tracer.configure(store=pod)
-    began, history = time.time(), []
+def test_a_live_writers_loans_go_once_it_has_left_them(service, store, set_clock):
+    history = []
+    for _ in range(3):
+        service.turn(history)
 
-    def chat_at(hours):
-        monkeypatch.setattr(time, "time", lambda: began + hours * 3600)
-        for _ in range(3):
-            service.turn(history)
-        monkeypatch.setattr(time, "time", lambda: began)
-        return take_records(pod)
+    set_clock(0.99)
+    store.database.fold()
+    assert stored_loans(store)
+    set_clock(2.2)
+    store.database.fold()
+    assert stored_loans(store) == []
 
-    def fold_after(hours, records):
-        monkeypatch.setattr(loans, "now", lambda: int((began + hours * 3600) * 10**6))
-        deliver(store, records)
-        store.database.fold()
-        return set(stored_loans(store))
-
-    early, late = chat_at(0), chat_at(8)
-    first = fold_after(0, early[:-4])
-    assert fold_after(72, early[-4:]) >= first  # an outage of three days
-    second = fold_after(72, late)
-    assert second.isdisjoint(first)
-    assert fold_after(72 + 167, []) == second
-    assert fold_after(72 + 169, []) == set()
+    service.turn(history)
     service.assert_whole(list(store.load_all()))
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_clock_that_is_set_back_costs_no_loan(is_local, service, store, pod, set_clock):
+    tracer.configure(store=store.folder if is_local else pod)
+    history = []
+    for hours in (8, 8, 8, 0, 0, 0):
+        set_clock(hours)
+        service.turn(history)
+        deliver(store, take_records(pod))
+        service.assert_whole(list(store.load_all()))
+
+
+def test_a_senders_loans_wait_a_week_for_late_records_and_a_later_one_is_reported(
+    service, store, pod, set_clock, caplog
+):
+    tracer.configure(store=pod)
+    history = []
+    for _ in range(3):
+        service.turn(history)
+    deliver(store, take_records(pod))
+    store.database.fold()
+    service.turn(history)
+    late = take_records(pod)
+    too_late_id = service.turn(history)
+    too_late = take_records(pod)
+
+    set_clock(165)
+    for _ in range(3):
+        service.turn([])
+    deliver(store, take_records(pod))
+    store.database.fold()
+    deliver(store, late)
+    service.assert_whole(list(store.load_all()))
+
+    set_clock(165 + 170)
+    store.database.fold()
+    assert stored_loans(store) == []
+    deliver(store, too_late)
+    assert store.load(too_late_id).missing_records == 1
+    assert "had expired" in caplog.text
+
+
+def test_no_transcript_is_pruned_for_the_room_that_loans_take_or_took(service, store):
+    tracer.configure(keep="failed")
+    service.turn([], fails=True)
+    history = [{"role": "user", "content": random.Random(0).randbytes(2_000_000).hex()}]
+    for _ in range(2):
+        service.turn(history)
+    store.database.fold()
+    assert store.database.size > 2_000_000
+
+    assert store.prune(max_bytes=2_000_000) == []
+    writer.journal_for(store.folder).close()
+    assert store.prune(max_bytes=2_000_000) == []
+    assert store.database.size < 2_000_000

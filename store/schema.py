@@ -1,10 +1,9 @@
 """Every table and view that both databases have. Each backend makes its DDL from these declarations.
 
-To add a column, declare it here and give it a value in `ingest/rows.py`. A store whose derived tables differ from
-the declaration has its rows derived again from the records, so that needs no migration.
+To add a column, declare it here and give it a value in `ingest/rows.py`. A store whose rows are of an earlier version
+has them derived again from the records, so that needs no migration.
 """
 
-import hashlib
 from typing import Literal, NamedTuple
 
 Kind = Literal[
@@ -201,10 +200,3 @@ VIEWS = {
     ),
     "labels": _view_of(LABEL_ROWS),
 }
-
-
-def fingerprint() -> str:
-    """Changes with the declaration of any derived table or view. A database notes the one that its rows have."""
-    declared = [(table.name, [(column.name, column.kind) for column in table.columns]) for table in DERIVED]
-    queries = [view.query.split() for view in VIEWS.values()]
-    return hashlib.sha256(repr((declared, list(VIEWS), queries)).encode()).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """Taking turns at a store. A wait is announced, has an end, and does not hold up those who could go on."""
 
+import math
 import os
 import sqlite3
 import time
@@ -12,10 +13,12 @@ from filelock import ReadWriteLock, Timeout
 
 from ...tracer.never_raise import log
 from ...wire.errors import RunbackError
+from . import rebuilding
 
 LONGEST_WAIT_SECONDS = 120.0
 # A writer that waits keeps new readers out, so it waits in short tries and lets them in between.
 _TRY_SECONDS, _PAUSE_SECONDS = 0.4, 0.2
+_TELL_SECONDS = 15
 
 
 class InUse(RunbackError):
@@ -23,21 +26,32 @@ class InUse(RunbackError):
 
 
 def wait_for(acquire: Callable[[float], object], store: Path, *, patient: bool = True) -> None:
-    """`acquire(seconds)` takes a lock or raises filelock's Timeout. Unless `patient`, it is tried only once."""
+    """`acquire(seconds)` takes a lock or raises filelock's Timeout. Unless `patient`, it is tried only once.
+
+    A rebuild is awaited for as long as it makes progress.
+    """
     deadline = time.monotonic() + LONGEST_WAIT_SECONDS
     tries = 0
+    progress, told_at = "", -math.inf
     while True:
         try:
             acquire(_TRY_SECONDS)
             return
         except Timeout:
             tries += 1
+        latest = rebuilding.progress_in(store) if patient else ""
+        if latest and latest != progress:
+            progress = latest
+            deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+            if time.monotonic() - told_at > _TELL_SECONDS:
+                told_at = time.monotonic()
+                log.warning("Runback: waiting for another process to bring %s up to date: %s.", store, progress)
         if not patient or time.monotonic() > deadline:
             raise InUse(
                 f"{store} is still in use by another command, query or fold. Try again once that has ended. "
                 "Recording is not affected."
             )
-        if tries == 2:
+        if tries == 2 and not progress:
             message = "Runback: waiting up to %d seconds for another command, query or fold to finish with %s."
             log.warning(message, LONGEST_WAIT_SECONDS, store)
         time.sleep(_PAUSE_SECONDS)

@@ -16,6 +16,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from ....wire.errors import RunbackError
 from ...contents import ByRun
 from ...ingest.folding import fold_batch, in_batches
+from .. import rebuilding
 from ..nesting import shared_when_nested
 from ..protocol import Progress, Session
 from . import erasing, migration
@@ -84,7 +85,8 @@ class ClickHouse:
     def migrate(self) -> list[str]:
         with _one_at_a_time:
             session = ClickHouseSession(Connection(client_for(self._address)))
-            return migration.migrate(session.connection, lambda: _rebuild(session, lambda done, total: None))
+            progress = rebuilding.logged("this ClickHouse database")
+            return migration.migrate(session.connection, lambda: _rebuild(session, progress))
 
     def rebuild(self, on_progress: Progress) -> int:
         with self.writing() as session:

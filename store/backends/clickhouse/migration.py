@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ....runs.display.wording import plural
 from ....tracer.never_raise import report_once
 from ....wire.errors import RunbackError
-from ... import migrations, schema
+from ... import migrations
 from ...migrations.for_clickhouse import MIGRATIONS
 from . import collector, ddl
 from .connection import Connection
@@ -40,11 +40,8 @@ def require_schema(connection: Connection) -> bool:
         raise RunbackError(f"{_DATABASE} lacks Runback's tables. {_ADVICE}")
     if _pending(connection, present):
         raise RunbackError(f"{_DATABASE} has the schema of an earlier Runback. {_ADVICE}")
-    if _fingerprint(connection) != schema.fingerprint():
-        raise RunbackError(
-            f"{_DATABASE} has the rows of another version of Runback, or its migration is unfinished. "
-            f"If that version is newer, upgrade. {_ADVICE}"
-        )
+    if _rows_version(connection) != migrations.rows_version():
+        raise RunbackError(f"{_DATABASE} has the rows of an earlier Runback, or its migration is unfinished. {_ADVICE}")
     if collector.CONNECTED in present:
         return True
     if "otel_logs" in present:
@@ -57,7 +54,7 @@ def _create(connection: Connection) -> None:
     for table in ddl.tables():
         connection.command(table.creation)
     connection.insert("migrations", [{"name": migration.name} for migration in MIGRATIONS])
-    _note_fingerprint(connection, schema.fingerprint())
+    _note_rows_version(connection, migrations.rows_version())
     connection.command(f"CREATE VIEW IF NOT EXISTS {_MADE} AS SELECT {FORMAT} AS format")
 
 
@@ -71,13 +68,13 @@ def _upgrade(connection: Connection, present: set[str], rebuild: Callable[[], in
         for statement in migration.statements:
             connection.command(statement)
         if migration.rebuilds:
-            _note_fingerprint(connection, "")
+            _note_rows_version(connection, "")
         connection.insert("migrations", [{"name": migration.name}])
         done.append(migration.summary)
     _match_columns(connection)
-    if _fingerprint(connection) != schema.fingerprint():
+    if _rows_version(connection) != migrations.rows_version():
         count = rebuild()
-        _note_fingerprint(connection, schema.fingerprint())
+        _note_rows_version(connection, migrations.rows_version())
         done.append(f"Derived the rows of {plural(count, 'run')} again.")
     return done
 
@@ -107,13 +104,15 @@ def _pending(connection: Connection, present: set[str]) -> list[migrations.Migra
     applied = []
     if "runback_migrations" in present:
         applied = [name for (name,) in connection.rows("SELECT name FROM runback_migrations")]
+    if "runback_fingerprints" in present:
+        migrations.refuse_newer_rows(_rows_version(connection), _DATABASE)
     return migrations.pending(MIGRATIONS, applied, _DATABASE)
 
 
-def _fingerprint(connection: Connection) -> str:
+def _rows_version(connection: Connection) -> str:
     [(latest,)] = connection.rows("SELECT argMax(fingerprint, written) FROM runback_fingerprints")
     return latest
 
 
-def _note_fingerprint(connection: Connection, fingerprint: str) -> None:
-    connection.insert("fingerprints", [{"fingerprint": fingerprint}])
+def _note_rows_version(connection: Connection, version: str) -> None:
+    connection.insert("fingerprints", [{"fingerprint": version}])

@@ -7,15 +7,17 @@ from pathlib import Path
 import duckdb
 
 from ....tracer.journal import folder
-from ....tracer.never_raise import log, report_once
+from ....tracer.never_raise import report_once
 from ....wire.errors import RunbackError
 from ...contents import ByRun
 from ...ingest import erasure, journals
 from ...ingest.folding import fold_batch
+from ...migrations import NewerRows
+from .. import rebuilding
 from ..locking import InUse, locked
 from ..nesting import shared_when_nested
 from ..protocol import Progress, Session
-from . import file, relabelling, shrinking, upgrading
+from . import file, relabelling, shrinking, tables, upgrading
 from .fold import fold_journals, is_due, report_damage
 from .overlay import OverlaySession
 from .session import DuckDBSession
@@ -23,7 +25,6 @@ from .session import DuckDBSession
 FILE = "runs.duckdb"
 # What DuckDB raises when the disk is full, by where the write failed: a file, a commit or a checkpoint.
 _WRITE_ERRORS = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
-_ANNOUNCED_FROM_RUNS = 2000
 
 
 class CannotWrite(RunbackError):
@@ -157,7 +158,7 @@ class DuckDBBackend:
         """Reading never needs a write: a full disk, a read-only copy or another reader only makes it slower."""
         try:
             self.fold(patient=False)
-        except (InUse, CannotWrite):
+        except (InUse, CannotWrite, NewerRows):
             return False
         return self.path.exists()
 
@@ -177,29 +178,27 @@ class DuckDBBackend:
         """Says what it did. The session is of no use afterwards."""
         done = self._apply_migrations(session)
         if not upgrading.is_current(session, self.path):
-            count = self._rebuild(session, self._announce)
+            count = self._rebuild(session, rebuilding.logged(self.folder))
             done.append(f"Derived the rows of every run again ({count:,}).")
         return done
 
     def _apply_migrations(self, session: DuckDBSession) -> list[str]:
         file.require_sole(session.connection, self.path)
+        upgrading.refuse_newer_rows(session, self.path)
         migrations = upgrading.pending(session, self.path)
         for migration in migrations:
             upgrading.apply(session, migration)
         return [migration.summary for migration in migrations]
 
-    def _rebuild(self, old: DuckDBSession, on_progress: Progress) -> int:
-        """Into a new file, so that a kill leaves the old one whole. It closes `old`."""
-        connection = duckdb.connect(config={"temp_directory": ""})  # no text may spill outside the store
-        with file.replacing(self.path, connection):
-            count = upgrading.rebuild(old, DuckDBSession(connection, self.folder), on_progress)
+    def _rebuild(self, session: DuckDBSession, on_progress: Progress) -> int:
+        """Into a new file, so that a kill leaves the old one whole. It closes the session."""
+        old = DuckDBSession(session.connection.cursor(), self.folder)  # it stays with the old file
+        with rebuilding.noted_in(self.folder, on_progress) as report, file.replacing(self.path, session.connection):
+            file.copy_users_own(session.connection)
+            tables.create(session.connection)
+            count = upgrading.rebuild(old, session, report)
             old.connection.execute("CHECKPOINT")
-            old.connection.close()
         return count
-
-    def _announce(self, done: int, total: int) -> None:
-        if done == 0 and total >= _ANNOUNCED_FROM_RUNS:
-            log.warning("Runback: bringing the %d runs in %s up to date. This is done once.", total, self.folder)
 
     def _is_too_large(self) -> bool:
         return bool(self._max_bytes) and self.size > (self._max_bytes or 0)

@@ -56,7 +56,7 @@ def require_sole(connection: Connection, path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, connection: Connection) -> Iterator[None]:
-    """Points a connection at an empty store. When the block ends, that takes the place of `path` in one step.
+    """Points a connection at an empty database. When the block ends, that takes the place of `path` in one step.
 
     The connection is closed afterwards.
     """
@@ -68,7 +68,6 @@ def replacing(path: Path, connection: Connection) -> Iterator[None]:
             quoted = str(draft).replace("'", "''")
             connection.execute(f"ATTACH '{quoted}' AS fresh (STORAGE_VERSION 'v1.4.0', BLOCK_SIZE 65536); USE fresh")
             draft.chmod(0o600)
-            tables.create(connection)
             yield
             connection.execute("CHECKPOINT fresh")
         Path(f"{path}.wal").unlink(missing_ok=True)  # it would be replayed into the new file
@@ -78,16 +77,31 @@ def replacing(path: Path, connection: Connection) -> Iterator[None]:
 
 
 def create(path: Path) -> None:
-    with replacing(path, duckdb.connect()):
-        pass
+    connection = duckdb.connect()
+    with replacing(path, connection):
+        tables.create(connection)
 
 
 def write_anew(path: Path, connection: Connection) -> None:
     """Copies what has not been deleted. DELETE, CHECKPOINT and VACUUM all leave the deleted text in the file."""
     with replacing(path, connection):
-        for table in (*tables.RECORDED, *schema.DERIVED, *tables.BOOKKEEPING):
-            connection.execute(f"INSERT INTO fresh.main.{table.name} BY NAME FROM runs.main.{table.name}")
+        connection.execute("COPY FROM DATABASE runs TO fresh")
         connection.execute("CHECKPOINT runs")
+
+
+def copy_users_own(connection: Connection) -> None:
+    """Within `replacing`: gives the new file all that users have added to the old one, and nothing of Runback's."""
+    own_tables = [table.name for table in tables.declared()]
+    query = """SELECT count(*) FROM duckdb_tables()
+               WHERE database_name = 'runs' AND NOT (schema_name = 'main' AND list_contains(?, table_name))"""
+    [(others,)] = connection.execute(query, [own_tables]).fetchall()
+    connection.execute("COPY FROM DATABASE runs TO fresh" if others else "COPY FROM DATABASE runs TO fresh (SCHEMA)")
+    own = [("VIEW", name) for name in ("pieces", *schema.VIEWS)] + [("TABLE", name) for name in own_tables]
+    for kind, name in own:
+        try:
+            connection.execute(f"DROP {kind} IF EXISTS fresh.main.{name}")
+        except duckdb.CatalogException as error:
+            raise RunbackError(f"Runback needs the name {name!r} in its database. Rename yours. {error}") from None
 
 
 def _remove_drafts(draft: Path) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from duckdb import DuckDBPyConnection as Connection
 
 from ....wire.jsontext import Json
-from ... import schema
+from ... import migrations, schema
 from ...migrations.for_duckdb import MIGRATIONS
 from ...schema import Column, Table
 from ...tables import as_json
@@ -31,6 +31,7 @@ _PIECES = """
     SELECT p.run_id, p.piece, h.body FROM piece_rows p
     JOIN piece_rows h ON h.run_id = p.holder AND h.piece = p.holder_piece WHERE h.holder_piece IS NULL"""
 
+# `rows_fingerprint` holds the `migrations.rows_version` by which the rows were derived.
 META = Table(
     "meta", (), (Column("format", "INTEGER"), Column("holds_erased_text", "BOOLEAN"), Column("rows_fingerprint"))
 )
@@ -47,15 +48,16 @@ BOOKKEEPING = (FOLDED, OPEN_RUNS, FORGOTTEN, DAMAGE)
 RECORDED = (schema.EVENTS, PIECE_ROWS)
 
 
+def declared() -> list[Table]:
+    return [*RECORDED, *schema.DERIVED, *BOOKKEEPING, META, APPLIED]
+
+
 def create(connection: Connection) -> None:
     """Today's schema, as if it had had every migration."""
-    statements = [
-        f"CREATE TABLE {table.name} ({definition(table)})"
-        for table in (*RECORDED, *schema.DERIVED, *BOOKKEEPING, META, APPLIED)
-    ]
+    statements = [f"CREATE TABLE {table.name} ({definition(table)})" for table in declared()]
     statements.append(f"CREATE VIEW pieces AS {_PIECES}")
     statements += [f"CREATE VIEW {name} AS {view.query}" for name, view in schema.VIEWS.items()]
-    statements.append(f"INSERT INTO meta VALUES ({FORMAT}, false, '{schema.fingerprint()}')")
+    statements.append(f"INSERT INTO meta VALUES ({FORMAT}, false, '{migrations.rows_version()}')")
     statements += [f"INSERT INTO migrations VALUES ('{migration.name}')" for migration in MIGRATIONS]
     connection.execute(";".join(statements))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from ... import migrations, schema
+from ... import migrations
 from ...ingest.folding import by_table, in_batches
 from ...ingest.rows import Rows, derive_stored
 from ...migrations.for_duckdb import MIGRATIONS
@@ -26,7 +26,17 @@ def pending(session: DuckDBSession, path: Path) -> list[migrations.Migration]:
 
 
 def is_current(session: DuckDBSession, path: Path) -> bool:
-    return not pending(session, path) and session.rows("SELECT rows_fingerprint FROM meta") == [(schema.fingerprint(),)]
+    return not pending(session, path) and _rows_version(session) == migrations.rows_version()
+
+
+def refuse_newer_rows(session: DuckDBSession, path: Path) -> None:
+    if not pending(session, path):
+        migrations.refuse_newer_rows(_rows_version(session), str(path))
+
+
+def _rows_version(session: DuckDBSession) -> str | None:
+    [(noted,)] = session.rows("SELECT rows_fingerprint FROM meta")
+    return noted
 
 
 def apply(session: DuckDBSession, migration: migrations.Migration) -> None:
@@ -40,6 +50,8 @@ def apply(session: DuckDBSession, migration: migrations.Migration) -> None:
 
 def rebuild(old: DuckDBSession, new: DuckDBSession, on_progress: Progress) -> int:
     """Copies the records into an empty database and derives their rows there. Gives the number of runs."""
+    # No text may spill to a file that a kill would leave behind. Each thread would keep buffers of its own.
+    new.connection.execute("SET temp_directory = ''; SET threads = 1")
     [(total,)] = old.rows("SELECT count(*) FROM run_rows")
     done = 0
     on_progress(done, total)
@@ -54,7 +66,6 @@ def rebuild(old: DuckDBSession, new: DuckDBSession, on_progress: Progress) -> in
                 _, rows = derive_stored(run_id, stored[run_id].add(held.get(run_id, ())))
                 derived.append(rows.without_text() if run_id in held else rows)
             new.insert_rows(by_table(derived))
-        _trim_cache(old)
         _trim_cache(new)
         done += len(run_ids)
         on_progress(done, max(done, total))

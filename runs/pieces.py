@@ -20,6 +20,7 @@ read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _CACHE_MARKER = re.compile(rb',\s*"cache_control":\s*\{[^{}]*\}|"cache_control":\s*\{[^{}]*\}\s*,\s*')
 # A piece that is another piece with some text put in: `+piece,offset,text`.
 PATCH = re.compile(rb"\+(-?\d{1,10}),(\d{1,10}),")
+_LONG_LIST_BYTES = 1024
 _REMEMBERED_PIECES = 4096
 LOST = "[lost with a damaged journal record]"
 
@@ -165,6 +166,9 @@ class PieceWriter:
             if bare not in self._masked:
                 text = stored = b"+%d,%d,%b" % (bare, marker.start(), marker[0])
                 is_message = False
+        elif stored is text and not is_message and (end := _end_of_long_first_item(text)):
+            fixed = self._store(text[:end] + b"]", is_message=False)
+            text = stored = b"+%d,%d,%b" % (fixed, end, text[end:-1])
         self._numbers[digest] = number = self._store(stored, is_message=is_message)
         if stored is not text:
             self._masked.add(number)
@@ -178,6 +182,23 @@ class PieceWriter:
             number = self._others = self._others - 1
         self._new[number] = text
         return number
+
+
+def _end_of_long_first_item(text: bytes) -> int | None:
+    """For a list that is mostly its first item. A long prompt is often followed by a short block that varies."""
+    if len(text) < _LONG_LIST_BYTES or not (text.startswith(b"[{") and text.endswith(b"]")):
+        return None
+    try:
+        first, *rest = read_items(text)
+    except msgspec.DecodeError:  # a lone surrogate
+        return None
+    return 1 + len(first) if rest and 4 * len(first) > 3 * len(text) else None
+
+
+def patched_piece(text: bytes) -> int | None:
+    """The piece that this one is a patch on."""
+    patch = PATCH.match(text)
+    return int(patch[1]) if patch else None
 
 
 def extended(ranges: list[int], numbers: list[int]) -> list[int]:

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from ...runs.loans import LOAN_SECONDS, loan_of, new_key
-from ...runs.pieces import spans
+from ...runs.pieces import patched_piece, spans
 from ...runs.records import Loan, Received, Record, Sent
 
 _LARGE_BYTES = 256  # naming a loan takes about 50
@@ -64,8 +64,9 @@ class Lender:
         for place in event.body.values():
             if isinstance(place, list):
                 is_opening = _brings_most(place, pieces)
-            elif len(pieces.get(place, b"")) >= _LARGE_BYTES:
-                prompts.append(place)
+            elif place in pieces:
+                parts = (patched_piece(pieces[place]), place)
+                prompts += (part for part in parts if part and len(pieces.get(part, b"")) >= _LARGE_BYTES)
         if not (prompts or is_opening or self._chats.has_turn(event.run)):
             return record
 
@@ -181,6 +182,7 @@ class _Match(NamedTuple):
     found: dict[int, int]  # in that chat's loan
     known: int  # how many of its messages reach up to the last anchor
     has_grown: bool  # whether it goes further than an earlier history did
+    changed: int  # how many of that history's last messages it has in another form, or not at all
 
 
 class _Chats:
@@ -198,9 +200,10 @@ class _Chats:
     def open(self, run_id: str, messages: dict[int, bytes], at: float) -> _Use | None:
         """For a request that brings its whole history."""
         numbers, digests = list(messages), [_digest(text) for text in messages.values()]
-        chat, found, known, has_grown = self._recognise(digests)
+        chat, found, known, has_grown, changed = self._recognise(digests)
         # A history that has grown is a chat. Of any other, only the start is likely to come again, as examples do.
-        lent = len(digests) if has_grown else known
+        # Where the last turn's end has changed, as when retrieved context is taken off a question, this one's will too.
+        lent = max(len(digests) - changed, known) if has_grown else known
         if chat and not self._is_worth_keeping(chat, len(digests), at):
             self._drop(chat)
             chat, found = None, {}
@@ -213,7 +216,7 @@ class _Chats:
             chat = _Chat(new_key(self._writer), grown_at=at, repeated_at=at)
         if has_grown or not chat.anchors:
             self._move_anchors(chat, _anchors(digests))
-        if has_grown:
+        if has_grown and not changed:
             _remember(self._by_run, run_id, chat.key, _MOST_CHATS)
         return self._use(chat, numbers, digests, found, lent, at)
 
@@ -235,7 +238,7 @@ class _Chats:
     def _recognise(self, digests: list[bytes]) -> _Match:
         """Set phrases make two chats end alike, so every anchor near the last one is tried."""
         chats: dict[_Chat, None] = {}
-        known, has_grown = 0, False
+        known, has_grown, changed = 0, False, 0
         for end in range(len(digests), 0, -1):
             if end < known - _ANCHOR_REACH:
                 break
@@ -244,13 +247,14 @@ class _Chats:
             following = chat.anchors[anchor] if chat else self._openings.get(anchor)
             if following is None:
                 continue
-            known = known or end
+            if not known:
+                known, changed = end, following
             has_grown = has_grown or len(digests) - end > following
             if chat:
                 chats[chat] = None
-        matches = [_Match(chat, chat.find(digests), known, has_grown) for chat in chats]
+        matches = [_Match(chat, chat.find(digests), known, has_grown, changed) for chat in chats]
         close = (match for match in matches if 2 * len(match.found) >= known)
-        return max(close, key=lambda match: len(match.found), default=_Match(None, {}, known, has_grown))
+        return max(close, key=lambda match: len(match.found), default=_Match(None, {}, known, has_grown, changed))
 
     def _is_worth_keeping(self, chat: _Chat, history_length: int, at: float) -> bool:
         """The fold reads a whole loan, so one that is mostly of trimmed messages gives way to a new one."""

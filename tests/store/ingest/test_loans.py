@@ -51,10 +51,11 @@ class Service:
                 run.fail()
         return run.id
 
-    def step(self, run, history, *, marks_cache=False):
+    def step(self, run, history, *, marks_cache=False, adds_context=False):
         block = {"type": "text", "text": fresh_text()}
         marked = block | {"cache_control": {"type": "ephemeral"}} if marks_cache else block
-        reply = ask(self.client, system=PROMPT, messages=[*history, {"role": "user", "content": [marked]}])
+        context = [{"type": "text", "text": "Retrieved for this question alone."}] if adds_context else []
+        reply = ask(self.client, system=PROMPT, messages=[*history, {"role": "user", "content": [*context, marked]}])
         history += [{"role": "user", "content": [block]}, {"role": "assistant", "content": reply.content[0].text}]
         self.sent.setdefault(run.id, []).append(self.provider.requests[-1])
 
@@ -165,7 +166,9 @@ class World:
         with tracer.run("turn") as run:
             for _ in range(chance.choice([1, 1, 2, 3])):
                 with full_disk(folder) if chance.random() < 0.04 else nullcontext():
-                    self.service.step(run, history, marks_cache=chance.random() < 0.3)
+                    self.service.step(
+                        run, history, marks_cache=chance.random() < 0.3, adds_context=chance.random() < 0.2
+                    )
                 if chance.random() < 0.04:  # while it is open
                     self.ship()
                     self.forget(run.id)
@@ -256,13 +259,17 @@ def journal_bytes(store):
     return sum(path.stat().st_size for path in store.folder.rglob("*.journal"))
 
 
-@pytest.mark.parametrize("habit", ["append", "move the cache mark", "trim", "two steps a turn", "say yes"])
+@pytest.mark.parametrize(
+    "habit", ["append", "move the cache mark", "trim", "two steps a turn", "say yes", "add context"]
+)
 def test_a_turn_costs_the_same_however_long_its_chat_is(habit, service, store):
     histories, sizes = ([], []), []
     for _ in range(40):
         for history in histories:
             with tracer.run("turn") as run:
-                service.step(run, history, marks_cache=habit == "move the cache mark")
+                service.step(
+                    run, history, marks_cache=habit == "move the cache mark", adds_context=habit == "add context"
+                )
                 if habit == "two steps a turn":
                     service.step(run, history)
             if habit == "trim":
@@ -293,6 +300,19 @@ def test_a_prompt_that_many_runs_send_is_written_twice(api, store):
     assert journal.read_bytes().count(PROMPT.encode()) == 2
     requests = [run.steps[0].request for run in store.load_all()]
     assert sorted(requests, key=repr) == sorted(provider.requests, key=repr)
+
+
+def test_a_long_block_of_a_prompt_is_shared_when_the_next_block_varies(service, store):
+    fixed = PROMPT * 3
+    for number in range(5):
+        with tracer.run():
+            ask(service.client, system=[{"type": "text", "text": fixed}, {"type": "text", "text": f"It is {number}."}])
+
+    [journal] = store.folder.rglob("*.journal")
+    assert journal.read_bytes().count(fixed.encode()) == 2
+    requests = [run.steps[0].request for run in store.load_all()]
+    assert sorted(requests, key=repr) == sorted(service.provider.requests, key=repr)
+    assert len(store.select(containing="It is 3.")) == 1
 
 
 def test_what_a_reply_echoes_in_its_own_spelling_is_shared_too(store):

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from ...tracer.agent.tools import Tool
 from ...wire.changes import Changes
 from ...wire.definitions import Definition
-from ...wire.dialects import Dialect
+from ...wire.dialects import DIALECTS, Dialect
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, readable, without
 from ...wire.paths import with_value
@@ -200,7 +200,9 @@ class Edits:
         return body
 
     def require_targets(self, dialect: Dialect, bodies: Sequence[Json]) -> None:
-        """Reports a tool or parameter that is named here, and is in none of the requests."""
+        """Reports an edit that would do nothing: its tool or parameter is in no request, or `set` overwrites it."""
+        if self.changes_prompt and (fields := sorted(self.set.keys() & _prompt_fields())):
+            raise RunbackError(f"--set {fields[0]} would overwrite the edit to the prompt. Give only one of them.")
         if self.describe or self.schema or self.drop_tool:
             offered = [self._with_given_tools(dialect, body, Changes()) for body in bodies]
             tool_edits.require_targets(dialect, offered, [*self.describe, *self.schema])
@@ -213,6 +215,10 @@ class Edits:
         return tool_edits.replace_all(dialect, body, [definition for definition, _ in self.loaded_tools], changes)
 
 
+def _prompt_fields() -> set[str]:
+    return {field for dialect in DIALECTS.values() for field in dialect.with_system({}, "A prompt.")}
+
+
 def _paragraphs(texts: Iterable[str | None]) -> str | None:
     return "\n\n".join(dict.fromkeys(filter(None, texts))) or None
 
@@ -220,6 +226,9 @@ def _paragraphs(texts: Iterable[str | None]) -> str | None:
 def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Json:
     merged = dict(earlier)
     for key, value in later.items():
+        if isinstance(value, dict) and key in merged and not isinstance(merged[key], dict):
+            # One merge patch cannot say "remove this, then set it": the old contents would stay.
+            raise RunbackError(f"One schema edit removes or replaces {key!r}, and a later one merges into it. Use one.")
         are_objects = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = _merged(merged[key], value) if are_objects else value
     return merged

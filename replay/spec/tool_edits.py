@@ -50,6 +50,8 @@ def merge_schemas(dialect: Dialect, body: Json, patches: Mapping[str, Json], cha
         for target, path in aimed:
             if (part := _part_of(schema, path)) is not None:
                 _merge_into(part, patches[target], schema)
+        if (fault := _fault_in(schema)) and not _fault_in(tool.schema):
+            raise RunbackError(f"--schema leaves {tool.name} with a schema that is not valid: {fault}.")
         edited = ToolSpec(tool.name, tool.description, schema)
         if holds_json_schema(dialect):
             slot.definition[dialect.schema_key] = schema
@@ -159,6 +161,18 @@ def _merge_into(schema: Json, patch: Json, root: Json) -> None:
             _merge_into(schema[key], value, root)
         else:
             schema[key] = copy.deepcopy(value)
+
+
+def _fault_in(schema: Json) -> str | None:
+    import jsonschema.validators  # slow to import, and only this edit needs it
+
+    try:
+        jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        return f"{'.'.join(map(str, error.absolute_path))}: {error.message}"
+    known = schema.get("properties")
+    unknown_names = [name for name in as_list(schema.get("required")) if known and name not in known]
+    return f"it requires {unknown_names[0]!r}, which is not one of its parameters" if unknown_names else None
 
 
 def _rewrite_parameters(dialect: Dialect, slot: ToolSlot, tool: ToolSpec, edited: ToolSpec, changes: Changes) -> None:

@@ -150,6 +150,26 @@ def test_a_schema_edit_merges_removes_and_can_widen_a_shared_definition():
         replay.as_request(run_id, schema={"find.twoo": {}})
 
 
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ({"schema": {"find.city": {"type": "text"}}}, "not valid: properties.city.type"),
+        ({"schema": {"find.city": {"enum": "AMS"}}}, "not valid: properties.city.enum"),
+        ({"schema": {"find": {"required": ["town"]}}}, "requires 'town'"),
+        (
+            {"edit": {"schema": {"find": {"properties": None}}}, "schema": {"find": {"properties": {"town": {}}}}},
+            "removes or replaces 'properties'",
+        ),
+        ({"system_append": "Ask first.", "set": {"system": "Other."}}, "would overwrite the edit to the prompt"),
+    ],
+)
+def test_edits_that_cannot_do_what_they_say_are_refused(edit, message):
+    run_id = recorded_with({"system": RULES, "tools": [tool("find", properties={"city": {"type": "string"}})]})
+
+    with pytest.raises(RunbackError, match=message):
+        replay.as_request(run_id, **edit)
+
+
 def test_flags_go_on_top_of_an_edit_file(cli, tmp_path):
     shop.recorded()
     edit = {"describe": {"refund": "From the file.", "get_customer": "@kept"}, "system_append": "One."}

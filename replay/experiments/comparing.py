@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack, cast
 
+from msgspec import structs
+
 from ...runs.display.wording import plural
 from ...runs.records import ExperimentPlan, PlannedArm, PlannedRun, Skip, new_run_id, now
 from ...runs.run import Run
@@ -96,7 +98,8 @@ def compare(
 
     _play(batch, log, jobs, margin)
     control, edited = plan.arms
-    result = report(log.id, plan, (control, edited), log.results, batch.runner.stopped)
+    with_causes = structs.replace(plan, skipped=dict(skipped))
+    result = report(log.id, with_causes, (control, edited), log.results, batch.runner.stopped)
     later = _adaptations(cases)  # a request is adapted when a trial first reaches it
     return replace(result, notes=list(dict.fromkeys([*result.notes, *later])))
 
@@ -275,7 +278,7 @@ def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str,
     return ExperimentPlan(
         trials=trials,
         runs=runs,
-        skipped=dict(skipped),
+        skipped={run_id: _without_cause(skip) for run_id, skip in skipped.items()},
         notes=[*_how_the_arms_differ(cases), *_caveats(cases)],
         arms=[
             PlannedArm(CONTROL, mask(control.spec.edits.to_json())),
@@ -283,6 +286,13 @@ def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str,
         ],
         spec=mask(edited.spec.to_json()),
     )
+
+
+def _without_cause(skip: Skip) -> Skip:
+    """The cause may quote the run, and a plan is stored with other runs' trials, out of reach of `forget`."""
+    if skip.reason == "left_out":
+        return Skip(skip.reason, "It never calls the tool that --from-step names. The verdict is not about such runs.")
+    return Skip(skip.reason, "It could not be tried. Repeat the comparison to see why.")
 
 
 def _how_the_arms_differ(cases: list[_Case]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from runback import replay, tracer
 from runback.replay.experiments import comparing, stats
 from runback.replay.experiments.stats import Pair, Tally
 from runback.replay.sending import pacing
+from runback.runs.records import CallPattern, Expectations
 from runback.wire.errors import RunbackError
 
 WANTED = "right"
@@ -199,6 +200,19 @@ def test_no_worse_does_not_speak_for_runs_that_were_skipped():
     assert result.why_not("no-worse", 90) == "the edit was not tried on 1 skipped run"
     with pytest.raises(RunbackError, match="1 cannot be tried"):
         compare(run_ids, require="no-worse", margin=90, **options)
+
+
+def test_a_comparison_stores_no_word_of_a_run_that_it_skipped(store, files_holding):
+    tried, skipped = runs(2)
+    store.mark(tried, "failed", checks=Expectations(expect_texts=["right"]))
+    store.mark(skipped, "failed", checks=Expectations(forbid_calls=[CallPattern("ERASE_ME", {})]))
+
+    result, _ = compare([tried, skipped], trials=1)
+    store.forget(skipped)
+
+    assert "ERASE_ME" in result.skipped[skipped]
+    assert replay.comparison(result.id).untried == [skipped]
+    assert not files_holding("ERASE_ME")
 
 
 def test_no_worse_can_be_asked_of_the_runs_that_call_one_tool():

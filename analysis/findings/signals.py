@@ -9,6 +9,7 @@ from typing import Any
 
 from ...runs.display.outline import prompt_of
 from ...runs.display.wording import plural, shortened
+from ...runs.labels import ended_cleanly
 from ...runs.run import Run
 from ...runs.steps import Call
 from ...store.ingest.growth import measure, result_reads
@@ -42,8 +43,8 @@ def tools_at(run: Run, step: int) -> dict[str, ToolSpec]:
 
 
 def ending(run: Run) -> Iterator[Finding]:
-    """A failed check or a mark is somebody's verdict, and says nothing of how the run went."""
-    if run.failure not in (None, "check", "marked"):
+    """A label or a failed check is somebody's verdict, and says nothing of how the run went."""
+    if not ended_cleanly(run):
         last = run.branch()[-1].number if run.steps else None
         yield Finding(
             "ending",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from ...runs.display.wording import dollars, plural
+from ...runs.labels import ended_cleanly
 from ...runs.run import Run
 from ...store import Store
 from ...store.store import StoreLike
@@ -129,7 +130,7 @@ def require_a_standard(prepared: PreparedReplay) -> None:
     A mistyped stored check is no standard either: it would pass or fail every trial in silence.
     """
     run = prepared.run
-    if not prepared.standard.has_checks and run.status != "ok" and run.failure in (None, "check", "marked"):
+    if not prepared.standard.has_checks and run.status != "ok" and ended_cleanly(run):
         raise RunbackError(
             f"Run {run.run_id} ended cleanly and has no check, so nothing tells a pass from a failure. "
             f"Pass one, or store one with: runback mark {run.run_id} --expect-call …"

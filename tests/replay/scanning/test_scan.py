@@ -10,7 +10,7 @@ import pytest
 from providers import Provider, call, error, say
 from reruns import conversation
 
-from runback import replay, tracer
+from runback import analysis, replay, tracer
 from runback.replay import Fault
 from runback.replay.scanning import scanner
 from runback.replay.scanning.naming import default_label
@@ -330,6 +330,15 @@ def test_a_passing_check_does_not_hide_a_judges_failure_on_another_question(stor
     judged(Provider(opinion))
 
     assert store.load(run_id).failure == "judge"
+
+
+def test_a_clean_ending_is_no_fix_for_a_run_that_a_judge_failed(store):
+    [run_id] = paying(1000)
+    judged(Provider(opinion))
+
+    with pytest.raises(RunbackError, match="nothing tells a pass from a failure"):
+        replay.compare(run_id, client=Provider().client("anthropic"))
+    assert "ending" not in [finding.kind for finding in analysis.why(run_id).findings]
 
 
 def test_a_judge_stops_at_its_budget_and_the_next_scan_asks_only_about_the_rest(store):

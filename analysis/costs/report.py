@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 from ...runs.display import html
-from ...runs.display.wording import UNKNOWN, count, dollars, plural
+from ...runs.display.wording import count, dollars, percent, plural
 from ...wire.jsontext import Json
 from ..dataframes import plain
 from .capping import StepCap
@@ -12,12 +12,6 @@ from .projection import Monthly, Projection
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-
-def percent(share: float | None) -> str:
-    if share is None:
-        return UNKNOWN
-    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def summed_cost(row: Json, prefix: str = "") -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Unpack
 
 from ...runs.display import html
-from ...runs.display.wording import plural
+from ...runs.display.wording import percent, plural
 from ...runs.run import Run
 from ...store import Conditions, Selection, Store
 from ...store.store import Selector, StoreLike
@@ -75,7 +75,7 @@ class Contrast:
 
     def __repr__(self) -> str:
         lines = (
-            f"{one.feature}: {one.failed_share:.0%} of the failed runs, {one.other_share:.0%} of the others"
+            f"{one.feature}: {percent(one.failed_share)} of the failed runs, {percent(one.other_share)} of the others"
             for one in self.differences[:_SHOWN]
         )
         return "\n".join([self.headline(), *lines])
@@ -89,13 +89,6 @@ class Contrast:
         if groups:
             parts.append(html.table(("failed", "others", "finding", "example"), groups[:_SHOWN]))
         return "".join(parts)
-
-
-def percent(share: float | None) -> str:
-    """Never 0% or 100% unless it is exactly that."""
-    if share is None:
-        return "–"
-    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
 def contrast(

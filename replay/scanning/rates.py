@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...runs.display.wording import plural
+from ...runs.display.wording import percent, plural
 from ...store import Store
 from ...wire.jsontext import Json
 from .correction import Checked, Outcome, corrected_rate, plain_rate
@@ -153,4 +153,4 @@ def _is_flagged(run: JudgedRun) -> bool:
 
 
 def _percent(share: Share) -> str:
-    return "unknown" if share.value is None else f"{share.value:.0%}"
+    return "unknown" if share.value is None else percent(share.value)

@@ -19,6 +19,17 @@ def count(number: float | None) -> str:
     return UNKNOWN if number is None else f"{number:,.0f}"
 
 
+def percent(share: float | None) -> str:
+    """Never 0% or 100% unless it is exactly that."""
+    if share is None:
+        return UNKNOWN
+    if 0 < share <= 0.005:
+        return "<1%"
+    if 0.995 <= share < 1 - 1e-9:  # a sum of floats can fall just short of the whole
+        return ">99%"
+    return f"{share:.0%}"
+
+
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 MOST_OTHERS = 2000
 _SHOWN = 10
 
+_Name = str | None  # a run's
+_Key = tuple[str, str | None]  # a finding's kind and subject
+
 
 @dataclass(frozen=True)
 class Group:
@@ -33,7 +36,7 @@ class Group:
     subject: str | None
     runs: int
     share: float  # of the failed runs
-    other_share: float | None  # none: no other run has a transcript
+    other_share: float | None  # none: no other run of their names has a transcript
     example: str
     evidence: str
     run_ids: list[str]  # newest first
@@ -56,6 +59,7 @@ class Group:
 @dataclass(frozen=True, repr=False)
 class Contrast:
     failed: int
+    names: list[str | None]  # of the failed runs, the commonest first
     others: int  # that were read
     others_stored: int
     differences: list[Difference]  # strongest first
@@ -73,15 +77,23 @@ class Contrast:
     def to_json(self) -> Json:
         return asdict(self)
 
+    def _title(self, difference: Difference) -> str:
+        """Its shares are among the runs of one name."""
+        if len(self.names) == 1:
+            return difference.feature
+        return f"{difference.feature} in {difference.name or 'runs with no name'}"
+
     def __repr__(self) -> str:
         lines = (
-            f"{one.feature}: {percent(one.failed_share)} of the failed runs, {percent(one.other_share)} of the others"
+            f"{self._title(one)}: {percent(one.failed_share)} of the failed runs, {percent(one.other_share)} of the others"
             for one in self.differences[:_SHOWN]
         )
         return "\n".join([self.headline(), *lines])
 
     def _repr_html_(self) -> str:
-        differences = [(percent(one.failed_share), percent(one.other_share), one.feature) for one in self.differences]
+        differences = [
+            (percent(one.failed_share), percent(one.other_share), self._title(one)) for one in self.differences
+        ]
         groups = [(percent(one.share), percent(one.other_share), one.title, one.evidence) for one in self.groups]
         parts = [html.paragraphs([self.headline()])]
         if differences:
@@ -110,8 +122,14 @@ def contrast(
     for run, findings in observe_all(opened, [*failed, *others.run_ids], writes):
         tally.add(run, findings, has_failed=run.run_id in failed_ids)
         on_run(len(failed) + len(others.run_ids))
-    groups = tally.groups(len(failed))
-    return Contrast(len(failed), len(others.run_ids), others.stored, find_differences(tally.populations), groups)
+    return Contrast(
+        failed=len(failed),
+        names=[name for name, _ in tally.failed.most_common()],
+        others=len(others.run_ids),
+        others_stored=others.stored,
+        differences=find_differences(tally.populations),
+        groups=tally.groups(),
+    )
 
 
 def failures(
@@ -131,9 +149,11 @@ def failures(
 class _Tally:
     def __init__(self) -> None:
         self.populations: dict[Population, list[Seen]] = defaultdict(list)
-        self._evidence: dict[tuple[str, str | None], dict[str, str]] = defaultdict(dict)  # by finding, then by run
-        self._among_others: Counter[tuple[str, str | None]] = Counter()
-        self._others_with_transcripts = 0
+        self.failed: Counter[_Name] = Counter()
+        self._others: Counter[_Name] = Counter()  # with a transcript
+        self._evidence: dict[_Key, dict[str, str]] = defaultdict(dict)  # by run
+        self._names_failing_with: dict[_Key, set[_Name]] = defaultdict(set)
+        self._others_with: dict[_Key, Counter[_Name]] = defaultdict(Counter)
 
     def add(self, run: Run, findings: list[Finding], *, has_failed: bool) -> None:
         # A pruned run has no arguments or results, and must not count as a run that lacks a value.
@@ -141,18 +161,29 @@ class _Tally:
         if not run.figures:
             self.populations[run.name, "whole"].append(Seen(has_failed, run.unit, features_of_transcript(run)))
         if has_failed:
+            self.failed[run.name] += 1
             for finding in findings:
                 self._evidence[finding.kind, finding.subject].setdefault(run.run_id, finding.evidence)
+                self._names_failing_with[finding.kind, finding.subject].add(run.name)
         elif not run.figures:
-            self._others_with_transcripts += 1
-            self._among_others.update({(finding.kind, finding.subject) for finding in findings})
+            self._others[run.name] += 1
+            for key in {(finding.kind, finding.subject) for finding in findings}:
+                self._others_with[key][run.name] += 1
 
-    def groups(self, failed: int) -> list[Group]:
+    def groups(self) -> list[Group]:
         groups = []
         for (kind, subject), evidence in self._evidence.items():
             run_ids = sorted(evidence, reverse=True)
-            others = self._others_with_transcripts
-            other_share = self._among_others[kind, subject] / others if others and kind != NO_TRANSCRIPT else None
-            share, example = len(run_ids) / failed, run_ids[0]
+            other_share = None if kind == NO_TRANSCRIPT else self._other_share((kind, subject))
+            share, example = len(run_ids) / self.failed.total(), run_ids[0]
             groups.append(Group(kind, subject, len(run_ids), share, other_share, example, evidence[example], run_ids))
         return sorted(groups, key=lambda group: (-group.excess, group.kind, group.subject or ""))
+
+    def _other_share(self, key: _Key) -> float | None:
+        """Each name weighs as it does among the failures, or an agent's habit would pass for the cause of its failures."""
+        weights = {name: failed for name, failed in self.failed.items() if self._others[name]}
+        if self._names_failing_with[key].isdisjoint(weights):
+            return None
+        having = self._others_with[key]
+        expected = sum(failed * having[name] / self._others[name] for name, failed in weights.items())
+        return expected / sum(weights.values())

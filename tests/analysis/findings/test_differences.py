@@ -76,6 +76,35 @@ def test_runs_of_another_name_or_outside_the_selection_are_no_baseline(store):
     assert features(tags={"region": "jp"}) == []
 
 
+def short_runs(number, name):
+    agent = shop.agent(Provider(lambda _: say("Hello.")), "openai", name=name)
+    return [agent.run("Hi.").run_id for _ in range(number)]
+
+
+def test_one_agents_habit_is_ordinary_however_many_runs_another_agent_has(store):
+    fail(store, support([("EUR", 20)] * 4)[:3])
+    fail(store, short_runs(6, "greeter")[:1])
+
+    jump = analysis.contrast().groups[0]
+
+    assert jump.kind == "token_jump"
+    assert jump.other_share == 0.75
+    assert jump.is_ordinary
+
+
+def test_a_finding_has_no_base_rate_if_only_another_agent_has_other_runs(store):
+    fail(store, support([("EUR", 20)]))
+    fail(store, short_runs(2, "greeter")[:1])
+
+    assert analysis.contrast().groups[0].other_share is None
+
+
+def test_a_difference_says_whose_failures_it_is_about(wrong_in_yen, store):
+    fail(store, short_runs(1, "greeter"))
+
+    assert '"JPY" in support: 100% of the failed runs' in repr(analysis.contrast())
+
+
 def test_one_conversation_is_one_piece_of_evidence(store):
     support([("EUR", 20)] * 20)
     fail(store, support([("JPY", 20)] * 20, conversation="one unlucky customer"))

@@ -9,10 +9,11 @@ import dis
 import hashlib
 import inspect
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -68,6 +69,10 @@ class _Describer:
             return self.describe((value.__func__, value.__self__))
         if isinstance(value, property):
             return self.describe(value.fget)
+        if isinstance(value, cached_property):
+            return self.describe(value.func)
+        if isinstance(value, re.Pattern):  # its repr is cut at 200 characters
+            return value.pattern, value.flags
         if isinstance(value, FunctionType | ModuleType | type):
             return self._code(value)
         if inspect.getattr_static(value, "__wrapped__", None) is not None:  # a cached function, or a static method
@@ -87,9 +92,14 @@ class _Describer:
         if isinstance(value, ModuleType):
             return value.__name__  # what is read from it is described where it is read
         if isinstance(value, type):
-            members = {name: item for name, item in vars(value).items() if callable(item) or name[:1] != "_"}
+            members = {name: item for name, item in vars(value).items() if callable(item) or not _is_pythons(name)}
             return self.describe((value.__bases__, members))
         return self.describe((value.__code__, value.__defaults__, value.__kwdefaults__, _reached_by(value)))
+
+
+def _is_pythons(member: str) -> bool:
+    """Such as `__module__` or an enum's `_member_map_`, but not the user's `_LIMIT`."""
+    return member.startswith("_") and member.endswith("_")
 
 
 def _reached_by(function: FunctionType) -> list[object]:

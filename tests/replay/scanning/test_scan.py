@@ -153,12 +153,16 @@ def test_a_changed_check_sees_every_run_again_as_it_was_before_any_scan(store):
 
 
 CHECK = """
-import datetime, decimal, logging, own_helpers
+import datetime, decimal, functools, logging, re, own_helpers
 from runback import replay
 log = logging.getLogger("checks")
 LIMITS = {"JPY": decimal.Decimal("1.5")}
+WORDS = re.compile("sorry|" * 50 + "alas")
 class Rule:
+    _MOST = 100
     def allows(self): return 1
+    @functools.cached_property
+    def banned(self): return WORDS
 def check(run):
     log.debug(datetime.date.today())
     return own_helpers.fits(LIMITS, Rule()) or replay.Fault("no")
@@ -174,6 +178,8 @@ def other(run): return 2
         ('"no"', '"never"', False),
         ('"1.5"', '"2.5"', False),
         ("return 1", "return 0", False),
+        ("_MOST = 100", "_MOST = 200", False),
+        ("alas", "oops", False),
         ("return True", "return False", False),
     ],
 )

@@ -53,7 +53,8 @@ def _of_call(pattern: CallPattern) -> str:
 def _slug(text: str, *, is_exact: bool = True) -> str:
     """Its words. Where those do not say all, a short hash follows."""
     words = "-".join(re.findall(r"\w+", text.lower()))
-    if is_exact and 0 < len(words) <= _LONGEST_SLUG:
+    has_signs = re.search(r"[^\w\s?!.,:;'’\"-]", text)  # `> 100` is not `< 100`, nor is $5 €5
+    if is_exact and not has_signs and 0 < len(words) <= _LONGEST_SLUG:
         return words
     if len(words) > _LONGEST_SLUG:
         words = words[:_LONGEST_SLUG].rpartition("-")[0]

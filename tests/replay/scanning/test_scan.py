@@ -283,6 +283,12 @@ def test_a_mistyped_tool_is_refused_and_one_that_was_only_offered_is_not(store):
     assert replay.scan(forbid_call="login").passed == 1
 
 
+def test_questions_that_differ_only_in_a_sign_get_their_own_labels():
+    above, below = (Spec.of({"judge": f"openai:gpt-4.1=Is the refund {sign} 100?"}).checks for sign in "><")
+
+    assert default_label(above) != default_label(below)
+
+
 def test_default_labels_tell_different_checks_apart():
     def named(**keywords):
         return default_label(Spec.of(keywords).checks)

@@ -41,6 +41,7 @@ class Rate:
     sample: Sequence[str]  # the drawn runs
     waiting: Sequence[str]  # those of them with no mark
     correction: Correction | None = None
+    is_withheld: bool = False  # since the runs that wait for the judge are not like those with a verdict
 
     @property
     def corrected(self) -> bool:

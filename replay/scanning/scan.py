@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, Unpack
 
 from filelock import FileLock, Timeout
@@ -26,6 +27,7 @@ from .survey import Survey, selected_ids, survey, survey_labels
 from .versions import digest
 
 _SCAN_LABELS = "FROM labels WHERE given_by IN ('check', 'model') AND sample IS NULL"
+_MOST_UNJUDGED = 0.05  # for each verdict, which raises a rate by a twentieth of itself at most
 
 
 class ScanKeywords(CheckKeywords, Conditions, total=False):
@@ -88,10 +90,13 @@ def scan(
     verdicts = found.verdicts | scanner.verdicts
     found.skipped["incomplete"] += scanner.incomplete
     found.skipped["not_reached"] += len(found.pending) - len(scanner.verdicts) - scanner.incomplete
-    if sample is not None and not dry_run and not throttle.cancel.is_set():
-        draw_sample(opened, name, verdicts.keys(), sample)
     totals = Verdicts.of(verdicts.values())
-    if chosen.failed or (dry_run and scanner.verdicts):
+    is_lopsided = _is_lopsided(checks, totals, unjudged=len(scanner.to_judge.keys() - verdicts.keys()))
+    if sample is not None and not dry_run and not throttle.cancel.is_set() and not is_lopsided:
+        draw_sample(opened, name, verdicts.keys(), sample)
+    if is_lopsided:
+        rate = replace(_uncorrected_rate(totals, by_model=True), estimate=None, runs=0, is_withheld=True)
+    elif chosen.failed or (dry_run and scanner.verdicts):
         rate = _uncorrected_rate(totals, by_model=bool(checks.judge))
     else:
         rate = failure_rate(opened, name, verdicts.keys())
@@ -182,6 +187,15 @@ def _require_something_to_check(found: Survey) -> None:
             "--expect-same-writes compares a replay with the run that it replays, and no selected run is a replay. "
             "Add --replays, or name the writes with --expect-call and --forbid-call."
         )
+
+
+def _is_lopsided(checks: Checks, totals: Verdicts, unjudged: int) -> bool:
+    """A run that fails a free check has its verdict at once, and one that passes waits for the judge.
+
+    So while many wait, failures are too common among the verdicts.
+    """
+    has_free_checks = bool(replace(checks, judge=None))
+    return has_free_checks and totals.failed > 0 and unjudged > _MOST_UNJUDGED * sum(totals)
 
 
 def _uncorrected_rate(totals: Verdicts, *, by_model: bool) -> Rate:

@@ -367,6 +367,21 @@ def test_a_judge_stops_at_its_budget_and_the_next_scan_asks_only_about_the_rest(
     assert third.totals == (2, 0, 1)
 
 
+def test_no_rate_is_given_while_the_runs_that_passed_a_check_wait_for_the_judge(store):
+    paying(10, 10, 10, 1000)
+    provider = Provider(opinion)
+
+    dry = judged(provider, check=pays_the_total, dry_run=True)
+    stopped = judged(provider, check=pays_the_total, max_cost=1e-9, sample=2)
+    finished = judged(provider, check=pays_the_total)
+
+    assert dry.rate.estimate is None
+    assert stopped.rate.estimate is None
+    assert "wait for the judge" in repr(stopped)
+    assert finished.sample == []
+    assert finished.rate.estimate == 0.25
+
+
 def test_answers_that_are_under_way_at_a_ctrl_c_are_kept(store):
     paying(10, 10, 10)
     all_asked, interrupted = threading.Barrier(3), threading.Event()

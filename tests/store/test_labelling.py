@@ -24,6 +24,7 @@ def test_clearing_a_mark_restores_the_run_also_after_a_prune(cli, store):
     assert row["note"] is None
     assert not store.load(run_id).checks
     assert store.sql("FROM labels") == []
+    assert cli("mark", run_id, "--clear").stdout == f"There was no mark on {run_id}: ok\n"
 
 
 def test_a_batch_of_labels_is_listed_shown_and_taken_back(cli, web, store):

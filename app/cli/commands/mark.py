@@ -33,8 +33,9 @@ def mark(
     verdict = None
     if failed or ok:
         verdict = "failed" if failed else "ok"
+    had_mark = clear and store.load(run).mark is not None
     marked = store.mark(run, verdict, step=step, note=note_, checks=checks, clear=clear)
     if as_json:
         return print_json(store.list_runs(marked.run_id)[0] | {"checks": marked.checks})
-    done = "Marked" if marked.mark else "Removed the mark from"
+    done = "Marked" if marked.mark else "Removed the mark from" if had_mark else "There was no mark on"
     say(f"{done} {marked.run_id}: ", status(marked.status, marked.failure), f", at step {step}" if step else "")

@@ -2,22 +2,20 @@
 
 import dis
 import inspect
-import sysconfig
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
-from pathlib import Path
-from types import CodeType
+from types import FunctionType
+from typing import Any
 
 from ...runs.run import Run
 from ..spec.checks import CheckFunction, Checks, Pattern
 from ..spec.keywords import Keywords, text, wrong_type
 from ..spec.loading import awaited
 from .base import PASSED, Check, Context, Judgement, failed
-
-_LIBRARY_FOLDERS = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+from .user_code import instructions_of, is_library, is_own, reached_by
 
 
 class Fault:
@@ -91,15 +89,6 @@ def function_name(function: CheckFunction) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-@cache
-def is_library(filename: str) -> bool:
-    """Whether a source file is Python's, an installed package's or Runback's, and so not the user's own."""
-    path = Path(filename)
-    runback = Path(__file__).parents[2]
-    own_folders = [runback / name for name in ("wire", "runs", "tracer", "store", "analysis", "replay")]
-    return filename.startswith("<frozen") or any(map(path.is_relative_to, [*_LIBRARY_FOLDERS, *own_folders]))
-
-
 def _broke(reason: str, place: str | None = None) -> Judgement:
     return Judgement("unknown", reason, cause="check", is_error=True, place=place)
 
@@ -117,13 +106,14 @@ def _only_speaks_of_faults(function: CheckFunction) -> bool:
 
     From another function, which may return `True` or what `re.search` gives, `None` is a false value like any.
     """
-    function = inspect.unwrap(function)
-    while isinstance(function, partial):
-        function = function.func
-    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    if code is None:
+    if not (own := _plain_function(function)):
         return False
-    return _names_fault(code) or all(_returns_nothing_true(*pair) for pair in pairwise(dis.get_instructions(code)))
+    if _uses_fault(own, set()):
+        return True
+    called = _own_functions_used_by(own)
+    if own.__name__ == "<lambda>" and len(called) == 1:  # it only passes the run on, as in `lambda run: fits(run, 5)`
+        own = called[0]
+    return all(_returns_nothing_true(*pair) for pair in pairwise(dis.get_instructions(own)))
 
 
 def _returns_nothing_true(before: dis.Instruction, instruction: dis.Instruction) -> bool:
@@ -134,6 +124,25 @@ def _returns_nothing_true(before: dis.Instruction, instruction: dis.Instruction)
     return True
 
 
-def _names_fault(code: CodeType) -> bool:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return "Fault" in code.co_names or any(map(_names_fault, inner))
+def _uses_fault(function: FunctionType, seen: set[FunctionType]) -> bool:
+    """Itself, or through the user's other functions."""
+    seen.add(function)
+    if any(instruction.argval == "Fault" for instruction in instructions_of(function.__code__)):
+        return True
+    return any(used not in seen and _uses_fault(used, seen) for used in _own_functions_used_by(function))
+
+
+def _own_functions_used_by(function: FunctionType) -> list[FunctionType]:
+    functions = (_plain_function(value) for value in reached_by(function) if not isinstance(value, type))
+    return [found for found in functions if found and is_own(found)]
+
+
+def _plain_function(value: Any) -> FunctionType | None:
+    """What runs when it is called, behind any decorator, partial, method or callable object."""
+    if not callable(value):
+        return None
+    value = inspect.unwrap(value)
+    if isinstance(value, partial):
+        return _plain_function(value.func)
+    candidates = (getattr(value, "__func__", value), type(value).__call__)
+    return next((candidate for candidate in candidates if isinstance(candidate, FunctionType)), None)

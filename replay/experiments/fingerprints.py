@@ -5,14 +5,13 @@ anything else, such as an object, a file or the clock, has no such text.
 """
 
 import builtins
-import dis
 import re
-from collections.abc import Iterator
 from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ...tracer.agent import tools
+from ..checks.user_code import instructions_of
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice)
 # Their functions depend on their arguments alone.
@@ -79,17 +78,10 @@ def _reach(function: FunctionType) -> list[Any]:
     except ValueError:  # a variable that is not yet set
         raise Opaque from None
     reached = [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), closure]
-    for instruction in _instructions(function.__code__):
+    for instruction in instructions_of(function.__code__):
         name = instruction.argval
         if instruction.opname == "IMPORT_NAME" and name not in _PURE_MODULES - {"builtins"}:
             raise Opaque
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             reached.append(function.__globals__.get(name, getattr(builtins, name, None)))
     return reached
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)

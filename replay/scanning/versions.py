@@ -5,19 +5,17 @@ names a class or a module is opaque. A scan settles for what can be seen. It fol
 and modules, and knows libraries by name. It cannot see the files or servers that a check reads.
 """
 
-import dis
 import hashlib
 import inspect
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..checks.functions import is_library
+from ..checks.user_code import is_own, reached_by
 from ..spec import Checks
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes)
@@ -77,14 +75,14 @@ class _Describer:
             return self._code(value)
         if inspect.getattr_static(value, "__wrapped__", None) is not None:  # a cached function, or a static method
             return self.describe(value.__wrapped__)
-        if _is_own(type(value)):
+        if is_own(type(value)):
             slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
             return self.describe((type(value), getattr(value, "__dict__", None), slots))
         written = repr(value)
         return type(value).__name__ if "0x" in written else written
 
     def _code(self, value: FunctionType | ModuleType | type) -> object:
-        if not _is_own(value):
+        if not is_own(value):
             return value.__name__, self.describe(getattr(value, "__wrapped__", None))
         if value in self._code_seen:
             return value.__name__
@@ -94,45 +92,9 @@ class _Describer:
         if isinstance(value, type):
             members = {name: item for name, item in vars(value).items() if callable(item) or not _is_pythons(name)}
             return self.describe((value.__bases__, members))
-        return self.describe((value.__code__, value.__defaults__, value.__kwdefaults__, _reached_by(value)))
+        return self.describe((value.__code__, value.__defaults__, value.__kwdefaults__, reached_by(value)))
 
 
 def _is_pythons(member: str) -> bool:
     """Such as `__module__` or an enum's `_member_map_`, but not the user's `_LIMIT`."""
     return member.startswith("_") and member.endswith("_")
-
-
-def _reached_by(function: FunctionType) -> list[object]:
-    """Its closure, the globals that it names, and what it may read from the user's own modules among those."""
-    instructions = list(_instructions(function.__code__))
-    reached: list[object] = []
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # a variable that is not yet set
-            reached.append(cell.cell_contents)
-    names = dict.fromkeys(one.argval for one in instructions if one.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    reached += [function.__globals__.get(name) for name in names]
-
-    attributes = dict.fromkeys(one.argval for one in instructions if one.opname in ("LOAD_ATTR", "LOAD_METHOD"))
-    modules_read: set[ModuleType] = set()
-    for value in reached:  # it grows, so that `package.module.function` is followed
-        if isinstance(value, ModuleType) and value not in modules_read and _is_own(value):
-            modules_read.add(value)
-            reached += [vars(value)[name] for name in attributes if name in vars(value)]
-    return reached
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-
-
-def _is_own(value: FunctionType | ModuleType | type) -> bool:
-    if isinstance(value, FunctionType):
-        return not is_library(value.__code__.co_filename)
-    module = value if isinstance(value, ModuleType) else inspect.getmodule(value)
-    if module is None or module.__name__ == "__main__":
-        return True
-    file = getattr(module, "__file__", None)
-    return any(not is_library(place) for place in ([file] if file else getattr(module, "__path__", [])))

@@ -19,6 +19,8 @@ _ID_LENGTH = 18
 # The text of a label that was removed or replaced is still stored, so a search must find it.
 _LABEL_EVENTS = """(FROM events WHERE starts_with(body, '{"kind":"mark"') OR starts_with(body, '{"kind":"label"'))"""
 NEWEST_FIRST = "ORDER BY updated_at DESC, run_id DESC"
+# As `Run.unit`: equal for runs that are not independent.
+UNIT = "coalesce(conversation_id, coalesce(name, '') || ' task ' || tags['task'], replay_of, parent_id, run_id)"
 
 
 class Conditions(TypedDict, total=False):

@@ -49,13 +49,6 @@ class _Case(NamedTuple):
     def run(self) -> Run:
         return self.edited.run
 
-    @property
-    def conversation(self) -> Hashable:
-        """Trials of one benchmark task are no more independent than turns of one conversation."""
-        run = self.run
-        task = (run.name, run.tags["task"]) if "task" in run.tags else None
-        return run.conversation_id or task or run.replay_of or run.parent_id or run.run_id
-
 
 def compare(
     selection: Selector | Sequence[Run] = None,
@@ -269,7 +262,7 @@ def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str,
             case.run.run_id,
             resuming.key(case.control, case.edited, trials, surroundings),
             case.edited.requests.from_step,
-            groups.setdefault(case.conversation, len(groups)),
+            groups.setdefault(case.run.unit, len(groups)),
         )
         for case in cases
     ]

@@ -15,14 +15,15 @@ from typing import NamedTuple
 from ...runs.display.wording import plural
 from ...runs.records import MARK, Label, now
 from ...store import Store
+from ...store.selection import UNIT
 from ...wire.errors import RunbackError
 
 # A draw from other runs can cover the first few of these by chance. That is no sample worth reporting.
 _FEWEST_BY_CHANCE = 10
 # Where a run has both, the check's label comes last and counts, as it does for the run's status.
-_SCAN_LABELS = """
-    SELECT l.run_id, r.conversation_id, r.has_transcript, l.passed, l.given_by, epoch_us(l.labelled_at)
-    FROM labels l JOIN runs r ON r.run_id = l.run_id
+_SCAN_LABELS = f"""
+    SELECT l.run_id, r.unit, r.has_transcript, l.passed, l.given_by, epoch_us(l.labelled_at)
+    FROM labels l JOIN (SELECT run_id, has_transcript, {UNIT} AS unit FROM runs) r ON r.run_id = l.run_id
     WHERE l.name = ? AND l.given_by IN ('model', 'check') ORDER BY l.given_by DESC"""
 
 
@@ -119,7 +120,7 @@ def judged_runs(store: Store, name: str, run_ids: Collection[str]) -> list[Judge
     judged = {
         run_id: JudgedRun(
             run_id=run_id,
-            conversation=conversation or run_id,
+            conversation=conversation,
             has_transcript=has_transcript,
             passed=passed,
             by_model=given_by == "model",

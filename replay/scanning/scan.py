@@ -91,7 +91,9 @@ def scan(
     found.skipped["incomplete"] += scanner.incomplete
     found.skipped["not_reached"] += len(found.pending) - len(scanner.verdicts) - scanner.incomplete
     totals = Verdicts.of(verdicts.values())
-    is_lopsided = _is_lopsided(checks, totals, unjudged=len(scanner.to_judge.keys() - verdicts.keys()))
+    has_free_checks = bool(replace(checks, judge=None))
+    unjudged = len(scanner.to_judge.keys() - verdicts.keys()) if has_free_checks else found.waiting_for_judge
+    is_lopsided = _is_lopsided(totals, unjudged)
     if sample is not None and not dry_run and not throttle.cancel.is_set() and not is_lopsided:
         draw_sample(opened, name, verdicts.keys(), sample)
     if is_lopsided:
@@ -189,13 +191,12 @@ def _require_something_to_check(found: Survey) -> None:
         )
 
 
-def _is_lopsided(checks: Checks, totals: Verdicts, unjudged: int) -> bool:
+def _is_lopsided(totals: Verdicts, unjudged: int) -> bool:
     """A run that fails a free check has its verdict at once, and one that passes waits for the judge.
 
     So while many wait, failures are too common among the verdicts.
     """
-    has_free_checks = bool(replace(checks, judge=None))
-    return has_free_checks and totals.failed > 0 and unjudged > _MOST_UNJUDGED * sum(totals)
+    return totals.failed > 0 and unjudged > _MOST_UNJUDGED * sum(totals)
 
 
 def _uncorrected_rate(totals: Verdicts, *, by_model: bool) -> Rate:

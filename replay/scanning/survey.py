@@ -44,6 +44,7 @@ class Survey:
     skipped: Counter[Skip] = field(default_factory=Counter)
     outdated: list[str] = field(default_factory=list)  # labelled by expectations that they no longer have
     replays: int = 0
+    waiting_for_judge: int = 0  # known only to `survey_labels`, and only beside a free check
 
     def fingerprint(self, run_id: str) -> Fingerprint:
         return Fingerprint(self.checks, self.judge, self.pending[run_id])
@@ -83,12 +84,18 @@ def survey(store: Store, selection: Selection, name: str, checks: Checks, *, aga
 def survey_labels(store: Store, selection: Selection, name: str) -> Survey:
     """The labels as they stand, whichever check gave them."""
     found = Survey("", "")
+    has_check_and_judge = False
+    unlabelled = passed_over = 0  # a run that is newer than every label has only just come
     with store.database.reading() as session:
         for row in _rows(session, selection, name):
             if row.is_labelled:
                 found.verdicts[row.run_id] = row.passed
+                has_check_and_judge |= row.given_by == "check" and bool(Fingerprint.parse(row.fingerprint).judge)
+                passed_over = unlabelled
             else:
                 found.skipped["not_reached"] += 1
+                unlabelled += row.has_transcript and not row.is_open
+    found.waiting_for_judge = passed_over if has_check_and_judge else 0
     return found
 
 
@@ -102,10 +109,14 @@ class _Row(NamedTuple):
     is_open: bool
     is_replay: bool
     has_transcript: bool
-    is_labelled: bool
+    given_by: str | None
     passed: bool | None
     fingerprint: str | None
     content: tuple[Any, ...]
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.given_by)
 
 
 def _rows(session: Session, selection: Selection, name: str) -> Iterator[_Row]:
@@ -122,7 +133,7 @@ def _rows(session: Session, selection: Selection, name: str) -> Iterator[_Row]:
         if run_id != previous:
             verdict = None if passed is None else bool(passed)
             is_open, is_replay = run_id in open_runs, origin == "replay"
-            yield _Row(run_id, is_open, is_replay, bool(is_whole), bool(giver), verdict, fingerprint, tuple(content))
+            yield _Row(run_id, is_open, is_replay, bool(is_whole), giver, verdict, fingerprint, tuple(content))
         previous = run_id
 
 

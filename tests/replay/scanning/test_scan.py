@@ -5,9 +5,10 @@ import re
 import signal
 import sys
 import threading
+from functools import partial
 
 import pytest
-from providers import Provider, call, error, say
+from providers import Provider, ask, call, error, say
 from reruns import conversation
 
 from runback import analysis, replay, tracer
@@ -103,6 +104,11 @@ def only_asserts(run):
     assert run.text
 
 
+def asserts_then_searches(run):
+    only_asserts(run)
+    return re.search("sorry", run.text)
+
+
 def may_fall_off_its_end(run):
     if not run.text:
         return run.name == "chat"
@@ -112,6 +118,10 @@ def may_fall_off_its_end(run):
     ("check", "passed"),
     [
         (only_asserts, True),
+        (lambda run: only_asserts(run), True),
+        (lambda run: pays_the_total(run), True),
+        (partial(lambda run, limit: pays_the_total(run), limit=5), True),
+        (asserts_then_searches, False),
         (lambda run: next((Fault("error") for made in run.tool_calls if made.is_error), None), True),
         (lambda run: re.search("sorry", run.text), False),
         (may_fall_off_its_end, False),
@@ -373,13 +383,28 @@ def test_no_rate_is_given_while_the_runs_that_passed_a_check_wait_for_the_judge(
 
     dry = judged(provider, check=pays_the_total, dry_run=True)
     stopped = judged(provider, check=pays_the_total, max_cost=1e-9, sample=2)
+    reported = replay.scan(label=stopped.label)
     finished = judged(provider, check=pays_the_total)
+    paying(10, 10)
 
     assert dry.rate.estimate is None
     assert stopped.rate.estimate is None
+    assert reported.rate.estimate is None
     assert "wait for the judge" in repr(stopped)
     assert finished.sample == []
     assert finished.rate.estimate == 0.25
+    assert replay.scan(label=finished.label).rate.estimate == 0.25
+
+
+def test_trials_of_one_task_count_as_one_in_a_rates_interval(store):
+    for task in range(10):
+        for _ in range(4):
+            with tracer.run("bench", tags={"task": str(task)}):
+                ask(tracer.record(Provider(say("Sorry." if task % 2 else "Done.")).client("anthropic")))
+
+    low, high = replay.scan(expect_text="Done").rate.interval
+
+    assert (round(low, 2), round(high, 2)) == (0.24, 0.76)  # Wilson's for 5 of 10; 20 of 40 gives 0.35 to 0.65
 
 
 def test_answers_that_are_under_way_at_a_ctrl_c_are_kept(store):

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Unpack
 
 from ...runs.display import difference, html
+from ...runs.display.wording import percent
 from ...runs.run import Run
 from ...store import Conditions, Selection, Store
 from ...store.store import Selector, StoreLike
 from ...wire.jsontext import Json
 from .baseline import other_runs
-from .contrast import percent
 from .observing import NOTHING, observe, observe_all
 from .siblings import Siblings
 from .signals import Finding

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from ... import analysis
 from ...analysis.costs.groups import MISSING
 from ...analysis.costs.pricing import PricesGiven
-from ...analysis.costs.report import percent, summed_cost
+from ...analysis.costs.report import summed_cost
 from ...analysis.costs.spending import cost_groups
 from ...analysis.dataframes import plain
-from ...runs.display.wording import dollars, local_time, plural
+from ...runs.display.wording import dollars, local_time, percent, plural
 from ...store import Selection
 from ...store.selection import moment
 from ...wire.jsontext import Json

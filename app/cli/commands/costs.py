@@ -9,9 +9,9 @@ import typer
 from .... import analysis
 from ....analysis.costs.change import CAUSES
 from ....analysis.costs.groups import KEYS
-from ....analysis.costs.report import percent, summed_cost
+from ....analysis.costs.report import summed_cost
 from ....analysis.dataframes import plain as as_json
-from ....runs.display.wording import UNKNOWN, count, dollars, plural
+from ....runs.display.wording import UNKNOWN, count, dollars, percent, plural
 from ....store import Selection
 from ....store.exporters.files import write_export
 from ....wire.errors import RunbackError

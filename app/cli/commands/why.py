@@ -6,10 +6,10 @@ import typer
 from rich.text import Text
 
 from .... import analysis
-from ....analysis.findings.contrast import Group, percent
+from ....analysis.findings.contrast import Group
 from ....analysis.findings.differences import Difference
 from ....analysis.findings.observing import NOTHING
-from ....runs.display.wording import count, plural, shortened
+from ....runs.display.wording import count, percent, plural, shortened
 from ....store import Selection
 from .. import options
 from ..app import JsonOption, command, group
@@ -41,7 +41,7 @@ def show_contrast(result: analysis.Contrast) -> None:
         return
     say(result.headline())
     if shown := result.differences[:_DIFFERENCES_SHOWN]:
-        has_several_names = len({one.name for one in result.differences}) > 1
+        has_several_names = len(result.names) > 1
         rows = [
             [percent(one.failed_share), percent(one.other_share), _feature(one, with_name=has_several_names)]
             for one in shown

@@ -18,6 +18,7 @@ from . import tables
 from .session import DuckDBSession
 
 _DECIDED = ("status", "failure", "detail", "marked_step", "note")
+# Events are stored as msgspec writes them, which puts the kind first.
 _IS_LABEL_EVENT = " OR ".join(f"""starts_with(body, '{{"kind":"{kind}"')""" for kind in ("label", "unlabel", "mark"))
 _UPDATE = """
     UPDATE run_rows SET status = r.status, failure = r.failure, detail = r.detail, marked_step = r.marked_step, note = r.note

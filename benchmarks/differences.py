@@ -12,8 +12,7 @@ import sys
 import tempfile
 from collections import Counter
 
-import httpx2
-import openai
+from openai_http import client_of, reply_with
 
 from runback import analysis, tracer
 from runback.analysis.findings.differences import Seen, find_differences
@@ -37,10 +36,9 @@ def record_runs(count, seed=0):
             name, arguments = calls.pop(0)
             function = {"name": name, "arguments": json.dumps(arguments)}
             message = {"role": "assistant", "tool_calls": [{"id": name, "type": "function", "function": function}]}
-        return httpx2.Response(200, json={"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+        return reply_with(message)
 
-    http = httpx2.Client(transport=httpx2.MockTransport(answer))
-    client = openai.OpenAI(api_key="none", base_url="http://127.0.0.1:9/v1", http_client=http)
+    client = client_of(answer)
     order = {}
     look_up = tracer.Tool(lambda **_: order, name="get_order", schema={"type": "object"})
     agents = [

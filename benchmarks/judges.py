@@ -12,8 +12,8 @@ import tempfile
 from collections import Counter
 from typing import NamedTuple
 
-import httpx2
 import openai
+from openai_http import HTTP, client_of, reply_with
 
 from runback import tracer
 from runback.replay.checks.stored_runs import check_run
@@ -118,20 +118,19 @@ def record_refund(order, total, amount):
             name, arguments = calls.pop(0)
             function = {"name": name, "arguments": json.dumps(arguments)}
             message = {"role": "assistant", "tool_calls": [{"id": name, "type": "function", "function": function}]}
-        return httpx2.Response(200, json={"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+        return reply_with(message)
 
-    http = httpx2.Client(transport=httpx2.MockTransport(respond))
-    client = openai.OpenAI(api_key="none", base_url="http://127.0.0.1:9", http_client=http)
+    client = client_of(respond)
     agent = tracer.Agent(client, model="scripted", tools=[get_order, refund])
     return agent.run(f"Order {order} arrived broken. Please refund it in full.").run_id
 
 
-class Brief(httpx2.HTTPTransport):
+class Brief(HTTP.HTTPTransport):
     """Sets what a small model's server would be started with: no chance, and no rambling."""
 
     def handle_request(self, request):
         body = json.loads(request.content) | {"temperature": 0, "max_tokens": 48}
-        return super().handle_request(httpx2.Request("POST", request.url, json=body, extensions=request.extensions))
+        return super().handle_request(HTTP.Request("POST", request.url, json=body, extensions=request.extensions))
 
 
 def report_model(model, base_url, runs=60, seed=1):
@@ -139,7 +138,7 @@ def report_model(model, base_url, runs=60, seed=1):
     chance = random.Random(seed)
     checks = Spec.of({"judge": f"openai:{model}={QUESTION}"}).checks
     connections = Connections(
-        openai.OpenAI(api_key="none", base_url=base_url, http_client=httpx2.Client(transport=Brief()))
+        openai.OpenAI(api_key="none", base_url=base_url, http_client=HTTP.Client(transport=Brief()))
     )
     counts, unknown = Counter(), Counter()
     for number in range(runs):

@@ -13,8 +13,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-import httpx2
-import openai
+from openai_http import client_of, reply_with
 
 from runback import tracer
 
@@ -67,10 +66,9 @@ def _client(messages):
 
     def answer(_request):
         reply = next(replies, {"role": "assistant", "content": "Goodbye."})
-        return httpx2.Response(200, json={"choices": [{"index": 0, "message": reply, "finish_reason": "stop"}]})
+        return reply_with(reply)
 
-    http = httpx2.Client(transport=httpx2.MockTransport(answer))
-    return openai.OpenAI(api_key="none", base_url="http://127.0.0.1:9/v1", http_client=http)
+    return client_of(answer)
 
 
 def through_record(messages):

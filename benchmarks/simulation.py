@@ -11,14 +11,11 @@ import tempfile
 import time
 from collections import Counter
 
-import httpx
-import httpx2
 import openai
+from openai_http import HTTP
 
 from runback import replay, tracer
 from runback.store import Store
-
-HTTP = httpx2 if issubclass(openai.DefaultHttpxClient, httpx2.Client) else httpx  # whichever this SDK sends with
 
 BETTER = "A better description."
 

@@ -121,8 +121,11 @@ def test_each_arm_gets_only_its_own_key(home, other, cli, monkeypatch):
     cli(*command)
     shown = cli(*command, "--control-key-env", "CONTROL_KEY").stdout
 
-    assert [headers["authorization"] for headers in other.headers] == ["Bearer none", "Bearer for-the-control"]
-    assert [headers["authorization"] for headers in home.headers] == ["Bearer for-the-edit"] * 2
+    def keys_sent_to(server):  # older SDKs use the first header
+        return [one.get("x-api-key") or one["authorization"].removeprefix("Bearer ") for one in server.headers]
+
+    assert keys_sent_to(other) == ["none", "for-the-control"]
+    assert keys_sent_to(home) == ["for-the-edit"] * 2
     assert "different servers" in shown
 
 

@@ -198,7 +198,7 @@ def test_a_run_stored_without_headers_gets_the_version_that_its_fields_imply(tmp
 
 
 def test_setting_a_temperature_moves_to_the_version_that_takes_it():
-    run = record("anthropic", {"model": "claude-sonnet-4-6"})
+    run = record("anthropic", {"model": "claude-sonnet-4-6"}, headers={"anthropic-version": "2026-10-21"})
 
     _, headers, result = sent(run, "anthropic", set={"temperature": 0})
 

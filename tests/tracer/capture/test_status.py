@@ -25,6 +25,7 @@ def offered(*names, description="Does it."):
 
 @pytest.mark.parametrize("name", ["get_customer", "Bash", "finish_task"])
 def test_a_turn_limit_that_is_caught_leaves_the_run_unfinished(name, store):
+    pytest.importorskip("pydantic_ai")
     from pydantic_ai import Agent, Tool, UsageLimitExceeded, UsageLimits
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider

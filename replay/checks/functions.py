@@ -3,7 +3,7 @@
 import dis
 import inspect
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -73,7 +73,11 @@ class FunctionCheck(Check):
         # Python takes each of these as true, whatever it holds.
         holds_a_failure = isinstance(verdict, tuple | list) and any(isinstance(item, Fault) for item in verdict)
         is_pair = isinstance(verdict, tuple) and any(item is False for item in verdict)
-        if holds_a_failure or is_pair or isinstance(verdict, Iterator | AsyncIterator) or inspect.isroutine(verdict):
+        is_report = isinstance(verdict, Mapping) and any(item is False for item in verdict.values())
+        is_unfinished = isinstance(verdict, Iterator | AsyncIterator) or inspect.isroutine(verdict)
+        # A text may be a reason, as in `return "refund too big"`, or a true value, as in `return run.text`.
+        is_own_wording = isinstance(verdict, str) and bool(verdict) and not _is_quoted(verdict, finished)
+        if holds_a_failure or is_pair or is_report or is_unfinished or is_own_wording:
             return _broke(f"The check {name} returned a {type(verdict).__name__}. Return True, False or one Fault.")
         return PASSED if passes else failed(f"the check {name} returned {verdict!r}")
 
@@ -87,6 +91,13 @@ def function_name(function: CheckFunction) -> str:
     while isinstance(function, partial):
         function = function.func
     return getattr(function, "__name__", type(function).__name__)
+
+
+def _is_quoted(text: str, run: Run) -> bool:
+    """Whether the run holds the text."""
+    said = [step.reply.message.text for step in run.steps if step.reply]
+    called = [f"{made.name} {made.arguments} {made.result.text if made.result else ''}" for made in run.tool_calls]
+    return any(text in part for part in (*said, *called))
 
 
 def _broke(reason: str, place: str | None = None) -> Judgement:

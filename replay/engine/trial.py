@@ -290,12 +290,14 @@ class Trial(Strategy, Driver):
     # The run so far
 
     def _run_as_it_came(self) -> Run:
-        """The finished run with its replies unmasked, since a check of a masked copy could go either way."""
+        """The whole run as it would have been, since a check may hold a live call to an earlier result.
+
+        The live replies are unmasked, since a check of a masked copy could go either way.
+        """
         run = self._run(finished=True)
         for step, reply in zip(run.steps, self._replies, strict=False):
             step.reply = reply
-        before = self._requests.steps[: self._requests.start]
-        if before and self._prepared.standard.judges_prefix:
+        if before := self._requests.steps_before_start():
             run.steps[0].follows = before[-1]
             for step in run.steps:
                 step.number += self._requests.from_step - 1

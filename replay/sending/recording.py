@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -73,6 +74,15 @@ class Recording:
                 result = made.result if text is None else ToolResult.of(call.id, text)
                 calls.append(RecordedCall(step.number, made.position, call, result, text is not None))
         return calls
+
+    def steps_before_start(self) -> list[Step]:
+        """Copies of them, with the results as they were edited."""
+        edited = {(recorded.step, recorded.position): recorded.result for recorded in self.calls if recorded.edited}
+        copies: list[Step] = []
+        for step in self.steps[: self.start]:
+            results = [edited.get((step.number, made.position), made.result) for made in step.calls]
+            copies.append(replace(step, follows=copies[-1] if copies else None, results=results))
+        return copies
 
     def require_edited_calls(self) -> None:
         places = [(recorded.step, recorded.position) for recorded in self.calls if recorded.step]

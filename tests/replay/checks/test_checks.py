@@ -74,6 +74,25 @@ def test_an_async_check_is_awaited(run_id):
     assert rerun(run_id, say("Right."), check=is_right).outcome == "passed"
 
 
+def test_a_check_may_return_the_runs_own_text_as_a_true_value(run_id):
+    assert rerun(run_id, say("Right."), check=lambda run: run.text).outcome == "passed"
+
+
+def test_a_check_function_sees_the_steps_before_the_live_ones_with_their_edited_results():
+    run_id = conversation(call("look"), call("pay", amount=1000), say("Paid."), result="10")
+
+    def pays_the_total(run):
+        look, pay = run.tool_calls
+        assert (look.step, pay.step, len(run.branch())) == (1, 2, 2)
+        return pay.arguments["amount"] == look.result_json
+
+    def outcome(amount, **options):
+        options |= {"from_step": 2, "until": "step", "check": pays_the_total}
+        return rerun(run_id, call("pay", amount=amount), **options).outcome
+
+    assert [outcome(1000), outcome(10), outcome(20, result={"1.1": 20})] == ["failed", "passed", "passed"]
+
+
 def test_an_async_fixture_is_awaited(run_id):
     async def look(n):
         return n + 1
@@ -91,6 +110,8 @@ def test_an_async_fixture_is_awaited(run_id):
         lambda run: (False, "wrong order"),
         lambda run: (made for made in run.tool_calls),
         lambda run: run.text.isdigit,
+        lambda run: "the refund is too big",
+        lambda run: {"passed": False},
     ],
 )
 def test_a_check_that_gives_no_verdict_is_an_error(run_id, check):

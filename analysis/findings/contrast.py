@@ -62,10 +62,26 @@ class Contrast:
     names: list[str | None]  # of the failed runs, the commonest first
     others: int  # that were read
     others_stored: int
+    others_unchecked: int  # left out, since a label that found the failures has no verdict on them
+    failed_set_aside: int  # in the groups but not the differences, since they were not checked as the others were
     differences: list[Difference]  # strongest first
     groups: list[Group]  # most particular to the failed runs first
 
     def headline(self) -> str:
+        sentences = [self._compared()]
+        if self.others_unchecked:
+            sentences.append(
+                f"Left out as never checked: {plural(self.others_unchecked, 'run')} with no verdict from the check "
+                "or judge that found the failures."
+            )
+        if self.failed_set_aside:
+            sentences.append(
+                f"The differences leave out {plural(self.failed_set_aside, 'failed run')}, "
+                "not checked in the same way as the other runs."
+            )
+        return " ".join(sentences)
+
+    def _compared(self) -> str:
         failed = plural(self.failed, "failed run")
         if not self.others:
             return f"{failed}, and no other run of the same name to set against them."
@@ -120,13 +136,15 @@ def contrast(
     others = other_runs(opened, chosen, failed, most_others)
     tally, failed_ids = _Tally(), set(failed)
     for run, findings in observe_all(opened, [*failed, *others.run_ids], writes):
-        tally.add(run, findings, has_failed=run.run_id in failed_ids)
+        tally.add(run, findings, has_failed=run.run_id in failed_ids, is_compared=run.run_id not in others.set_aside)
         on_run(len(failed) + len(others.run_ids))
     return Contrast(
         failed=len(failed),
         names=[name for name, _ in tally.failed.most_common()],
         others=len(others.run_ids),
         others_stored=others.stored,
+        others_unchecked=others.unchecked,
+        failed_set_aside=len(others.set_aside),
         differences=find_differences(tally.populations),
         groups=tally.groups(),
     )
@@ -155,10 +173,11 @@ class _Tally:
         self._names_failing_with: dict[_Key, set[_Name]] = defaultdict(set)
         self._others_with: dict[_Key, Counter[_Name]] = defaultdict(Counter)
 
-    def add(self, run: Run, findings: list[Finding], *, has_failed: bool) -> None:
+    def add(self, run: Run, findings: list[Finding], *, has_failed: bool, is_compared: bool) -> None:
         # A pruned run has no arguments or results, and must not count as a run that lacks a value.
-        self.populations[run.name, "all"].append(Seen(has_failed, run.unit, features_of_figures(run)))
-        if not run.figures:
+        if is_compared:
+            self.populations[run.name, "all"].append(Seen(has_failed, run.unit, features_of_figures(run)))
+        if is_compared and not run.figures:
             self.populations[run.name, "whole"].append(Seen(has_failed, run.unit, features_of_transcript(run)))
         if has_failed:
             self.failed[run.name] += 1

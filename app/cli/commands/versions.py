@@ -34,9 +34,7 @@ def versions(
         history = list(grouped)
         shown = history if full else history[-NEWEST_COMPARED:]
         heading(f"{name or 'Unnamed runs'}: {kind}")
-        table(
-            ["version", "first seen", "last seen", ">runs", ">failed", ">rate"], map(_cells, shown), whole=["version"]
-        )
+        _show_table(shown)
         if len(shown) < len(history):
             note(f"These are the newest {len(shown)} of {len(history)} versions. Pass --full for all.")
         for row in history[1:][-NEWEST_COMPARED:]:
@@ -48,10 +46,20 @@ def versions(
             )
 
 
-def _cells(row: Json) -> list[str]:
+def _show_table(rows: list[Json]) -> None:
+    has_unchecked = any(row["unchecked"] for row in rows)
+    counts = ["runs", "unchecked", "failed"] if has_unchecked else ["runs", "failed"]
+    headers = ["version", "first seen", "last seen", *(f">{key}" for key in counts), ">rate"]
+    table(headers, (_cells(row, counts) for row in rows), whole=["version"])
+    if has_unchecked:
+        say("Unchecked runs have no verdict from a check or judge that failed others.")
+        say("The rate of those failures is taken from the checked runs. To check the rest: runback scan")
+
+
+def _cells(row: Json, counts: list[str]) -> list[str]:
     rate = UNKNOWN if row["failure_rate"] is None else f"{row['failure_rate']:.1%}"
     seen = [local_time(row["first_seen"]), local_time(row["last_seen"])]
-    return [row["version"] or _NONE, *seen, count(row["runs"]), count(row["failed"]), rate]
+    return [row["version"] or _NONE, *seen, *(count(row[key]) for key in counts), rate]
 
 
 def _show_changes(row: Json, full: bool) -> None:

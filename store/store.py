@@ -20,7 +20,7 @@ from .backends.locking import InUse
 from .backends.opening import open_database
 from .backends.protocol import Progress, Result, Session, as_objects
 from .contents import Contents
-from .ingest.erasure import with_dependants
+from .ingest.erasure import WHOLE_JUDGE_CALLS, with_dependants, with_judge_calls
 from .ingest.journals import Held
 from .ingest.shipped import Parts
 from .selection import NEWEST_FIRST, Conditions, Selection, resolve
@@ -172,7 +172,10 @@ class Store:
         dry_run: bool = False,
         **conditions: Unpack[Conditions],
     ) -> list[str]:
-        """Drops transcripts and keeps their figures: the selected runs', or the least wanted until the file fits."""
+        """Drops transcripts and keeps their figures: the selected runs', or the least wanted until the file fits.
+
+        The transcripts of a judge's calls about those runs go too, and are not among the ids that it returns.
+        """
         chosen = Selection.of(selection, **conditions)
         if chosen.is_everything == (max_bytes is None):
             raise RunbackError("Say what to prune: either a selection, such as --ok --before 30d, or --max-bytes.")
@@ -185,8 +188,9 @@ class Store:
             if limit is not None:
                 return self.database.least_wanted(session, limit)
             query, parameters = chosen.query(session, "run_id, has_transcript")
-            is_whole = "has_transcript AND run_id NOT IN (SELECT run_id FROM open_runs)"
-            found = session.rows(f"SELECT run_id FROM ({query}) WHERE {is_whole}", parameters)
+            has_text = f"has_transcript OR run_id IN (SELECT replay_of {WHOLE_JUDGE_CALLS})"
+            can_go = f"({has_text}) AND run_id NOT IN (SELECT run_id FROM open_runs)"
+            found = session.rows(f"SELECT run_id FROM ({query}) WHERE {can_go}", parameters)
             return sorted(run_id for (run_id,) in found)
 
         pruned = self._erase(find, keep_figures=True, dry_run=dry_run)
@@ -222,8 +226,14 @@ class Store:
             run_ids = find(session)
         if dry_run or not run_ids:
             return run_ids
-        run_ids = self.database.erase(find, keep_figures=keep_figures)
-        Parts(self.folder).discard(*run_ids)
+
+        def find_with_copies(session: Session) -> list[str]:
+            nonlocal run_ids
+            run_ids = find(session)
+            return with_judge_calls(session, run_ids) if keep_figures else run_ids
+
+        erased = self.database.erase(find_with_copies, keep_figures=keep_figures)
+        Parts(self.folder).discard(*erased)
         return run_ids
 
 

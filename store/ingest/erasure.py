@@ -13,6 +13,18 @@ if TYPE_CHECKING:
 # What a run weighs in a batch beside its text, so that a batch of short runs has an end.
 _BYTES_PER_RUN = 32 * 2**10
 
+# A judge's call is stored as a replay with no outcome, and its prompt holds the transcript of the run that it is about.
+WHOLE_JUDGE_CALLS = """
+    FROM runs WHERE origin = 'replay' AND name = 'judge' AND outcome IS NULL AND replay_of IS NOT NULL
+     AND has_transcript AND run_id NOT IN (SELECT run_id FROM open_runs)"""
+
+
+def with_judge_calls(session: "Session", run_ids: Collection[str]) -> list[str]:
+    """All that must be pruned for these runs' transcripts to go."""
+    query = f"SELECT run_id {WHOLE_JUDGE_CALLS} AND replay_of {tables.AMONG}"
+    calls = [run_id for (run_id,) in session.rows(query, [tables.listed(run_ids)])]
+    return sorted({*run_ids, *calls})
+
 
 def drop_transcripts(session: "Session", run_ids: Collection[str]) -> None:
     sizes = sorted(session.rows_of("run_rows", "run_id, stored_bytes", run_ids))

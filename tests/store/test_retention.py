@@ -147,3 +147,18 @@ def test_containing_finds_the_text_of_a_check(store, cli):
     cli("mark", run_id, "--expect-text", "Alice Smith")
 
     assert (store.select(containing="alice smith"), store.select(containing="kind")) == ([run_id], [])
+
+
+def test_pruning_a_run_drops_the_copy_that_its_judge_read_and_keeps_the_cost(store, files_holding):
+    pruned, _ = shop.recorded(question="A private question")
+    shop.recorded(question="A public question")
+    judge = Provider(lambda _: say("Yes.")).client("anthropic")
+    replay.scan(judge="anthropic:claude-haiku-4-5=Was it polite?", client=judge)
+
+    assert store.prune(pruned) == [pruned]
+
+    assert files_holding("private question") == []
+    calls = {row["replay_of"]: row for row in store.list_runs(name="judge", replays=True)}
+    assert calls.pop(pruned)["cost_usd"] > 0
+    assert [row["has_transcript"] for row in calls.values()] == [True]
+    assert store.prune(pruned) == []

@@ -210,7 +210,7 @@ class DuckDBBackend:
                 if not run_ids:
                     return
                 with session.transaction():
-                    erasure.drop_transcripts(session, run_ids)
+                    erasure.drop_transcripts(session, erasure.with_judge_calls(session, run_ids))
                 self._finish_erasing(session)
 
     def _finish_erasing(self, session: DuckDBSession) -> None:

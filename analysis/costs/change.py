@@ -31,6 +31,7 @@ def bill_change(
 
     A bill is runs × steps a run × tokens a step × the share left after cache hits × the price of a token. The change is
     split among those five by their logarithms (the LMDI method), which leaves no remainder and depends on no order.
+    If the earlier period has no model call, the five are unknown and `attrs["has_earlier_period"]` is false.
     """
     from pandas import DataFrame
 
@@ -64,7 +65,11 @@ def bill_change(
     ]
     amounts = ["before_usd", "after_usd", "change_usd", *CAUSES]
     rows.sort(key=lambda row: (-abs(row.get("change_usd", 0)), row["group"]))
-    return DataFrame(rows, columns=["group", *amounts, "unpriced_calls"]).astype(dict.fromkeys(amounts, float))
+    change = DataFrame(rows, columns=["group", *amounts, "unpriced_calls"]).astype(dict.fromkeys(amounts, float))
+    change.attrs["has_earlier_period"] = bool(before)
+    if not before:  # recording may have begun since, which is no growth in volume
+        change[list(CAUSES)] = math.nan
+    return change
 
 
 def _split(before: Json, after: Json) -> Json:

@@ -219,6 +219,9 @@ def _show_curve(report: analysis.Costs) -> None:
 def _show_change(change: "DataFrame") -> None:
     if change.empty:
         return note("Neither period has a model call.")
+    if not change.attrs["has_earlier_period"]:
+        say("There is no earlier period to compare with: no selected run made a model call in it.")
+        return note("Choose a shorter --since, or leave out --vs to see this period's costs.")
     rows = as_json(change)
     if len(rows) > 1:
         sums = change.drop(columns="group").sum(skipna=False).to_frame().T

@@ -399,11 +399,25 @@ def test_the_median_read_from_the_cache_is_over_the_same_calls_as_the_median_rea
     assert analysis.costs().curve.cache_read_tokens.tolist() == [0]
 
 
+def test_a_first_period_is_not_called_a_growth_in_volume(cli):
+    shop.recorded()
+
+    shown = cli("costs", "--since", "30d", "--vs", "previous").stdout
+    [row] = cli("costs", "--since", "30d", "--vs", "previous", "--json").json
+
+    assert "no earlier period" in shown
+    assert "volume" not in shown
+    assert row["volume"] is None
+
+
 def test_a_change_in_the_bill_is_readable_in_eighty_columns(cli, monkeypatch):
+    shop.recorded(model="claude-sonnet-4-5-20250929")
+    between = datetime.now(UTC).isoformat()
+    tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
     shop.recorded(model="claude-sonnet-4-5-20250929")
     monkeypatch.setenv("COLUMNS", "80")
 
-    shown = cli("costs", "--since", "1d", "--vs", "previous", "--by", "model").stdout
+    shown = cli("costs", "--since", between, "--before", tomorrow, "--vs", "previous", "--by", "model").stdout
 
     assert shown.count("claude-sonnet-4-5-20250929") == 2
 

@@ -8,12 +8,15 @@ from typing import Any
 from ...wire.jsontext import loads, readable
 
 _CONTEXT = 40  # characters before the first difference in a long text
+# Past this many pairs of sentences, those that repeat often are not matched, since that can take cubic time.
+_MOST_PAIRS = 100_000
 
 
 def prompt_changes(before: str, after: str) -> list[str]:
-    old, new = _sentences(before), _sentences(after)
+    old, new = _without_shared_ends(_sentences(before), _sentences(after))
+    matcher = SequenceMatcher(None, old, new, autojunk=len(old) * len(new) > _MOST_PAIRS)
     lines: list[str] = []
-    for action, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+    for action, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         if action == "equal":
             continue
         removed, added = old[old_start:old_end], new[new_start:new_end]
@@ -60,10 +63,22 @@ def _sentences(prompt: str) -> list[str]:
     return [" ".join(part.split()) for part in re.split(r"\n|(?<=[.!?])\s|(?<=。)", prompt) if part.strip()]
 
 
+def _without_shared_ends(old: list[str], new: list[str]) -> tuple[list[str], list[str]]:
+    head = _shared_length(old, new)
+    old, new = old[head:], new[head:]
+    tail = _shared_length(old[::-1], new[::-1])
+    return old[: len(old) - tail], new[: len(new) - tail]
+
+
+def _shared_length(old: Sequence[str], new: Sequence[str]) -> int:
+    """Of the beginning that both have."""
+    differing = (at for at, (left, right) in enumerate(zip(old, new, strict=False)) if left != right)
+    return next(differing, min(len(old), len(new)))
+
+
 def _near_difference(old: str, new: str) -> tuple[str, str]:
     """Both without most of a long shared beginning, so that a shortened line still shows what changed."""
-    differing = (at for at, (left, right) in enumerate(zip(old, new, strict=False)) if left != right)
-    shared = next(differing, min(len(old), len(new)))
+    shared = _shared_length(old, new)
     if shared <= 2 * _CONTEXT:
         return old, new
     return f"...{old[shared - _CONTEXT :]}", f"...{new[shared - _CONTEXT :]}"

@@ -7,6 +7,7 @@ import shop
 from providers import call, say
 
 from runback import analysis, tracer
+from runback.runs.versions.differences import prompt_changes
 
 
 @tracer.tool(read_only=False)
@@ -112,3 +113,13 @@ def test_sql_reads_a_result_as_json_until_the_transcript_goes(store, files_holdi
 
     assert store.sql("SELECT count(*) AS calls, count(result) AS kept FROM tool_calls") == [{"calls": 5, "kept": 0}]
     assert not files_holding("JPY")
+
+
+def test_an_edit_among_repeated_sentences_shows_only_the_edit():
+    many, some = "Be kind. " * 20_000, "Be kind. " * 200
+
+    one_edit = prompt_changes(f"{many}Refund. {many}", f"{many}Refuse. {many}")
+    two_edits = prompt_changes(f"Hello. {some}Refund.", f"Hi. {some}Refuse.")
+
+    assert one_edit == ["- Refund.", "+ Refuse."]
+    assert two_edits == ["- Hello.", "+ Hi.", "- Refund.", "+ Refuse."]

@@ -18,6 +18,11 @@ class Subject(NamedTuple):
     original: Run | None
     earlier: dict[str, Label]  # the labels that this scan gave it before, by their `given_by`
 
+    @property
+    def standing(self) -> Label | None:
+        """The earlier label that counts."""
+        return self.earlier.get("check") or self.earlier.get("model")
+
 
 def subjects(store: Store, run_ids: Sequence[str], name: str, *, with_originals: bool = False) -> Iterator[Subject]:
     """The store is closed while the caller has them, so a slow check holds up nobody."""

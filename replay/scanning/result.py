@@ -150,7 +150,7 @@ class Scan:
         lines = []
         if error := self.first_error:
             runs = plural(self.errors, "run")
-            lines.append(f"An error left {runs} with no verdict, to be tried again. The first, on {error.run_id}:")
+            lines.append(f"An error left {runs} with no new verdict, to be tried again. The first, on {error.run_id}:")
             lines.append(f"  {shortened(error.reason, 400)}")
             if error.place:
                 lines.append(f"  at {error.place}")

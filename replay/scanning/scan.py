@@ -87,7 +87,8 @@ def scan(
         if estimate and not dry_run:
             stopped = scanner.ask_judge(budget)
 
-    verdicts = found.verdicts | scanner.verdicts
+    verdicts = found.verdicts | scanner.verdicts | scanner.kept
+    rated = verdicts.keys() - scanner.kept_from_others
     found.skipped["incomplete"] += scanner.incomplete
     found.skipped["not_reached"] += len(found.pending) - len(scanner.verdicts) - scanner.incomplete
     totals = Verdicts.of(verdicts.values())
@@ -95,13 +96,13 @@ def scan(
     unjudged = len(scanner.to_judge.keys() - verdicts.keys()) if has_free_checks else found.waiting_for_judge
     is_lopsided = _is_lopsided(totals, unjudged)
     if sample is not None and not dry_run and not throttle.cancel.is_set() and not is_lopsided:
-        draw_sample(opened, name, verdicts.keys(), sample)
+        draw_sample(opened, name, rated, sample)
     if is_lopsided:
         rate = replace(_uncorrected_rate(totals, by_model=True), estimate=None, runs=0, is_withheld=True)
     elif chosen.failed or (dry_run and scanner.verdicts):
         rate = _uncorrected_rate(totals, by_model=bool(checks.judge))
     else:
-        rate = failure_rate(opened, name, verdicts.keys())
+        rate = failure_rate(opened, name, rated)
     return Scan(
         label=name,
         new=Verdicts.of(scanner.verdicts.values()),

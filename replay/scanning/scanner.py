@@ -62,6 +62,8 @@ class Scanner:
         self._progress = ScanProgress(0, len(found.pending))
         self.to_judge: dict[str, JudgeEstimate] = {}
         self.verdicts: dict[str, bool | None] = {}
+        self.kept: dict[str, bool] = {}  # earlier verdicts of these checks, on runs where they now gave an error
+        self.kept_from_others: set[str] = set()  # such runs whose verdict is another version's
         self.incomplete = 0
         self.failures: list[Example] = []
         self.errors = 0
@@ -111,7 +113,7 @@ class Scanner:
     def _earlier_answer(self, subject: Subject) -> Label | None:
         """What this judge said of this run, when the scan's other checks were not today's."""
         answer = subject.earlier.get("model")
-        if answer is None or self._again:
+        if answer is None or self._again or (answer.fingerprint or "").endswith(_BROKE):
             return None
         then, now = Fingerprint.parse(answer.fingerprint), self._found.fingerprint(subject.run.run_id)
         return answer if (then.judge, then.run) == (now.judge, now.run) else None
@@ -133,8 +135,9 @@ class Scanner:
                 self.cost_usd = total([self.cost_usd, *judgement.costs])
                 if judgement.opinion_of:
                     self._label(subject, judgement)
-                elif judgement.cause != CANCELLED:  # the judge was not reached, so there is nothing to store
+                elif judgement.cause != CANCELLED:  # the judge was not reached, so there is no new label
                     self._note_error(subject.run.run_id, judgement)
+                    self._keep_earlier_label(subject)
                     self._advance()
         finally:
             self._store_labels()
@@ -144,6 +147,11 @@ class Scanner:
         broke = judgement.is_error and not judgement.opinion_of
         if broke:
             self._note_error(run.run_id, judgement)
+            if subject.standing and subject.standing.passed is not None:
+                self._keep_earlier_label(subject)
+                self.verdicts[run.run_id] = None
+                self._advance()
+                return
         step, expectations = judgement.step, judgement.expectations
         if not self._free_checks and not self._judge:
             expectations = None  # the run has them already
@@ -161,6 +169,19 @@ class Scanner:
             expectations=expectations or None,
         )
         self._add(subject, label, broke=broke)
+
+    def _keep_earlier_label(self, subject: Subject) -> None:
+        """An error says nothing about the run, so its label stays, and the next scan tries it again."""
+        label = subject.standing
+        if label is None:
+            return
+        then, now = Fingerprint.parse(label.fingerprint), self._found.fingerprint(label.run)
+        if label.fingerprint == str(now):
+            self._unstored.append(changed(label, at=0, fingerprint=str(now) + _BROKE))
+        if then.version != now.version:
+            self.kept_from_others.add(label.run)
+        elif label.passed is not None:
+            self.kept[label.run] = label.passed
 
     def _add(self, subject: Subject, label: Label, *, broke: bool = False) -> None:
         example = Example(label.run, label.step, label.reason or "")

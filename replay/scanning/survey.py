@@ -29,6 +29,10 @@ class Fingerprint(NamedTuple):
     def __str__(self) -> str:
         return ".".join(self)
 
+    @property
+    def version(self) -> tuple[str, str]:
+        return self.checks, self.judge
+
     @classmethod
     def parse(cls, text: str | None) -> "Fingerprint":
         parts = (text or "").split(".")
@@ -64,7 +68,7 @@ def survey(store: Store, selection: Selection, name: str, checks: Checks, *, aga
             if row.is_open:
                 found.skipped["open"] += 1
             elif not row.has_transcript:
-                if (given.checks, given.judge) == (found.checks, found.judge):
+                if given.version == (found.checks, found.judge):
                     found.verdicts[run_id] = row.passed
                 else:
                     found.skipped["pruned"] += 1

@@ -1,5 +1,6 @@
 """A scan finds the runs that went wrong with no error, and labels each once."""
 
+import os
 import random
 import re
 import signal
@@ -214,6 +215,43 @@ def test_a_check_that_breaks_fails_no_run_says_where_and_is_tried_again(store, c
     assert second.json["unknown"] == 1
     assert statuses(store, [run_id]) == ["ok"]
     assert len(store.sql("""FROM events WHERE body LIKE '{"kind":"label"%'""")) == 1
+
+
+def test_a_check_that_breaks_keeps_a_known_failure_and_is_tried_again(store, monkeypatch):
+    def paid(run):
+        assert not os.environ["PAUSED"]
+        return pays_the_total(run)
+
+    [bad] = paying(1000)
+    monkeypatch.setenv("PAUSED", "")
+    replay.scan(check=paid)
+    before = store.load(bad)
+    monkeypatch.delenv("PAUSED")
+
+    broken = replay.scan(check=paid, again=True)
+    rewritten = replay.scan(check=lambda run: 1 / 0, label="paid")
+
+    assert broken.errors == 1
+    assert broken.failed_ids == [bad]
+    assert rewritten.rate.estimate is None
+    after = store.load(bad)
+    assert after.status == "failed"
+    assert after.marked_step == 2
+    assert after.checks == before.checks
+    monkeypatch.setenv("PAUSED", "")
+    assert replay.scan(check=paid).failed == 1
+    assert replay.scan(check=paid).scanned == 0
+
+
+def test_a_judge_that_cannot_be_reached_keeps_a_known_failure_and_is_asked_again(store):
+    [bad] = paying(1000)
+    provider = Provider(opinion, error(400), opinion)
+    judged(provider)
+
+    assert judged(provider, again=True).failed_ids == [bad]
+    assert statuses(store, [bad]) == ["failed"]
+    assert judged(provider).failed == 1
+    assert len(provider.requests) == 3
 
 
 def test_a_reason_is_masked_and_cannot_steer_the_terminal(store, cli, checks_file, files_holding):

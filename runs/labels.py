@@ -24,7 +24,8 @@ def apply_labels(run: Run, events: Iterable[LabelEvent]) -> None:
         _decide(run, deciding)
 
     speaking = [label for label in run.labels if label.given_by in _AMENDING_GIVERS or _finds_fault(label, run)]
-    run.marked_step = next((label.step for label in speaking if label.step), None)
+    # A model's step holds its evidence, which may come long after the fault.
+    run.marked_step = next((label.step for label in speaking if label.step and label.given_by != "model"), None)
     reasons = (label.reason for label in speaking if label.given_by == "person" and label.reason is not None)
     run.note = next(reasons, None)
     for label in speaking:
@@ -130,5 +131,5 @@ def _pass(run: Run) -> None:
 
 
 def _finds_fault(label: Label, run: Run) -> bool:
-    """A check's or a model's step and expectations count only while the run is failed."""
+    """What a check or a model found counts only while the run is failed."""
     return label.given_by in _FAILURE_OF_GIVER and label.passed is False and run.status == "failed"

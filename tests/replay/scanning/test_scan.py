@@ -392,6 +392,19 @@ def test_a_passing_check_does_not_hide_a_judges_failure_on_another_question(stor
     assert store.load(run_id).failure == "judge"
 
 
+def test_a_replay_does_not_start_at_a_judges_evidence(store):
+    [bad] = paying(1000)
+    judged(Provider(say("Step: 3\nQuote: Paid.\nAnswer: NO")))
+    model = Provider(lambda request: call("pay", amount=10))
+
+    compared = replay.compare(
+        bad, system_append="Pay in yen.", forbid_call="pay", trials=1, client=model.client("anthropic")
+    )
+
+    assert [label.step for label in store.load(bad).labels] == [3]
+    assert compared.runs[0].from_step == 1
+
+
 def test_a_clean_ending_is_no_fix_for_a_run_that_a_judge_failed(store):
     [run_id] = paying(1000)
     judged(Provider(opinion))

@@ -41,7 +41,7 @@ class Rate:
     sample: Sequence[str]  # the drawn runs
     waiting: Sequence[str]  # those of them with no mark
     correction: Correction | None = None
-    is_withheld: bool = False  # since the runs that wait for the judge are not like those with a verdict
+    withheld: str | None = None  # why the verdicts give no rate
 
     @property
     def corrected(self) -> bool:
@@ -65,6 +65,7 @@ class Rate:
             "precision": self.precision,
             "recall": self.recall,
             "waiting": list(self.waiting),
+            "withheld": self.withheld,
         }
 
     def lines(self) -> list[str]:

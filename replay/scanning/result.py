@@ -162,8 +162,8 @@ class Scan:
 
     def rate_lines(self) -> list[str]:
         rate = self.rate
-        if rate.is_withheld:
-            return ["No failure rate or sample yet: runs that passed the other checks still wait for the judge."]
+        if rate.withheld:
+            return [f"No failure rate or sample yet: {rate.withheld}"]
         if rate.estimate is not None and rate.interval is None:
             return [f"Failure rate{', uncorrected' if rate.by_model else ''}: {rate.estimate:.1%}."]
         return rate.lines() if rate.estimate is not None or rate.waiting else []

@@ -1,5 +1,6 @@
 """`scan` and `remove_scan`."""
 
+import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -94,11 +95,11 @@ def scan(
     totals = Verdicts.of(verdicts.values())
     has_free_checks = bool(replace(checks, judge=None))
     unjudged = len(scanner.to_judge.keys() - verdicts.keys()) if has_free_checks else found.waiting_for_judge
-    is_lopsided = _is_lopsided(totals, unjudged)
-    if sample is not None and not dry_run and not throttle.cancel.is_set() and not is_lopsided:
+    withheld = _why_no_rate(found, name, totals, unjudged)
+    if sample is not None and not dry_run and not throttle.cancel.is_set() and not withheld:
         draw_sample(opened, name, rated, sample)
-    if is_lopsided:
-        rate = replace(_uncorrected_rate(totals, by_model=True), estimate=None, runs=0, is_withheld=True)
+    if withheld:
+        rate = replace(_uncorrected_rate(Verdicts(0, 0, 0), by_model=False), withheld=withheld)
     elif chosen.failed or (dry_run and scanner.verdicts):
         rate = _uncorrected_rate(totals, by_model=bool(checks.judge))
     else:
@@ -190,6 +191,18 @@ def _require_something_to_check(found: Survey) -> None:
             "--expect-same-writes compares a replay with the run that it replays, and no selected run is a replay. "
             "Add --replays, or name the writes with --expect-call and --forbid-call."
         )
+
+
+def _why_no_rate(found: Survey, name: str, totals: Verdicts, unjudged: int) -> str | None:
+    if len(found.versions) > 1:
+        return (
+            f"these labels come from {len(found.versions)} different checks or judges, or versions of one. "
+            f"Scan the same runs with --label {shlex.quote(name)} and the --check or --judge that you want. "
+            "That checks only the runs that it has not labelled."
+        )
+    if _is_lopsided(totals, unjudged):
+        return "runs that passed the other checks still wait for the judge."
+    return None
 
 
 def _is_lopsided(totals: Verdicts, unjudged: int) -> bool:

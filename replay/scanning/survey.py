@@ -49,6 +49,7 @@ class Survey:
     outdated: list[str] = field(default_factory=list)  # labelled by expectations that they no longer have
     replays: int = 0
     waiting_for_judge: int = 0  # known only to `survey_labels`, and only beside a free check
+    versions: set[tuple[str, str]] = field(default_factory=set)  # of the verdicts; known only to `survey_labels`
 
     def fingerprint(self, run_id: str) -> Fingerprint:
         return Fingerprint(self.checks, self.judge, self.pending[run_id])
@@ -94,7 +95,10 @@ def survey_labels(store: Store, selection: Selection, name: str) -> Survey:
         for row in _rows(session, selection, name):
             if row.is_labelled:
                 found.verdicts[row.run_id] = row.passed
-                has_check_and_judge |= row.given_by == "check" and bool(Fingerprint.parse(row.fingerprint).judge)
+                given = Fingerprint.parse(row.fingerprint)
+                if row.passed is not None:
+                    found.versions.add(given.version)
+                has_check_and_judge |= row.given_by == "check" and bool(given.judge)
                 passed_over = unlabelled
             else:
                 found.skipped["not_reached"] += 1

@@ -447,6 +447,23 @@ def test_no_rate_is_given_while_the_runs_that_passed_a_check_wait_for_the_judge(
     assert replay.scan(label=finished.label).rate.estimate == 0.25
 
 
+def test_no_rate_pools_the_labels_of_two_judges(store, cli):
+    _, bad = paying(10, 1000)
+    provider = Provider(opinion)
+    other = {"judge": "anthropic:claude-haiku-4-5=Was it fair?", "client": provider.client("anthropic")}
+    judged(provider, label="paid")
+    replay.scan(bad, label="paid", **other)
+
+    mixed = cli("scan", "--label", "paid", "--sample", 2, "--json").json
+
+    assert mixed["rate"]["estimate"] is None
+    assert mixed["rate"]["uncorrected"] is None
+    assert mixed["sample"] == []
+    assert "2 different checks or judges" in cli("scan", "--label", "paid").stdout
+    assert replay.scan(label="paid", **other).scanned == 1
+    assert replay.scan(label="paid").rate.estimate == 0.5
+
+
 def test_trials_of_one_task_count_as_one_in_a_rates_interval(store):
     for task in range(10):
         for _ in range(4):

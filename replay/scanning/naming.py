@@ -2,12 +2,15 @@
 
 import hashlib
 import re
+from functools import partial
 
 from ...runs.records import CallPattern
 from ..checks.functions import function_name
 from ..checks.given import show
 from ..checks.judge import parse_judge
 from ..spec.checks import CheckFunction, Checks
+from ..spec.keywords import Keywords
+from .versions import version_of
 
 STORED = "expectations"  # the label of a scan with no check of its own
 _LONGEST_SLUG = 40
@@ -41,9 +44,16 @@ def _of_function(check: str | CheckFunction) -> str:
     else:
         module, name = getattr(check, "__module__", None) or "", function_name(check)
     if name == "<lambda>":
-        return "check"
+        return f"check-{_short_version(check)}"
+    if isinstance(check, partial):
+        return f"{name}-{_short_version(check)}"
     module = re.split(r"[./\\]", module)[-1]
     return f"{module}.{name}" if name in _VAGUE_NAMES and module not in ("", "__main__") else name
+
+
+def _short_version(check: str | CheckFunction) -> str:
+    """For a function with no name of its own, which would otherwise replace the labels of another."""
+    return version_of(Checks.read(Keywords({"check": check})))[:6]
 
 
 def _of_call(pattern: CallPattern) -> str:

@@ -337,6 +337,20 @@ def test_questions_that_differ_only_in_a_sign_get_their_own_labels():
     assert default_label(above) != default_label(below)
 
 
+def test_a_function_with_no_name_of_its_own_does_not_clear_anothers_failures(store):
+    def below(run, limit):
+        return run.tool_calls[1].arguments["amount"] < limit
+
+    [bad] = paying(1000)
+    checks = [lambda run: below(run, 5), lambda run: True, partial(below, limit=5), partial(below, limit=5000)]
+
+    labels = {replay.scan(check=check).label for check in checks}
+
+    assert len(labels) == 4
+    assert statuses(store, [bad]) == ["failed"]
+    assert replay.scan(check=lambda run: True).scanned == 0
+
+
 def test_default_labels_tell_different_checks_apart():
     def named(**keywords):
         return default_label(Spec.of(keywords).checks)

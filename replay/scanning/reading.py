@@ -6,11 +6,12 @@ from typing import NamedTuple
 from ...runs.records import Label
 from ...runs.run import Run
 from ...store import Store, loading, tables
-from ...wire.errors import unknown
+from ...wire.errors import RunbackError, unknown
 from ..spec import Checks
 
 _RUNS_AT_ONCE = 500
 _RUNS_SEARCHED_FOR_A_TOOL = 1000
+_NAMES_LISTED = 20
 
 
 class Subject(NamedTuple):
@@ -34,6 +35,21 @@ def subjects(store: Store, run_ids: Sequence[str], name: str, *, with_originals:
         for run, labels in loaded:
             earlier = {label.given_by: label for label in labels if label.name == name}
             yield Subject(run, originals.get(run.replay_of or ""), earlier)
+
+
+def check_run_name(store: Store, name: str | None) -> None:
+    """A mistyped name would look like a quiet hour, every hour."""
+    if name is None or store.portable_query("SELECT run_id FROM runs WHERE name = ? LIMIT 1", [name]):
+        return
+    query = "SELECT name FROM runs WHERE origin <> 'replay' GROUP BY name ORDER BY count(*) DESC, name"
+    rows = store.portable_query(query)
+    if not rows:
+        return
+    names = [repr(row["name"]) for row in rows if row["name"]]
+    if len(names) > _NAMES_LISTED:
+        names[_NAMES_LISTED:] = [f"and {len(names) - _NAMES_LISTED:,} more"]
+    known = f"The runs' names are: {', '.join(names)}." if names else "No run has a name."
+    raise RunbackError(f"No stored run is named {name!r}. {known}")
 
 
 def check_tool_names(store: Store, checks: Checks, run_ids: Sequence[str]) -> None:

@@ -20,7 +20,7 @@ from ..spec import CheckKeywords, Checks, Spec
 from ..spec.keywords import Keywords, text
 from .naming import STORED, author, default_label
 from .rates import Rate, Share, failure_rate
-from .reading import check_tool_names
+from .reading import check_run_name, check_tool_names
 from .result import JudgingEstimate, Scan, ScanProgress, Verdicts
 from .sampling import check_sampling, draw_sample, remove_sample
 from .scanner import Scanner
@@ -68,6 +68,7 @@ def scan(
         if chosen.failed:
             raise RunbackError("--sample cannot be used with --failed, since your marks would change the selection.")
     opened = Store(store)
+    check_run_name(opened, chosen.name)
     name = _label_name(opened, label, checks, is_sampling=sample is not None)
 
     with _only_judge_of(opened, name) if checks.judge and not dry_run else nullcontext():

@@ -331,6 +331,16 @@ def test_a_mistyped_tool_is_refused_and_one_that_was_only_offered_is_not(store):
     assert replay.scan(forbid_call="login").passed == 1
 
 
+def test_a_mistyped_name_is_refused_and_a_quiet_hour_is_not(store, cli):
+    command = ("scan", "--expect-text", "Done", "--name")
+    cli(*command, "support")
+    with tracer.run("support"):
+        ask(tracer.record(Provider(say("Done.")).client("anthropic")))
+
+    assert "names are: 'support'" in cli(*command, "suport", status=2).stderr
+    assert "no run is selected" in cli(*command, "support", "--before", "1h").stdout
+
+
 def test_questions_that_differ_only_in_a_sign_get_their_own_labels():
     above, below = (Spec.of({"judge": f"openai:gpt-4.1=Is the refund {sign} 100?"}).checks for sign in "><")
 

@@ -6,13 +6,12 @@ Scripted support runs are recorded once, through the real SDK. Each simulation t
 and gives that to the code that `why` uses. The first of each kind goes through stored labels and `why` itself.
 """
 
-import json
 import random
 import sys
 import tempfile
 from collections import Counter
 
-from openai_http import client_of, reply_with
+from openai_http import client_making
 
 from runback import analysis, tracer
 from runback.analysis.findings.differences import Seen, find_differences
@@ -30,15 +29,7 @@ def record_runs(count, seed=0):
     """Half of the conversations have one run, and the rest up to twenty. Returns each run's facts by its id."""
     chance, facts, calls = random.Random(seed), {}, []
 
-    def answer(_request):
-        message = {"role": "assistant", "content": "Done."}
-        if calls:
-            name, arguments = calls.pop(0)
-            function = {"name": name, "arguments": json.dumps(arguments)}
-            message = {"role": "assistant", "tool_calls": [{"id": name, "type": "function", "function": function}]}
-        return reply_with(message)
-
-    client = client_of(answer)
+    client = client_making(calls, then_saying="Done.")
     order = {}
     look_up = tracer.Tool(lambda **_: order, name="get_order", schema={"type": "object"})
     agents = [

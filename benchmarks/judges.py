@@ -13,7 +13,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import openai
-from openai_http import HTTP, client_of, reply_with
+from openai_http import HTTP, client_making
 
 from runback import tracer
 from runback.replay.checks.stored_runs import check_run
@@ -112,15 +112,7 @@ def record_refund(order, total, amount):
 
     calls = [("get_order", {"order_id": order}), ("refund", {"order_id": order, "amount": amount})]
 
-    def respond(request):
-        message = {"role": "assistant", "content": "Your refund is on its way."}
-        if calls:
-            name, arguments = calls.pop(0)
-            function = {"name": name, "arguments": json.dumps(arguments)}
-            message = {"role": "assistant", "tool_calls": [{"id": name, "type": "function", "function": function}]}
-        return reply_with(message)
-
-    client = client_of(respond)
+    client = client_making(calls, then_saying="Your refund is on its way.")
     agent = tracer.Agent(client, model="scripted", tools=[get_order, refund])
     return agent.run(f"Order {order} arrived broken. Please refund it in full.").run_id
 

@@ -44,13 +44,13 @@ BY_HAND = """
 """
 
 
-def record(folder, runs):
+def record(folder, runs, steps=8):
     tracer.configure(store=folder, auto_fold=False)
     workload = Workload()
     client = tracer.record(workload.client())
     for _ in range(runs):
         with tracer.run("support"):
-            workload.run(client, workload.script(8, result_bytes=500))
+            workload.run(client, workload.script(steps, result_bytes=500))
     writer.journal_for(Store().folder).close()
     Store().database.fold()
     return Store()

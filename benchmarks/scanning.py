@@ -15,29 +15,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scale import multiply
-from workload import Workload
+from scale import multiply, record
 
-from runback import tracer
 from runback.store import Store
-from runback.tracer.journal import writer
 
 CHECK = "def has_answer(run):\n    return bool(run.text)\n"
 
 
-def record(folder, runs):
-    tracer.configure(store=folder, auto_fold=False)
-    workload = Workload()
-    client = tracer.record(workload.client())
-    for _ in range(runs):
-        with tracer.run("support"):
-            workload.run(client, workload.script(3, result_bytes=500))
-    writer.journal_for(Store().folder).close()
-    Store().database.fold()
-
-
 def make_stores(folder, runs):
-    record(folder / "small", runs // 10)
+    record(folder / "small", runs // 10, steps=3)
     shutil.copytree(folder / "small", folder / "large")
     multiply(Store(folder / "large"), 10)
 

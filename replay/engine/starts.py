@@ -34,7 +34,7 @@ def first_step(run: Run, given: int | str | None, wanted: Expectations, writes: 
 
 
 def _where_it_went_wrong(run: Run, wanted: Expectations, writes: Collection[str]) -> int:
-    """The marked step, else the start of the user turn that holds the call to be judged, else of the last turn."""
+    """The marked step, else the start of the user turn with the call to be judged or a judge's quote, or the last."""
     if run.marked_step:
         return run.marked_step
     branch = run.branch()
@@ -49,6 +49,8 @@ def _where_it_went_wrong(run: Run, wanted: Expectations, writes: Collection[str]
         step = run.step(wrong[0].step)
     elif telling and not (wanted is run.checks and _lacks_something(run)):
         step = run.step(telling[0].step)
+    elif quoted := [label.step for label in run.labels if label.passed is False and label.step]:
+        step = run.step(quoted[0])
     else:
         step = branch[-1]
     while step.follows and not hands_back(step.follows):

@@ -429,6 +429,16 @@ def test_a_replay_does_not_start_at_a_judges_evidence(store):
     assert compared.runs[0].from_step == 1
 
 
+def test_a_comparison_takes_the_turn_that_a_judge_quoted(store):
+    run_id = conversation(say("Hello there."), call("pay", amount=1000), say("Paid a thousand."), say("Goodbye."))
+    judged(Provider(say("Step: 3\nQuote: Paid a thousand.\nAnswer: NO")))
+    model = Provider(lambda request: say("Ten."))
+
+    compared = replay.compare(run_id, expect_text="ten", trials=1, client=model.client("anthropic"))
+
+    assert compared.runs[0].from_step == 2
+
+
 def test_a_clean_ending_is_no_fix_for_a_run_that_a_judge_failed(store):
     [run_id] = paying(1000)
     judged(Provider(opinion))

@@ -47,11 +47,11 @@ def wire_form(request: Json) -> Json:
         if isinstance(request.get(field), list):
             request[field] = [_snake(entry, "content", "citations", "sources") for entry in request[field]]
     if isinstance(request.get("messages"), list):
-        request["messages"] = list(map(_with_usual_role, request["messages"]))
+        request["messages"] = list(map(with_usual_role, request["messages"]))
     return request
 
 
-def _with_usual_role(message: Any) -> Any:
+def with_usual_role(message: Any) -> Any:
     role = as_text(as_object(message).get("role")).strip().lower()
     if not role or as_object(message).keys() & {"message", "tool_results"}:  # Cohere v1 has roles of its own
         return message

@@ -14,6 +14,7 @@ from ...wire.jsontext import Json, as_count, as_list, as_number, as_object, as_t
 from ...wire.messages import Message, Text, ToolCall, ToolResult, pair
 from ...wire.reply import Failure, Usage
 from .drafts import Draft, Supplied, bare_model, microseconds, nearest_dialect
+from .raw_requests import with_usual_role
 
 # The benchmarks' tools that change their database, which is what a reward checks.
 _WRITES = re.compile(r"(book|cancel|update|modify|exchange|return|send|enable|disable|refuel|resume|suspend)_")
@@ -26,7 +27,7 @@ def read_tau(result: Json, supplied: Supplied) -> Draft:
         isinstance(message, dict) and "role" in message for message in messages
     ):
         raise BadRecord("its `traj` is not a list of messages")
-    dialect = DIALECTS["openai"]
+    messages, dialect = list(map(with_usual_role, messages)), DIALECTS["openai"]
     actions = as_list(as_object(info.get("task")).get("actions"))
     expected = [CallPattern(action["name"], as_object(action.get("kwargs"))) for action in actions]
     called = (call["function"]["name"] for message in messages for call in as_list(message.get("tool_calls")))
@@ -59,7 +60,7 @@ def read_tau2(simulation: Json, results: Json, tasks: dict[str, Json], supplied:
     # In telecom the user has tools too. The agent never sees those calls.
     messages = [
         message
-        for message in simulation["messages"]
+        for message in map(with_usual_role, simulation["messages"])
         if message.get("requestor") != "user" and not (message["role"] == "user" and message.get("tool_calls"))
     ]
     task = tasks.get(str(simulation.get("task_id")))
@@ -158,6 +159,8 @@ def _checks(expected: list[CallPattern], writes: list[str]) -> Expectations:
 def _conclude(
     draft: Draft, reward: Any, failure: Failure | None, detail: str, *, at: int | None = None, cost: float | None = None
 ) -> None:
+    if isinstance(reward, str):
+        raise BadRecord(f"its reward is the text {reward!r}, not a number")
     if (score := as_number(reward)) is None:
         draft.end(status="unknown", at=at, cost=cost)
     elif score >= 1 - 1e-6:

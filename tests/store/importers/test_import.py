@@ -224,6 +224,20 @@ def test_a_file_as_people_save_it_is_the_same_run(saved, tmp_path):
     assert (again.unchanged, again.added, again.problems) == (clean, [], [])
 
 
+def test_a_tau_bench_role_or_reward_that_is_spelled_otherwise_is_read_or_refused(tmp_path, store):
+    def result(role, reward):
+        return {"reward": reward, "traj": [{"role": "user", "content": "Hi."}, {"role": role, "content": "Hello."}]}
+
+    file = tmp_path / "results.json"
+    file.write_text(json.dumps([result("Assistant ", 0), result("agent", 0), result("assistant", "0.0")]))
+
+    unknown_role, quoted_reward = import_files(file).problems
+
+    assert store.sql("SELECT status, steps FROM runs") == [{"status": "failed", "steps": 1}]
+    assert "the role 'agent'" in unknown_role
+    assert "its reward is the text '0.0'" in quoted_reward
+
+
 def test_a_bad_record_is_named_and_the_good_ones_import(tmp_path, cli, store):
     lines = [
         json.dumps(CHAT),

@@ -31,6 +31,7 @@ BY_HAND = """
         sum(output_tokens), sum(cost_usd), sum(system_tokens), sum(tools_tokens), sum(read_tokens), sum(input_cost_usd),
         sum(input_cost_usd * system_tokens / read_tokens), sum(input_cost_usd * tools_tokens / read_tokens) FROM step_rows;
     SELECT median(m), var_samp(c) FROM r;
+    SELECT started_at::DATE, count(*), sum(c), sum(c) FILTER (status = 'failed') FROM run_rows JOIN r USING (run_id) GROUP BY 1;
     SELECT steps, count(*), count_if(failure = 'step_cap'), count_if(status = 'ok') FROM run_rows GROUP BY steps;
     SELECT turn, count(*), quantile_cont(read_tokens, [.1, .5, .9]), median(cache_read_tokens), median(cache_write_tokens),
         median(output_tokens), quantile_cont(cost_usd, [.1, .5, .9]) FROM step_rows GROUP BY turn;

@@ -131,7 +131,8 @@ def _returns_nothing_true(before: dis.Instruction, instruction: dis.Instruction)
     if instruction.opname == "RETURN_CONST":
         return not instruction.argval
     if instruction.opname == "RETURN_VALUE":
-        return before.opname == "LOAD_CONST" and not before.argval and not instruction.is_jump_target
+        is_constant = before.opname in ("LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT")  # by Python's version
+        return is_constant and not before.argval and not instruction.is_jump_target
     return True
 
 

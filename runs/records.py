@@ -133,6 +133,8 @@ class PlannedRun(Struct, array_like=True):
 class PlannedArm(Struct, omit_defaults=True):
     name: str
     edit: dict[str, Any] = {}  # as an edit file has it
+    source: str | None = None  # of a candidate of `fix`: "given", "evidence", "proposer" or "combined"
+    round: Count = 0  # of the search, in which it was proposed
 
 
 class Skip(Struct):
@@ -140,6 +142,18 @@ class Skip(Struct):
 
     reason: Literal["unusable", "left_out"] | str  # it could not be set up, or the experiment is not about such runs
     detail: str
+
+
+class SearchPlan(Struct, omit_defaults=True):
+    """What `fix` adds to an experiment, whose own runs and trials are those of the proof."""
+
+    key: str  # equal for equal commands
+    runs: list[PlannedRun]  # those that the candidates are raced on
+    failed: list[str]  # the ids of the failures, among these runs and the proof's
+    failure_share: float  # of the traffic
+    is_held_out: bool
+    finalist: str | None = None  # an arm's name, once the search is over
+    earlier_proofs: Count = 0  # on the same runs
 
 
 class ExperimentPlan(Struct, omit_defaults=True):
@@ -151,6 +165,7 @@ class ExperimentPlan(Struct, omit_defaults=True):
     notes: list[str] = []
     arms: list[PlannedArm] = []  # format 1 names none, and has `control` and `edited`
     spec: dict[str, Any] = {}
+    search: SearchPlan | None = None
 
 
 class ReplayNote(Struct, omit_defaults=True):

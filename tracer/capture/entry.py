@@ -1,6 +1,7 @@
 """The one way into recording, for whatever sees a request go out. It knows no HTTP library.
 
 exchange = begin(method, url, headers, body)
+request.headers.update(proxied.recorded_headers(url))  # if there is an exchange
 exchange.respond(status, content_type)
 exchange.chunks.append(chunk)  # for each one, as it passes
 exchange.finish()  # or, at any point, finish(error)
@@ -14,7 +15,7 @@ from ..endpoints import find_endpoint
 from ..masking.redactor import note_credentials
 from ..never_raise import harmless
 from ..outgoing import Outgoing
-from . import background, current, joining, scope
+from . import background, current, joining, proxied, scope
 from .exchange import Exchange
 
 at_first_call: list[Callable[[], object]] = []
@@ -29,6 +30,7 @@ def begin(
         return None
     if after:  # wherever it leads, it is the same step
         return after.recorder.begin(after.request, after=after)
+    url = proxied.original(url)
     endpoint = find_endpoint(url) if method == "POST" else None
     if endpoint is None:
         return background.begin_fetch(url)

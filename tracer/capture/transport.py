@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ..never_raise import harmless
-from . import entry
+from . import entry, proxied
 from .exchange import Exchange
 
 # True while Runback's own loop sends, which is recorded even through a client that was never passed to `record`.
@@ -65,7 +65,11 @@ def body_of(request: Any) -> bytes:
 @harmless
 def _begin(request: Any) -> Exchange | None:
     earlier = request.extensions.get(_REDIRECTED)
-    return entry.begin(request.method, str(request.url), request.headers.raw, body_of(request), after=earlier)
+    url = str(request.url)
+    exchange = entry.begin(request.method, url, request.headers.raw, body_of(request), after=earlier)
+    if exchange and (marks := proxied.recorded_headers(url)):
+        request.headers.update(marks)
+    return exchange
 
 
 @harmless
@@ -81,12 +85,12 @@ def _follow(exchange: Exchange, request: Any, response: Any) -> None:
         return
     library = sys.modules[type(response).__module__.partition(".")[0]]
     if b"content-encoding" in headers:
-        exchange.decompress = partial(_decompress, library, response.headers)
+        exchange.decompress = partial(decompress, library, response.headers)
     is_short_error = response.status_code >= 400 and 0 < int(headers.get(b"content-length", 0)) < _SHORT_ERROR_BYTES
     response.stream = _copier(library)(response.stream, exchange, drain=is_short_error)
 
 
-def _decompress(library: ModuleType, headers: Any, raw: bytes) -> bytes:
+def decompress(library: ModuleType, headers: Any, raw: bytes) -> bytes:
     decoded: list[bytes] = []
     with suppress(library.DecodingError):  # a compressed stream that was left early has no proper end
         decoded.extend(library.Response(200, headers=headers, stream=library.ByteStream(raw)).iter_bytes())

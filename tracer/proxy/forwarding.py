@@ -1,0 +1,116 @@
+"""Sends a request upstream, and hands each part of the response on as it comes."""
+
+import urllib.request
+from collections.abc import Awaitable, Callable, Iterable
+from functools import cached_property, partial
+from ssl import SSLContext
+from typing import Any
+from urllib.parse import urljoin
+
+import httpx2
+
+from ..capture import proxied
+from ..capture.error_text import error_text
+from ..capture.transport import decompress
+from ..sdks.origins import host_of, same_origin
+from .messages import Answer, Forward, Headers, refusal
+
+Send = Callable[[Any], Awaitable[None]]  # ASGI's
+
+_OF_ONE_CONNECTION = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding upgrade".split()
+)
+_READABLE_ENCODINGS = (b"gzip", b"deflate")
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return [(name.lower(), value) for name, value in headers if name.lower() not in _OF_ONE_CONNECTION]
+
+
+async def send_answer(answer: Answer, send: Send) -> None:
+    headers = [(b"content-type", answer.content_type.encode()), (b"content-length", b"%d" % len(answer.body))]
+    await send({"type": "http.response.start", "status": answer.status, "headers": [*headers, *answer.headers]})
+    await send({"type": "http.response.body", "body": answer.body})
+
+
+class Forwarder:
+    """Uses bare transports, since a client would add headers and cookies, and may itself be recorded."""
+
+    def __init__(self) -> None:
+        self._transports: dict[tuple[str, bytes], httpx2.AsyncHTTPTransport] = {}
+
+    async def forward(self, forward: Forward, send: Send, proxy: str) -> None:
+        """If the upstream breaks off, the response is left unfinished, so that the program sees that too."""
+        request, exchange = forward
+        headers = _asking_for_readable(request.headers) if exchange else request.headers
+        try:
+            outgoing = httpx2.Request(request.method, request.url, headers=headers, content=request.body)
+            response = await self._transport_for(outgoing.url).handle_async_request(outgoing)
+        except (httpx2.TransportError, httpx2.InvalidURL) as error:
+            if exchange:
+                exchange.finish(error)
+            return await send_answer(refusal(502, f"no answer from {host_of(request.url)}: {error_text(error)}"), send)
+        try:
+            if exchange:
+                exchange.respond(response.status_code, response.headers.get("content-type", ""))
+                if "content-encoding" in response.headers:
+                    exchange.decompress = partial(decompress, httpx2, response.headers)
+            if response.has_redirect_location:
+                response.headers["location"] = _redirect(request.url, response.headers["location"], proxy)
+            headers = end_to_end(response.headers.raw)
+            await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+            async for chunk in response.aiter_raw():
+                if exchange:
+                    exchange.chunks.append(chunk)
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await send({"type": "http.response.body"})
+            if exchange:
+                exchange.finish()
+        except httpx2.TransportError as error:
+            if exchange:
+                exchange.finish(error)
+        finally:
+            await response.aclose()
+
+    def _transport_for(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
+        key = (url.scheme, url.netloc)
+        if key not in self._transports:
+            self._transports[key] = httpx2.AsyncHTTPTransport(
+                verify=self._certificates,
+                proxy=network_proxy_for(url),
+                limits=httpx2.Limits(max_connections=None),  # the program sets its own limits and timeouts
+            )
+        return self._transports[key]
+
+    @cached_property
+    def _certificates(self) -> SSLContext:
+        return httpx2.create_ssl_context()
+
+    async def close(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
+
+
+def network_proxy_for(url: httpx2.URL) -> str | None:
+    """The HTTP proxy that `HTTPS_PROXY` and the like name for this URL."""
+    if urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxies = urllib.request.getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{address}" if address and "://" not in address else address
+
+
+def _asking_for_readable(headers: Headers) -> Headers:
+    """The program may accept an encoding, such as Brotli, that the recording could not read."""
+
+    def readable(accepted: bytes) -> bytes:
+        kept = [one.strip() for one in accepted.split(b",") if one.strip().startswith(_READABLE_ENCODINGS)]
+        return b", ".join(kept) or b"identity"
+
+    return [(name, readable(value) if name == b"accept-encoding" else value) for name, value in headers]
+
+
+def _redirect(url: str, location: str, proxy: str) -> str:
+    """A redirect within the upstream stays within the proxy, since a client drops its key when the origin changes."""
+    target = urljoin(url, location)
+    return proxied.through(proxy, target) if same_origin(url, target) else target

@@ -10,7 +10,7 @@ from .experiments.runner import Progress
 from .experiments.stored import Experiment, comparison, comparisons
 from .experiments.verdicts import Comparison
 from .export import as_request, as_script, as_wire
-from .playback.responder import PlaybackMiss, playback
+from .playback.playing import PlaybackMiss, playback
 from .scanning.result import Scan
 from .scanning.scan import remove_scan, scan
 from .single import DryRun, dry_run, replay

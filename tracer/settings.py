@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -155,6 +156,18 @@ def configure(
             raise ValueError(f"{name}: {error}") from None
     _configured.update(parsed)
     _resolve.cache_clear()
+
+
+@contextmanager
+def overridden(**given: Any) -> Iterator[None]:
+    """`configure`, for as long as a block lasts."""
+    earlier = {name: _configured.get(name) for name in given}
+    configure(**given)
+    try:
+        yield
+    finally:
+        _configured.update(earlier)
+        _resolve.cache_clear()
 
 
 def current() -> Settings:

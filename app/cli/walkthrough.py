@@ -3,7 +3,7 @@
 from typing import Any
 
 from ... import replay, tracer
-from ...replay.playback.responder import Playback
+from ...replay.playback.playing import Playback
 from ...replay.sending.retrying import explain
 from ...replay.spec import Spec
 from ...runs.display.difference import diff

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...replay.playback.responder import Playback
+from ...replay.playback.playing import Playback
 from ...runs.assemble import from_records
 from ...store import Store
 from ...store.importers.bundle import read_records, read_runs

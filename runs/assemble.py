@@ -1,6 +1,6 @@
 """A run, rebuilt from its records."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, cast, get_args
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast, get_args
 from ..wire.dialects import DIALECTS
 from ..wire.messages import pair
 from ..wire.reply import FAILURE_OF_STOP, Failure
-from ..wire.turns import results_from, turn_key, turns_from_end
+from ..wire.turns import Gist, results_from, turn_key, turns_from_end
 from .endings import unanswered_calls
 from .labels import apply_labels
 from .pieces import Pieces
@@ -98,7 +98,10 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
     run.started_at = started.at if started else next((step.started_at for step in run.steps), None)
     heard = sum(bool(one.sent) + bool(one.received) for tried in attempts.values() for one in tried.values())
     waiting = not run.figures and any(_is_waiting(tried) for tried in attempts.values())
-    told = heard + sum(end.heard is None for end in ends)
+    own_ends = [end for end in ends if not end.by_exit]
+    told = heard + sum(end.heard is None for end in own_ends)
+    if waiting or any(end.heard is None for end in own_ends):
+        ends = own_ends
     _settle(run, [end for end in ends if end.heard is None or end.heard >= told], started, heard, waiting)
     _note_lost_text(run, pieces)
     for step in run.steps:
@@ -125,6 +128,7 @@ def _link(run: Run) -> None:
     by_key: dict[Hashable, list[_Replied]] = defaultdict(list)
     by_id: dict[str | None, Step] = {}
     by_conversation: dict[str | None, Step] = {}
+    recent: deque[_Replied] = deque(maxlen=_EQUAL_REPLIES_SEARCHED)
     carried: dict[Step, list[Any]] = {}
     for previous, step in pairwise([None, *run.steps]):
         assert step
@@ -136,13 +140,14 @@ def _link(run: Run) -> None:
         elif not history and step.fidelity == "reconstructed":  # its messages were lost, or never exported
             step.follows = previous
         else:
-            step.follows, results_start = _carried_reply(step, history, by_key)
+            step.follows, results_start = _carried_reply(step, history, by_key, recent)
         if step.follows and step.follows.reply and (calls := step.follows.reply.message.calls):
             carried[step] = step.follows.results = pair(calls, results_from(step.read, history, results_start))
         if step.sent and step.sent.is_compaction:  # it can carry results, but it is no turn
             step.follows = step.continues = None
         elif step.reply:
-            by_key[turn_key(step.reply.message)].append(_Replied(step, history[-1] if history else None))
+            recent.append(_Replied(step, history[-1] if history else None))
+            by_key[turn_key(step.reply.message)].append(recent[-1])
             if step.reply.id:
                 by_id[step.reply.id] = step
             if conversation:
@@ -155,13 +160,19 @@ def _link(run: Run) -> None:
         last.results = pair(last.reply.message.calls, results_from(last.read, run.trailing, 0))
 
 
-def _carried_reply(step: Step, history: list[Any], by_key: dict[Hashable, list[_Replied]]) -> tuple[Step | None, int]:
+def _carried_reply(
+    step: Step, history: list[Any], by_key: dict[Hashable, list[_Replied]], recent: deque[_Replied]
+) -> tuple[Step | None, int]:
     """The step whose reply a history ends with, and where in the history that reply ends."""
-    for turn in (turn for turns in islice(turns_from_end(step.read, history), _TURNS_SEARCHED) for turn in turns):
-        if equals := by_key.get(turn_key(turn.message), [])[-_EQUAL_REPLIES_SEARCHED:]:
-            prompt = history[turn.start - 1] if turn.start else None
-            same_prompt = (replied for replied in reversed(equals) if replied.prompt == prompt)
-            return next(same_prompt, equals[-1]).step, turn.end
+    for turns in islice(turns_from_end(step.read, history), _TURNS_SEARCHED):
+        prompts = [history[turn.start - 1] if turn.start else None for turn in turns]
+        for turn, prompt in zip(turns, prompts, strict=True):
+            if equals := by_key.get(turn_key(turn.message), [])[-_EQUAL_REPLIES_SEARCHED:]:
+                same_prompt = (replied for replied in reversed(equals) if replied.prompt == prompt)
+                return next(same_prompt, equals[-1]).step, turn.end
+        for earlier, prompt in reversed(recent):
+            if prompt == prompts[0] and earlier.reply and Gist.of(earlier.reply.message).is_in(turns[0].message):
+                return earlier, turns[0].end
     return None, 0
 
 

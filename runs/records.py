@@ -191,6 +191,7 @@ class Ended(_Event, tag="end", kw_only=True):
     dropped: Count = 0  # and how many could not be
     heard: Count | None = None  # an inferred crash holds only while the run has no more requests, replies and real ends
     no_calls: bool = False  # neither it nor a sub-run had made a model call by then
+    by_exit: bool = False  # of a joined run, whose program exited cleanly; it counts only if the run was finished
 
     def without_text(self) -> "Ended":
         edits = ("replay.edit", "replay.edits", "replay.changes", "replay.plan.spec", "replay.plan.arms.edit")

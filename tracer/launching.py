@@ -1,4 +1,4 @@
-"""Runs a program with recording switched on in every Python that it starts."""
+"""Runs a program with recording switched on in every Python that it starts, and on request behind a proxy."""
 
 import os
 import signal
@@ -11,10 +11,15 @@ from typing import NamedTuple
 
 from ..wire.errors import RunbackError
 from . import settings, startup
+from .capture import program
 from .sdks import SDKS
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _TYPED = ("SIGINT", "SIGQUIT")
+_NOTHING_THROUGH_PROXY = (
+    "the program sent none to the proxy. If it sets a base URL itself, "
+    "have it read ANTHROPIC_BASE_URL, OPENAI_BASE_URL or the like, and export that"
+)
 
 
 class Finished(NamedTuple):
@@ -22,19 +27,46 @@ class Finished(NamedTuple):
     why_nothing: str | None  # the likely cause, if no model call was recorded
 
 
-def run_recorded(program: Sequence[str]) -> Finished:
+class CannotRun(RunbackError):
+    def __init__(self, command: str, error: OSError) -> None:
+        super().__init__(f"Cannot run {command}: {error.strerror}.")
+        self.status = 127 if isinstance(error, FileNotFoundError) else 126  # as a shell's
+
+
+def hooked_environment() -> dict[str, str]:
+    """This process's environment, with what makes a Python program record into this process's store."""
     path = [str(Path(startup.__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {name: value for sdk in SDKS.values() for name, value in sdk.recording_environment.items()}
     environment |= os.environ
-    environment |= {"PYTHONPATH": os.pathsep.join(path)} | settings.for_child(settings.current().store)
-    with tempfile.TemporaryDirectory(prefix="runback-exec-", ignore_cleanup_errors=True) as stages:
-        try:
-            child = subprocess.Popen(program, env=environment | {"RUNBACK_EXEC_STAGES": stages}, close_fds=False)
-        except OSError as error:
-            raise RunbackError(f"Cannot run {program[0]}: {error.strerror}.") from None
-        with _passing_signals_to(child):
-            status = child.wait()
-        return Finished(status, _why_nothing(set(os.listdir(stages))))
+    return environment | {"PYTHONPATH": os.pathsep.join(path)} | settings.for_child(settings.current().store)
+
+
+def run_recorded(command: Sequence[str], *, proxy: bool = False) -> Finished:
+    with tempfile.TemporaryDirectory(prefix="runback-exec-", ignore_cleanup_errors=True) as notes:
+        launched = program.Launched(program.name_of_command(command), notes)
+        environment = hooked_environment() | launched.environment
+        if proxy:
+            from .proxy.recording import recording_proxy  # its libraries are slow to import
+
+            with recording_proxy(launched, environment) as redirected:
+                status = _run(command, environment | redirected)
+        else:
+            status = _run(command, environment)
+        if status == 0:
+            program.end_runs(launched)
+        stages = set(os.listdir(notes))
+        if "called" in stages or program.has_runs(launched):
+            return Finished(status, None)
+        return Finished(status, _NOTHING_THROUGH_PROXY if proxy else _why_nothing(stages))
+
+
+def _run(command: Sequence[str], environment: dict[str, str]) -> int:
+    try:
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        raise CannotRun(command[0], error) from None
+    with _passing_signals_to(child):
+        return child.wait()
 
 
 @contextmanager
@@ -61,15 +93,13 @@ def _is_in_foreground() -> bool:
         return False
 
 
-def _why_nothing(stages: set[str]) -> str | None:
-    if "called" in stages:
-        return None
+def _why_nothing(stages: set[str]) -> str:
     if "refused" in stages:
-        return "the program's Python cannot import Runback. Install it there"
+        return "the program's Python cannot import Runback. Install it there, or add --proxy"
     if "hooked" in stages:
         return "the program sent nothing to Anthropic's, Cohere's or OpenAI's chat APIs, or to a server that copies one"
     if "moved" in stages:
         return "this Runback cannot hook the program's release of httpx. Upgrade Runback"
     if "started" in stages:
         return "the program never imported httpx or httpx2, which the Anthropic, Cohere and OpenAI SDKs send with"
-    return "the command started no Python, or started it with -I, -E or -S"
+    return "the command started no Python, or started it with -I, -E or -S. For other languages, add --proxy"

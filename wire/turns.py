@@ -21,9 +21,35 @@ def turn_key(message: Message) -> Hashable:
     """What survives a framework's round trip: the calls' ids and names, or else the words."""
     if calls := message.calls:
         return tuple((call.id, call.name) for call in calls)
-    if text := "".join(message.text.split()):
+    if text := _words(message):
         return text
     return tuple(str(as_object(part.value).get("id")) for part in message.parts if isinstance(part, Opaque))
+
+
+class Gist(NamedTuple):
+    """Enough of a reply to know it in a turn that retells it.
+
+    An agent that parses its own actions adds text to the model's words, or writes the model's calls out as text.
+    """
+
+    call_ids: tuple[str, ...]
+    length: int
+    digest: int
+
+    @classmethod
+    def of(cls, reply: Message) -> "Gist":
+        words = _words(reply)
+        return cls(tuple(call.id for call in reply.calls if call.id), len(words), hash(words))
+
+    def is_in(self, turn: Message) -> bool:
+        words = _words(turn)
+        if self.call_ids and all(call_id in words for call_id in self.call_ids):
+            return True
+        return self.length > 0 and not turn.calls and hash(words[: self.length]) == self.digest
+
+
+def _words(message: Message) -> str:
+    return "".join(message.text.split())
 
 
 def turns_from_end(read: Reader, history: Sequence[Any]) -> Iterator[list[Turn]]:

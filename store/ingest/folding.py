@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from ...runs.loans import tag_of_key
-from ...runs.records import Received, Record, Relayed, Replaced, Sent, Started, trace_key
+from ...runs.records import Ended, Received, Record, Relayed, Replaced, Sent, Started, trace_key
 from .. import schema
 from ..contents import ByRun, Contents, RowsByTable, RunChange
 from . import journals, loans
@@ -42,6 +42,8 @@ def _fold_part(session: "Session", by_key: ByRun, writers: Mapping[str, str], dr
     for run_id in run_ids:
         before, arrived = stored[run_id], by_run[run_id]
         records = [*held.get(run_id, ()), *arrived]
+        if records and not before.events and all(map(_is_exit, records)):  # the run is gone, or is in another store
+            continue
         merged = merge(run_id, before, records, traced.get(run_id, ()), drop=drop_transcripts)
         if merged.is_undecided and session.hold(run_id, arrived):
             kept = Contents() if merged.replaces else before
@@ -50,6 +52,10 @@ def _fold_part(session: "Session", by_key: ByRun, writers: Mapping[str, str], dr
     behind = session.save_runs(changes)
     if behind:
         fold_batch(session, {run_id: [] for run_id in behind})
+
+
+def _is_exit(record: Record) -> bool:
+    return isinstance(record.event, Ended) and record.event.by_exit
 
 
 def _change(run_id: str, before: Contents, arrived: list[Record], merged: Merged, writer: str | None) -> RunChange:

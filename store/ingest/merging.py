@@ -40,7 +40,7 @@ def merge(
     after = before | Contents().add(record for record in arrived if record != crash)
     if crash in arrived:
         told = (event for event in after.events.values() if isinstance(event, Sent | Received | Ended))
-        heard = sum(not isinstance(event, Ended) or event.heard is None for event in told)
+        heard = sum(not isinstance(event, Ended) or (event.heard is None and not event.by_exit) for event in told)
         after.add([Record(replace(crash.event, heard=heard))])
     run, rows = derive_stored(run_id, after)
     undecided = run.keep == "failed" and not run.figures and not (before.pieces and _was_kept(run_id, before, arrived))

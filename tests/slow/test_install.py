@@ -22,9 +22,10 @@ FOLDERS = {
 WAYS = ["wheel", "sdist", "git", "editable"]
 
 IMPORT_EVERYTHING = """
-import importlib, pkgutil, runback
+import importlib.util, pkgutil, runback
 for module in pkgutil.walk_packages(runback.__path__, "runback."):
-    importlib.import_module(module.name)
+    if ".proxy." not in module.name or importlib.util.find_spec("runback.app"):  # only the command starts a proxy
+        importlib.import_module(module.name)
 """
 RUN_WITH_A_TOOL = """
 from runback import tracer

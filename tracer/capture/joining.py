@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from ...wire.messages import Message
 from ...wire.reply import Reply
-from ...wire.turns import turn_key, turns_from_end
+from ...wire.turns import Gist, turn_key, turns_from_end
 from .. import settings
 from ..endpoints import Endpoint
 from ..never_raise import harmless
 from ..outgoing import Outgoing
+from . import program
 from .exchange import Exchange
 from .identity import Identity
 from .recorder import Recorder, WaitingCall
@@ -37,10 +38,19 @@ class _Awaiting(NamedTuple):
         return self.run.steps == self.step
 
 
+class _Replied(NamedTuple):
+    """A reply that a later request may retell."""
+
+    run: Recorder
+    gist: Gist
+    history: int  # the hash of the history that it answered
+
+
 class _Joiner:
     def __init__(self) -> None:
         self.mutex = threading.RLock()
         self.runs: OrderedDict[Hashable, deque[Recorder]] = OrderedDict()
+        self.replies: OrderedDict[Hashable, deque[_Replied]] = OrderedDict()  # by the message that they answered
         self.recent: deque[Recorder] = deque(maxlen=64)
         self.awaiting: OrderedDict[Hashable, list[_Awaiting]] = OrderedDict()
         self.last_request: Outgoing | None = None
@@ -63,6 +73,26 @@ class _Joiner:
                 self.runs.popitem(last=False)
             self.recent.append(recorder)
 
+    def find_retold(self, key: Hashable, turn: Message, history: int) -> Recorder | None:
+        """Each reply is found once, and after another history only if it could be no other conversation's."""
+        with self.mutex:
+            replies = self.replies.get(key, deque())
+            retold = [replied for replied in replies if replied.gist.is_in(turn)]
+            found = [replied for replied in retold if replied.history == history]
+            found = found or [replied for replied in retold if replied.gist.length >= _TELLING_LENGTH]
+            if not found:
+                return None
+            fullest = max(found, key=lambda replied: replied.gist.length)
+            replies.remove(fullest)
+            return fullest.run
+
+    def remember_reply(self, key: Hashable, replied: _Replied) -> None:
+        with self.mutex:
+            self.replies.setdefault(key, deque(maxlen=64)).append(replied)
+            self.replies.move_to_end(key)
+            if len(self.replies) > _AWAITING_RUNS:
+                self.replies.popitem(last=False)
+
 
 _joiner = _Joiner()
 
@@ -75,10 +105,12 @@ def begin(endpoint: Endpoint, headers: dict[str, str], body: bytes, parent: str 
     configured = settings.current()
     recorder = _scoped_run_answered(request, configured.store)
     recorder = recorder or _joiner.find((configured.store, key) for key in _keys_carried(request))
+    recorder = recorder or _run_retold(request, configured.store)
     if recorder is None:
-        recorder = Recorder(configured, Identity(name=_program_name(), scoped=False, parent=parent))
+        recorder = Recorder(configured, Identity(name=program.name(), scoped=False, parent=parent))
         recorder.on_finish = _remember
         recorder.start()
+        program.note_run(recorder)
         _watch_for_uncaught_exception()
     if recorder.on_finish is _remember:  # a scoped run has an end of its own
         _joiner.this_thread.recorder = recorder
@@ -119,6 +151,15 @@ def _scoped_run_answered(request: Outgoing, store: Path) -> Recorder | None:
     return None
 
 
+def _run_retold(request: Outgoing, store: Path) -> Recorder | None:
+    """The run whose reply the request carries in other words."""
+    recent, digests = request.recent, request.split.digests
+    for turn in next(turns_from_end(request.dialect.read_message, recent), ())[:1]:
+        before = digests[: max(len(digests) - len(recent) + turn.start, 0)]
+        return _joiner.find_retold((store, *before[-1:]), turn.message, hash(tuple(before)))
+    return None
+
+
 def claim(name: str, arguments: Mapping[str, Any]) -> tuple[Recorder, WaitingCall] | None:
     for recorder in reversed(list(_joiner.recent)):
         if waiting := recorder.claim(name, arguments, exactly=True):
@@ -156,14 +197,12 @@ def _remember(exchange: Exchange, reply: Reply | None) -> None:
     if reply is not None:
         held = (reply.id, request.dialect.conversation(request.fields))
         keys = [*_reply_keys(request, reply.message, request.recent, 0), *(("held", name) for name in held if name)]
+        if digests := request.split.digests:
+            replied = _Replied(recorder, Gist.of(reply.message), hash(tuple(digests)))
+            _joiner.remember_reply((store, digests[-1]), replied)
     else:
         keys = [("retry", request.identity)] if recorder.last_failure else []
     _joiner.remember([(store, key) for key in keys], recorder)
-
-
-def _program_name() -> str | None:
-    name = os.path.basename(sys.argv[0]) if sys.argv else ""
-    return name.removesuffix(".py") if name and not name.startswith(("-", "__")) else None
 
 
 _watching = False

@@ -11,13 +11,13 @@ VARIABLE = "RUNBACK_PROXY"
 # On a request that its sender has recorded, so that the proxy does not. The proxy takes it off.
 RECORDED_HEADER = "x-runback-recorded"
 
-_USER = re.compile(r"(?<=://)[^/?#]*@")
+_URL = re.compile(r"(\w+)://([^/?#]*@|)(.*)", re.DOTALL)
 
 
 def through(proxy: str, url: str) -> str:
     """The proxy's address for a URL. A user and password stay where the client looks for them."""
-    user = found[0] if (found := _USER.search(url)) else ""
-    return proxy.replace("://", f"://{user}", 1) + "/" + url.replace(f"://{user}", "/", 1)
+    _, scheme, user, rest, _ = _URL.split(url)
+    return f"http://{user}{proxy.removeprefix('http://')}/{scheme}/{rest}"
 
 
 def behind(rest: str) -> str:

@@ -30,6 +30,14 @@ class Answer(NamedTuple):
     body: bytes
     headers: Headers = ()
 
+    @property
+    def all_headers(self) -> Headers:
+        return [
+            (b"content-type", self.content_type.encode()),
+            (b"content-length", b"%d" % len(self.body)),
+            *self.headers,
+        ]
+
 
 class Forward(NamedTuple):
     """Sends a request upstream, and its response back as it comes."""

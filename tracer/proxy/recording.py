@@ -1,11 +1,30 @@
-"""The handler that records."""
+"""The proxy of `runback exec`, which records what it forwards."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import httpx2
 
-from ..capture import entry, proxied
+from ..capture import entry, program, proxied
 from ..capture.transport import decompress
 from ..never_raise import harmless
 from .messages import Forward, Request
+from .server import Proxy
+
+
+@contextmanager
+def recording_proxy(launched: program.Launched, environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Gives the variables that send a program's calls through a proxy that records them."""
+
+    async def handle(request: Request) -> Forward:
+        return recorded(request)
+
+    program.behind_proxy = launched
+    try:
+        with Proxy() as proxy, proxy.child(handle, environment) as child:
+            yield child.environment
+    finally:
+        program.behind_proxy = None
 
 
 def recorded(request: Request) -> Forward:

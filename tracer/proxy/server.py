@@ -10,23 +10,27 @@ import secrets
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Self
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from typing import Any, Self, cast
 
 import uvicorn
 
 from ..capture import proxied
 from ..capture.error_text import error_text
 from ..sdks.origins import same_origin
-from . import upstreams
-from .forwarding import Forwarder, Send, end_to_end, send_answer
-from .messages import Answer, Handler, Request, refusal
+from . import tunnel, upstreams
+from .forwarding import Forwarder, Send, end_to_end, send_answer, until_first_ends
+from .messages import Answer, Forward, Handler, Headers, Request, refusal
 
 Receive = Callable[[], Awaitable[Any]]  # ASGI's
 
 _OWN = "runback"  # in place of a scheme, for requests to the handler itself
 _RECORDED = proxied.RECORDED_HEADER.encode()
 _SET_AGAIN = (b"host", b"content-length", b"expect", _RECORDED)
+_NOT_GIVEN = refusal(403, "this is not an address that it gave to its program.")
+_TURNS_TO_SEE_A_HANG_UP = 4  # of the event loop
+_MOST_THREADS = 1024
 _KEEP_ALIVE_SECONDS = 3600  # the program closes first, and so never sends on a connection that is being closed
 
 
@@ -39,20 +43,28 @@ class Child:
     """One program's share of the proxy. Only who knows its secret address is answered."""
 
     def __init__(self, url: str, handler: Handler, environment: Mapping[str, str], redirect: bool) -> None:
-        self.url, self.handler = url, handler
+        self.url, self._handler = url, handler
+        self.forwarding = 0  # how many of its requests are with the upstream
         self.own_url = f"{url}/{_OWN}"  # a request to `own_url + "/x"` reaches the handler with the URL `/x`
         self.environment = upstreams.direct_to_loopback(environment)  # the variables to set for the program
-        self._upstreams: list[str] = []
+        self._upstreams = upstreams.upstreams(environment) if redirect else {}
         if redirect:
-            self.environment |= upstreams.redirected(environment, url)
-            self._upstreams = list(upstreams.upstreams(environment).values())
+            self.environment |= upstreams.redirected(self._upstreams, environment, url)
 
     def target(self, rest: str) -> str | None:
         """What the part of an address after the secret stands for, if this child may ask for it."""
         if rest.startswith(f"{_OWN}/"):
             return rest.removeprefix(_OWN)
-        url = proxied.behind(rest)
-        return url if any(same_origin(url, upstream) for upstream in self._upstreams) else None
+        url = upstreams.as_meant(proxied.behind(rest))
+        return url if any(same_origin(url, upstream) for upstream in self._upstreams.values()) else None
+
+    async def decide(self, method: str, url: str, headers: Headers, body: bytes) -> Answer | Forward:
+        passed_on = [(name, value) for name, value in end_to_end(headers) if name not in _SET_AGAIN]
+        is_recorded = any(name == _RECORDED for name, _ in headers)
+        try:
+            return await self._handler(Request(method, url, passed_on, body, is_recorded))
+        except Exception as error:
+            return refusal(500, error_text(error))
 
 
 class Proxy:
@@ -65,7 +77,8 @@ class Proxy:
             self._serve,
             interface="asgi3",
             lifespan="off",
-            ws="none",
+            http="h11",  # the other parser drops the body of a request that offers HTTP/2, as Java's do
+            ws=cast(Any, lambda **_: asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._serve_websocket)),
             log_config=None,
             log_level="critical",  # the terminal is the program's, and a logged path would hold the secret
             access_log=False,
@@ -105,33 +118,52 @@ class Proxy:
             del self._children[secret]
 
     async def _run(self) -> None:
+        # Handlers wait in threads for as long as a model takes, so the usual few would hold other requests up.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
         try:
             await self._server.serve([self._listener])
         finally:
             await self._forwarder.close()
 
     async def _serve(self, scope: Any, receive: Receive, send: Send) -> None:
-        secret, _, rest = scope["raw_path"].decode("latin-1").removeprefix("/").partition("/")
-        child = self._children.get(secret)
-        if child is None or (url := child.target(rest)) is None:
-            return await send_answer(refusal(403, "this is not an address that it gave to its program."), send)
+        target = b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))).decode("latin-1")
+        if (found := self._find(target)) is None:
+            return await send_answer(_NOT_GIVEN, send)
         if (body := await _read_body(receive)) is None:
             return
-        if query := scope["query_string"]:
-            url += f"?{query.decode('latin-1')}"
-        headers = [(name, value) for name, value in end_to_end(scope["headers"]) if name not in _SET_AGAIN]
-        is_recorded = any(name == _RECORDED for name, _ in scope["headers"])
-        try:
-            decided = await child.handler(Request(scope["method"], url, headers, body, is_recorded))
-        except Exception as error:
-            decided = refusal(500, error_text(error))
+        child, url = found
+        # An SDK hangs up at a stream's last event and calls again at once. The hang-up must be seen first.
+        for _ in range(_TURNS_TO_SEE_A_HANG_UP if child.forwarding else 0):
+            await asyncio.sleep(0)
+        decided = await child.decide(scope["method"], url, scope["headers"], body)
         if isinstance(decided, Answer):
             return await send_answer(decided, send)
+        child.forwarding += 1
         try:
-            await _until_hang_up(self._forwarder.forward(decided, send, child.url), receive)
+            # When the program hangs up, the upstream is left too, so that the model stops.
+            await until_first_ends(self._forwarder.forward(decided, send, child.url), _hang_up(receive, decided))
         finally:
-            if exchange := decided.exchange:  # a stream that was left early counts as far as it came
-                exchange.finish(None if exchange.status else HungUp())
+            child.forwarding -= 1
+
+    async def _serve_websocket(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        # If either side breaks off, or the proxy stops, closing the connection says all that there is to say.
+        with closing(writer), suppress(Exception, asyncio.CancelledError):
+            method, target, headers = await tunnel.read_head(reader)
+            decided = _NOT_GIVEN
+            if found := self._find(target):
+                child, url = found
+                decided = await child.decide(method, url, headers, b"")
+            if isinstance(decided, Answer):
+                tunnel.write_answer(decided, writer)
+            else:
+                await tunnel.tunnel(decided.request, self._forwarder, reader, writer)
+
+    def _find(self, target: str) -> tuple[Child, str] | None:
+        """The child that a request's target belongs to, and the URL that it stands for."""
+        secret, _, rest = target.removeprefix("/").partition("/")
+        child = self._children.get(secret)
+        url = child and child.target(rest)
+        return (child, url) if child and url else None
 
 
 async def _read_body(receive: Receive) -> bytes | None:
@@ -144,13 +176,10 @@ async def _read_body(receive: Receive) -> bytes | None:
     return None
 
 
-async def _until_hang_up(work: Awaitable[None], receive: Receive) -> None:
-    """Stops the work when the program hangs up, so that the model stops too."""
-    working, listening = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+async def _hang_up(receive: Receive, forward: Forward) -> None:
+    """Waits for the program to hang up. A stream that it left early counts as far as it came."""
     try:
-        await asyncio.wait([working, listening], return_when=asyncio.FIRST_COMPLETED)
+        await receive()
     finally:
-        working.cancel()
-        listening.cancel()
-    if working.done() and not working.cancelled():
-        working.result()
+        if exchange := forward.exchange:
+            exchange.finish(None if exchange.status else HungUp())

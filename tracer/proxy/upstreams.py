@@ -1,31 +1,73 @@
 """Which environment variables send a program's model calls to the proxy, and where they pointed before."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from ..capture import proxied
+from ..sdks import SDKS
 from ..sdks.origins import host_of
 
-# Each variable, and where the SDKs that read it send when it is unset. With no such place, an unset one is left so.
-_VARIABLES = {
-    "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
-    "OPENAI_BASE_URL": "https://api.openai.com/v1",
-    "CO_API_URL": "https://api.cohere.com",
-    "GOOGLE_GEMINI_BASE_URL": "https://generativelanguage.googleapis.com",
-    "GOOGLE_VERTEX_BASE_URL": "",
-    "AZURE_OPENAI_ENDPOINT": "",
-}
 LOOPBACK = "127.0.0.1"
+
+# What frameworks read in place of an SDK's own variable.
+_OTHER_NAMES = {
+    "ANTHROPIC_BASE_URL": ("ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
+    "OPENAI_BASE_URL": ("OPENAI_API_BASE",),
+    "CO_API_URL": ("CO_BASE_URL",),
+}
+# These have no usual address, since it depends on an account or a region.
+_ONLY_IF_SET = (
+    "AZURE_OPENAI_ENDPOINT",
+    "ANTHROPIC_FOUNDRY_BASE_URL",
+    "ANTHROPIC_VERTEX_BASE_URL",
+    "GOOGLE_VERTEX_BASE_URL",
+)
+# A SigV4 signature covers the host and the path, so only Bedrock's API keys pass a proxy.
+_BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
+_BEDROCK = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL")
+
+_ASSIGNED = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:export[ \t]+)?(\w+)[ \t]*[=:]", re.MULTILINE)
+_ENV_FILE_SAMPLES = (".example", ".sample", ".template")
+_WITHOUT_VERSION = re.compile(r"(?<=^https://api\.anthropic\.com)(?=/(messages|files|models|skills)\b)")
 
 
 def upstreams(environment: Mapping[str, str]) -> dict[str, str]:
     """Where each variable that the proxy takes over points now."""
-    urls = {name: environment.get(name, "").strip() or usual for name, usual in _VARIABLES.items()}
-    return {name: url for name, url in urls.items() if host_of(url)}
+    names = [*_ONLY_IF_SET, *(_BEDROCK if environment.get(_BEDROCK_KEY) else ())]
+    urls = {name: environment.get(name, "") for name in names}
+    in_files = _set_in_env_files()
+    for service in (sdk.service for sdk in SDKS.values() if sdk.service.url_variable not in _BEDROCK):
+        names = [service.url_variable, *_OTHER_NAMES.get(service.url_variable, ())]
+        given = {name: environment[name] for name in names if environment.get(name)}
+        urls |= given
+        # The vendor's address would outrank one given elsewhere, and so send another server's key to the vendor.
+        if not given and in_files.isdisjoint(names):
+            urls[service.url_variable] = service.vendor_url
+    return {name: url.strip() for name, url in urls.items() if host_of(url.strip())}
 
 
-def redirected(environment: Mapping[str, str], proxy: str) -> dict[str, str]:
-    """The variables to set, so that a program with this environment sends through the proxy."""
-    changed = {name: proxied.through(proxy, url) for name, url in upstreams(environment).items()}
+def _set_in_env_files() -> set[str]:
+    """The variables that the program may load for itself. Loaders leave alone a variable that is set already."""
+    here = Path.cwd()
+    files = [*here.glob(".env*"), *here.glob("*/.env"), *(folder / ".env" for folder in here.parents)]
+    names: set[str] = set()
+    for file in files:
+        with suppress(OSError):
+            if file.suffix not in _ENV_FILE_SAMPLES and file.is_file():
+                names.update(name.decode() for name in _ASSIGNED.findall(file.read_bytes()))
+    return names
+
+
+def as_meant(url: str) -> str:
+    """Vercel's AI SDK adds `/v1` to Anthropic's own address, but not to one that stands for it."""
+    return _WITHOUT_VERSION.sub("/v1", url)
+
+
+def redirected(urls: Mapping[str, str], environment: Mapping[str, str], proxy: str) -> dict[str, str]:
+    """The variables to set, so that a program with this environment sends to these upstreams through the proxy."""
+    changed = {name: proxied.through(proxy, url) for name, url in urls.items()}
     changed[proxied.VARIABLE] = f"{proxy} {environment.get(proxied.VARIABLE, '')}".strip()
     return changed
 

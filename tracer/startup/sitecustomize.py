@@ -26,7 +26,8 @@ def _record(library: Any) -> None:
         _tell("hooked" if startup.hook(library, lambda: _tell("called")) else "moved")
     except Exception as error:
         _tell("refused")
-        print(f"runback: nothing is recorded, since {sys.executable} cannot use Runback: {error}", file=sys.stderr)
+        if not os.environ.get("RUNBACK_PROXY"):  # which records its calls all the same
+            print(f"runback: nothing is recorded, since {sys.executable} cannot use Runback: {error}", file=sys.stderr)
 
 
 class _Watcher:

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from ....tracer.launching import run_recorded
+from ....tracer import configure, flush
+from ....tracer.launching import CannotRun, run_recorded
 from ..app import command
 from ..terminal import complain
 
@@ -15,13 +16,22 @@ from ..terminal import complain
 @command("exec", "Start", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
 def execute(
     program: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Such as: python app.py")],
+    proxy: Annotated[
+        bool, typer.Option("--proxy", help="Record through a local proxy too, for programs in any language.")
+    ] = False,
 ) -> None:
-    """Record a Python program's model calls without changing it."""
+    """Record a program's model calls without changing it."""
+    configure(auto_fold=None, ship_to=None)  # what this process records is the program's, and goes where it would
     sys.stdout.flush()
-    finished = run_recorded(program)
+    try:
+        finished = run_recorded(program, proxy=proxy)
+    except CannotRun as error:
+        complain(str(error))
+        raise typer.Exit(error.status) from None
     if finished.why_nothing:
         complain(f"No model call was recorded: {finished.why_nothing}.")
     if finished.status < 0:  # a shell tells an interrupted program from one that exits with 130
+        flush()
         with suppress(OSError):
             signal.signal(-finished.status, signal.SIG_DFL)
         signal.raise_signal(-finished.status)

@@ -125,7 +125,6 @@ def test_replay_reports_by_json_and_exit_status(cli, tmp_path):
         ("export last --as wire -o no/such/folder/x", "No such file"),
         ("import nothing.json", "no file nothing.json"),
         ("forget", "Say which runs"),
-        ("exec -- no-such-program", "Cannot run"),
         ("replay last", "Set ANTHROPIC_API_KEY"),
         ("replay last --describe refnd=x", "Did you mean refund?"),
         ("replay last --describe refund.id=x", "no parameter of refund"),

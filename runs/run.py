@@ -8,6 +8,7 @@ from typing import Any
 from ..wire.errors import RunbackError
 from ..wire.messages import Message
 from ..wire.reply import Failure
+from .agents import Agents
 from .display.outline import run_html
 from .records import MARK, Expectations, Figures, Label, Origin, ReplayNote, Status
 from .steps import Call, Step
@@ -111,13 +112,18 @@ class Run:
         return self.conversation_id or task or self.replay_of or self.parent_id or self.run_id
 
     @cached_property
+    def agents(self) -> Agents:
+        """Its steps grouped by system prompt, and the hand-offs between them."""
+        return Agents(self.steps)
+
+    @cached_property
     def setup(self) -> Setup:
         """The tools and the prompt that its versions stand for. Empty once the transcript has been dropped."""
-        return setup_of(self.steps, self.branch(), self.tags)
+        return setup_of(self.steps, self.branch(), [agent.steps for agent in self.agents], self.tags)
 
     @property
     def tools_version(self) -> str | None:
-        """A short id, equal for runs that started with the same tools. `None` if it was offered none."""
+        """A short id, equal for runs whose agents had the same tools. `None` if it was offered none."""
         return self.figures.summary.get("tools_version") if self.figures else self.setup.tools_version
 
     @property

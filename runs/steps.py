@@ -1,7 +1,9 @@
 """A run's steps as they are read back: their attempts, replies and tool calls."""
 
 import ast
+import itertools
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,12 +16,13 @@ from ..wire.errors import RunbackError
 from ..wire.jsontext import Json, as_text, loads, without
 from ..wire.messages import Message, ToolCall, ToolResult
 from ..wire.reply import Reply, Usage
-from .pieces import Pieces
+from .pieces import Pieces, extended, spans
 from .prices import Charge, charge
 from .records import Fidelity, Received, Sent, Source, ToolRan
 from .sellers import seller_at
 
 _RECENT_MESSAGES = 1024
+_OPENING_MESSAGES = 8
 _LONGEST_LITERAL = 2**20  # characters; Python's parser takes far more memory than its input
 
 
@@ -28,6 +31,12 @@ def elapsed_ms(start: int | None, end: int | None) -> float | None:
     if not start or not end or end < start:
         return None
     return (end - start) / 1000
+
+
+def whole_prompt(dialect: Dialect, body: Json, read: Callable[[Any], Message]) -> str:
+    """The system prompt, with every system message that opens the history."""
+    opening = itertools.takewhile(lambda message: message.role == "system", map(read, dialect.history(body)))
+    return "\n\n".join(filter(None, [dialect.system(body), *(message.text for message in opening)]))
 
 
 @dataclass(eq=False, repr=False)
@@ -150,6 +159,16 @@ class Step:
     def recent_request(self) -> Json:
         """The request with only the end of its history, for work that must not grow with a run's length."""
         return self.attempts[-1].pieces.body(self.sent.body, last=_RECENT_MESSAGES) if self.sent else {}
+
+    @property
+    def opening_request(self) -> Json:
+        """The request with only the start of its history, where a system prompt can be."""
+        layout = dict(self.sent.body) if self.sent else {}
+        for field_name, at in layout.items():
+            if isinstance(at, list):
+                numbers = itertools.chain.from_iterable(spans(at[: 2 * _OPENING_MESSAGES]))
+                layout[field_name] = extended([], list(itertools.islice(numbers, _OPENING_MESSAGES)))
+        return self.attempts[-1].pieces.body(layout)
 
     @cached_property
     def reply(self) -> Reply | None:

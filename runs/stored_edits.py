@@ -16,8 +16,8 @@ def edits_in_words(edit: Json) -> list[str]:
     for keyword, value in edit.items():
         entries = as_object(value).items()
         match keyword:
-            case "model":
-                lines.append(f"model {value}")
+            case "agent" | "model":
+                lines.append(f"{keyword} {value}")
             case "tools":
                 lines.append(f"tools {', '.join(map(_tool_name, as_list(value))) or as_text(value)}")
             case "drop_tool":

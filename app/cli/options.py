@@ -103,6 +103,9 @@ def selection(
 
 def edits(
     edit: Annotated[Many, option("Edit", "--edit", "FILE", "Edits as a JSON object. Flags go on top.")] = None,
+    agent: Annotated[
+        str | None, option("Edit", "--agent", "N|TEXT", "Edit one agent: its number in `show`, or words of its prompt.")
+    ] = None,
     model: Annotated[str | None, option("Edit", "--model", "API:NAME", "Another model, on any API.")] = None,
     describe: Annotated[
         Many, option("Edit", "--describe", "TOOL[.PARAM]=TEXT", "A new description. @file reads the text.")
@@ -124,6 +127,7 @@ def edits(
 ) -> Json:
     keywords = {
         "edit": edit,
+        "agent": agent,
         "model": model,
         "schema": _schemas(schema).schema,
         "describe": {key: text(value) for key, value in pairs("--describe", "TOOL=TEXT", describe).items()},

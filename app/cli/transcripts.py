@@ -10,10 +10,12 @@ from rich.text import Text
 
 from ...replay import Replay
 from ...replay.checks.given import in_words
+from ...runs.display import agents
 from ...runs.display.difference import Difference, from_difference
-from ...runs.display.outline import Entry, prompt_of, trailing_of, turn_of
+from ...runs.display.outline import Entry, trailing_of, turn_of
 from ...runs.display.wording import count, dollars, duration, facts, label_in_words, local_time, plural, tokens
 from ...runs.run import Run
+from ...runs.steps import Step
 from ...store.ingest.rows import derive
 from ...wire.changes import Change
 from ...wire.jsontext import Json
@@ -33,6 +35,7 @@ _FOLDED_CHARACTERS, _FOLDED_LINES = 500, 8
 _SIDE_BY_SIDE_WIDTH = 200
 _SIDE_BY_SIDE_ROWS = 30
 _BAR_WIDTH = 40
+_AGENTS_SHOWN = 10
 RELATED_SHOWN = 10
 
 
@@ -89,13 +92,19 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
     for label, value in about.items():
         if value:
             labelled(label, _folded(value, full))
+    has_agents = len(run.agents) > 1
+    if has_agents:
+        _agent_list(run, full)
 
     for step, row in zip(run.steps or [None] * len(rows.steps), rows.steps, strict=True):
-        if step and (prompt := prompt_of(step)):
+        if step and step in run.agents.hand_offs:
+            say()
+            _hand_off(run, step, full)
+        if step and (prompt := agents.prompt_at(run.agents, step)):
             say()
             _entries(prompt, full)
         say()
-        _step_heading(row, run.marked_step)
+        _step_heading(row, run.marked_step, run.agents.at(step).number if step and has_agents else None)
         _entries(turn_of(step) if step else (), full)
     if trailing := trailing_of(run):
         say()
@@ -104,9 +113,27 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
     _ending(run, related)
 
 
-def _step_heading(row: Json, marked: int | None) -> None:
+def _agent_list(run: Run, full: bool) -> None:
+    listed = list(agents.titles(run.agents).items())
+    for agent, title in listed if full else listed[:_AGENTS_SHOWN]:
+        labelled(f"agent {agent.number}", plain(facts(agents.summary(agent), title)))
+    if len(listed) > _AGENTS_SHOWN and not full:
+        labelled("", plain(f"… {plural(len(listed) - _AGENTS_SHOWN, 'more agent')}; --full lists them.", "dim"))
+
+
+def _hand_off(run: Run, step: Step, full: bool) -> None:
+    change = agents.takeover(run.agents, run.agents.hand_offs[step])
+    say(plain("Hand-off  ", "bold magenta"), plain(change.heading, "magenta"))
+    prompt = agents.new_prompt(run.agents, step, whole=full)
+    for label, text in (("model", change.model_change), ("tools", change.tools_change), ("system", prompt)):
+        if text:
+            labelled(label, _folded(text, full))
+
+
+def _step_heading(row: Json, marked: int | None, agent: int | None) -> None:
     follows = row["follows"] or 0
     said = facts(
+        f"agent {agent}" if agent else None,
         row["finish_reason"] or (None if row["error"] else "no reply"),
         tokens(row["input_tokens"], row["output_tokens"]),
         row["cache_read_tokens"] and f"{count(row['cache_read_tokens'])} cached",

@@ -4,6 +4,7 @@ It has no field for an address, a real tool or code, so no request can name one.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...analysis.findings.signals import tools_at
@@ -23,6 +24,7 @@ class Editable(NamedTuple):
     model: str
     system: str
     tools: dict[str, dict[str, str]]  # tool -> {"tool" or "tool.parameter": its description}
+    agent: int | None  # in a run that has several
 
     @property
     def descriptions(self) -> dict[str, str]:
@@ -50,7 +52,8 @@ def editable(run: Run, given: str | None) -> Editable:
     # Without its API: a prefix that was left standing would send a private server's run to the vendor.
     model = _as_typed(step.requested_model or "").replace("\n", "").strip()
     system = step.dialect.system_prompt(step.whole_request(strict=False))
-    return Editable(step.number, model, _as_typed(system), tools)
+    agent = run.agents.at(step).number if len(run.agents) > 1 else None
+    return Editable(step.number, model, _as_typed(system), tools, agent)
 
 
 def moved_to(form: Mapping[str, str], shown: Editable, start: Editable) -> dict[str, str]:
@@ -84,12 +87,12 @@ def whole_number(what: str, given: str | None) -> int | None:
 
 
 def spec_of(form: Mapping[str, str], recorded: Editable) -> Spec:
-    """Only what differs from the recording is an edit."""
+    """Only what differs from the recording is an edit. It is for the agent whose texts the form shows."""
     texts = recorded.descriptions
     typed = {key: form.get(f"describe:{key}", text) for key, text in texts.items()}
     model, system = form.get("model", "").strip(), form.get("system")
     results = {tool: form.get(f"fixture:{tool}") for tool in recorded.tools}
-    return Spec.of(
+    spec = Spec.of(
         {
             "from_step": recorded.step,
             "until": form.get("until") or "turn",
@@ -100,6 +103,9 @@ def spec_of(form: Mapping[str, str], recorded: Editable) -> Spec:
             **{check: form.get(check, "").strip() or None for check in CHECKS},
         }
     )
+    if spec.edits and not form.get("every_agent"):
+        return replace(spec, edits=replace(spec.edits, agent=recorded.agent))
+    return spec
 
 
 def trials_of(form: Mapping[str, str]) -> int:

@@ -6,16 +6,19 @@ from typing import NamedTuple
 from ... import analysis
 from ...replay.checks.given import in_words
 from ...replay.experiments.stored import experiments_of
+from ...runs.display import agents
 from ...runs.display.citations import Citation, citations
-from ...runs.display.outline import Entry, prompt_of, trailing_of, turn_of
+from ...runs.display.outline import Entry, trailing_of, turn_of
 from ...runs.display.wording import verdict_in_words
 from ...runs.run import Run
+from ...runs.steps import Step
 from ...store import Store
 from ...store.ingest.rows import derive
 from ...wire.jsontext import Json
 from .rendering import standalone
 
 _RELATED = 100
+_AGENTS_LISTED = 20
 
 
 class Chapter(NamedTuple):
@@ -24,6 +27,19 @@ class Chapter(NamedTuple):
     turn: list[Entry]
     citations: list[Citation]
     findings: list[analysis.Finding]
+    agent: int | None = None  # in a run that has several
+    hand_off: agents.Takeover | None = None
+    new_prompt: str = ""
+
+
+def _chapter(run: Run, step: Step, row: Json, findings: list[analysis.Finding]) -> Chapter:
+    chapter = Chapter(row, agents.prompt_at(run.agents, step), turn_of(step), citations(step), findings)
+    if len(run.agents) > 1:
+        chapter = chapter._replace(agent=run.agents.at(step).number)
+    if hand_off := run.agents.hand_offs.get(step):
+        change = agents.takeover(run.agents, hand_off)
+        chapter = chapter._replace(hand_off=change, new_prompt=agents.new_prompt(run.agents, step))
+    return chapter
 
 
 def story(store: Store, run: Run) -> Json:
@@ -33,16 +49,18 @@ def story(store: Store, run: Run) -> Json:
     for finding in findings:
         by_step[finding.step].append(finding)
     chapters = [
-        Chapter(row, prompt_of(step), turn_of(step), citations(step), by_step[step.number])
+        _chapter(run, step, row, by_step[step.number])
         if step
         else Chapter(defaultdict(lambda: None, row), [], [], [], [])
         for step, row in zip(run.steps or [None] * len(rows.steps), rows.steps, strict=True)
     ]
     related = store.related(run, _RELATED + 1, trials=False)
+    titles = list(agents.titles(run.agents).items()) if len(run.agents) > 1 else []
     return {
         "run": run,
         "summary": rows.run,
         "chapters": chapters,
+        "agents": [(agent, agents.summary(agent), title) for agent, title in titles[:_AGENTS_LISTED]],
         "trailing": trailing_of(run),
         "findings": findings,
         "jumps": {finding.step for finding in findings if finding.kind == "token_jump"},

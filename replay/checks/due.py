@@ -60,6 +60,8 @@ def closing_tools(run: Run, last: Step, answered: Collection[str]) -> set[str]:
     ended_by_itself = ended_cleanly(run) and not run.is_open
     if not (ended_by_itself and last.reply and last.reply.stop == "calls") or last.tools_ran:
         return set()
+    if any(hand_off.before is last for hand_off in run.agents.hand_offs.values()):  # another agent went on from it
+        return set()
     return {call.name for call in last.reply.message.calls if call.name not in answered}
 
 

@@ -20,7 +20,7 @@ def estimate(requests: RequestPlan, steps: Sequence[Step], base_url: str) -> flo
         if not read and step in grown:
             read = round(sum(grown[step].size) / growth.CHARACTERS_PER_TOKEN)
         usage = Usage(read, step.usage.output or _USUAL_OUTPUT_TOKENS)
-        costs.append(cost_usd(usage, requests.model, requests.target.provider, base_url=base_url))
+        costs.append(cost_usd(usage, requests.model_at(step), requests.target.provider, base_url=base_url))
     return total(costs)
 
 

@@ -25,6 +25,7 @@ from ..sources.borrowing import BorrowedResults
 from ..sources.results import Results, check_sources
 from ..sources.users import choose_user
 from ..spec import Spec
+from ..spec.aim import start_within_reach
 from . import costs
 from .starts import first_step
 
@@ -67,7 +68,10 @@ class PreparedReplay:
         self._tools = (*given_tools, *sources.implementations)
         self.writes = {*run.writes, *checks.writes, *(tool.name for tool in self._tools if tool.read_only is False)}
         unbind = bool(control_for and control_for.requests.unbinds)
-        self.requests = requests = RequestPlan(run, self._first_step(focused), spec.edits, sources.live, unbind=unbind)
+        aimed_from = run.branch()[0].number if judges_prefix else None  # the same edit from whichever step
+        self.requests = requests = RequestPlan(
+            run, self._first_step(focused), spec.edits, sources.live, unbind=unbind, aimed_from=aimed_from
+        )
         self.borrowed = borrowed or BorrowedResults(store, sources.borrow)
         self.results = Results(requests, sources, self._tools, self.borrowed, self.mask)
         self.user = choose_user(sources.user, requests, self._model_client)
@@ -100,7 +104,8 @@ class PreparedReplay:
         checks = self.spec.checks
         wanted = checks.expectations if checks else self.run.checks
         writes = self.writes if checks.expect_same_writes else ()
-        return first_step(self.run, self.spec.extent.from_step, wanted, writes, focused)
+        step = first_step(self.run, self.spec.extent.from_step, wanted, writes, focused)
+        return start_within_reach(self.run, self.spec.edits, step) if self.spec.extent.from_step is None else step
 
     def check_names(self, tool_names: set[str]) -> None:
         """Catches a mistyped tool, which would otherwise pass or fail every trial in silence."""

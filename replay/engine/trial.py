@@ -22,6 +22,7 @@ from ...wire.jsontext import Json
 from ...wire.masked import holds_mask
 from ...wire.messages import ToolCall, ToolResult
 from ...wire.reply import Reply
+from ..sending.hand_offs import HAND_OFF, Blocked, Relay
 from ..sending.pacing import CANCELLED, CallFailed
 from ..sending.recording import CallKey
 from ..sources import guesses, users
@@ -85,6 +86,7 @@ class Trial(Strategy, Driver):
         self._judging = Judging(prepared, self._changes, self._side_costs)
         self._replies: list[Reply] = []
         self._following = True  # every reply so far has made the recorded calls
+        self._relay = Relay(prepared.requests)
         self._answered = prepared.results.made_before_start()
         self._made: Counter[CallKey] = Counter()
         self._user_turns = 0
@@ -154,6 +156,9 @@ class Trial(Strategy, Driver):
             if recorded.edited and recorded.step >= self._requests.from_step and not self._answered[recorded.call.key]:
                 detail = f"--result {recorded.step}.{recorded.position} had no effect: that call was not answered"
                 self._changes.add("unused_edit", detail)
+        aim = self._requests.aim
+        if self._requests.edits and aim.is_given and not self._relay.has_reached(aim.agent):
+            self._changes.add("unused_edit", f"the replay did not come to agent {aim.agent.number}, whose edits it has")
 
     # What the loop asks
 
@@ -181,7 +186,8 @@ class Trial(Strategy, Driver):
     def run_tools(self, calls: list[ToolCall]) -> list[ToolResult] | Halt:
         made = [self._results.read(call) for call in calls]
         found, misses = self._results.find(made, self._answered)
-        if halt := self._judging.see_misses(misses) or self._cannot_go_on(found, misses):
+        blocked = self._relay.see_calls([one.call for one in made], self._followed)
+        if halt := self._judging.see_misses(misses) or self._stop_if(blocked) or self._cannot_go_on(found, misses):
             return halt
         self._answered.update(one.call.key for one in made)
         pending = []
@@ -193,9 +199,15 @@ class Trial(Strategy, Driver):
 
     def ask_user(self, reply: Reply) -> list[Json] | Halt:
         turns, user = self._requests.user_turns, self._prepared.user
-        if self._prepared.until != "end" or self._user_turns >= len(turns):
+        if self._prepared.until != "end":
             return Halt()
-        turn = turns[self._user_turns]
+        turn = turns[self._user_turns] if self._user_turns < len(turns) else None
+        if index := self._relay.next_unasked(turn.leads_to if turn else None):
+            return self._stop_if(self._relay.see_answer(index, self._followed)) or []
+        if turn is None:
+            return Halt()
+        if halt := self._stop_if(self._relay.see_answer(turn.leads_to, self._followed)):
+            return halt
         self._user_turns += 1
         if self._made == turn.calls_before and not self._made_a_masked_call:
             return self._hear(users.as_recorded(self._requests, turn.leads_to))
@@ -219,14 +231,15 @@ class Trial(Strategy, Driver):
         requests = self._requests
         if self._following:
             if recorded := requests.carrying(self._replies):
-                return recorded
+                return self._relay.passed_on(recorded, is_recorded=True)
             self._leave_recording()
         # A choice that the recording kept forcing is how its framework works; any other was for one request.
         later = [
             step.request for step in requests.steps[max(requests.start, 1) :][:2] if step.api == requests.source.api
         ]
         stays_forced = later and all(requests.source.tool_choice(request).mode == "required" for request in later)
-        return self.dialect.append(body, reply, added) if stays_forced else super().advance(body, reply, added)
+        body = self.dialect.append(body, reply, added) if stays_forced else super().advance(body, reply, added)
+        return self._relay.passed_on(body, is_recorded=False)
 
     # Steering
 
@@ -234,6 +247,17 @@ class Trial(Strategy, Driver):
     def _step(self) -> int:
         """The live step, numbered as the original's are."""
         return self._requests.from_step + len(self._replies) - 1
+
+    @property
+    def _followed(self) -> list[Reply] | None:
+        return self._replies if self._following else None
+
+    def _stop_if(self, blocked: Blocked | None) -> Halt | None:
+        if blocked is None:
+            return None
+        if self._judging.only_watches:
+            return self._stop_watching()
+        return Undecided(None, f"step {self._step}: {blocked.reason}", "diverged", HAND_OFF)
 
     def _repeats_recording(self, reply: Reply, calls: list[Made]) -> bool:
         requests = self._requests

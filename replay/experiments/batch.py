@@ -17,6 +17,7 @@ from ..sending.pacing import Throttle
 from ..sending.request_plan import prompt_warning
 from ..sources.borrowing import BorrowedResults
 from ..spec import Spec, SpecKeywords
+from ..spec.aim import require_one_agent
 from .runner import DEFAULT_CONCURRENCY, Job, Progress, Runner
 
 _T = TypeVar("_T")
@@ -147,3 +148,4 @@ def check_names(replays: Sequence[PreparedReplay]) -> None:
     names = {name for prepared in replays for name in (*prepared.requests.tool_names, *prepared.run.writes)}
     for prepared in replays:
         prepared.check_names(names)
+    require_one_agent([prepared.requests.aim for prepared in replays])

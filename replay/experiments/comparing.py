@@ -188,7 +188,8 @@ def _what_the_run_lacks(edited: PreparedReplay, control_model: str | None) -> Ed
     """An imported run may have no model or tools of its own, and then the control needs the given ones too."""
     given, requests = edited.spec.edits, edited.requests
     model = control_model or (None if requests.first.requested_model else given.model)
-    return Edits(model=model, tools=None if requests.source.tools(requests.first.whole_request()) else given.tools)
+    lacking = Edits(model=model, tools=None if any(map(requests.source.tools, requests.tool_requests)) else given.tools)
+    return replace(lacking, agent=given.agent) if lacking else lacking
 
 
 def _jobs(cases: list[_Case], trials: int) -> Iterator[Job[Place]]:

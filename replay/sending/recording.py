@@ -1,7 +1,7 @@
 """The branch of a run that a replay follows, as it was recorded: its requests, calls and user turns."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -57,6 +57,12 @@ class Recording:
     def tool_requests(self) -> list[Json]:
         """One request for each distinct set of tools."""
         bodies = (self.first.whole_request(), *(step.request for step in self.steps if step.api == self.source.api))
+        return self._with_distinct_tools(bodies)
+
+    def tool_requests_of(self, steps: Sequence[Step]) -> list[Json]:
+        return self._with_distinct_tools([steps[0].whole_request(strict=False), *(step.request for step in steps)])
+
+    def _with_distinct_tools(self, bodies: Sequence[Json]) -> list[Json]:
         distinct = {tuple(id(body.get(field)) for field in self.source.tool_fields): body for body in bodies}
         return list(distinct.values())
 
@@ -131,7 +137,7 @@ class Recording:
 
     def _only_appends(self, index: int) -> bool:
         dialect, step, before = self.source, self.steps[index], self.steps[index - 1].request
-        if step.continues or step.api != dialect.api:
+        if step.continues or step.api != dialect.api or step in self.run.agents.hand_offs:  # `Relay` repeats those
             return True
         old, new = (without(dialect.with_history(body, []), "tool_choice") for body in (before, step.request))
         earlier = dialect.history(before)

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...runs.agents import Agent
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...wire.changes import Changes
@@ -18,7 +19,7 @@ from ...wire.reply import Reply
 from ...wire.rules import pairing_faults, problems
 from ...wire.translate import complete
 from ..spec import Edits
-from ..spec.prompts import is_same_agent
+from ..spec.aim import Aim, named_agents
 from ..spec.tool_edits import holds_json_schema
 from . import splice
 from .adapting import Adapter
@@ -38,23 +39,30 @@ class RequestPlan(Recording):
         unbind: bool = False,
         sends: bool = True,
         target: Dialect | None = None,
+        aimed_from: int | None = None,
     ) -> None:
-        """Without `sends`, the requests are for export, and a missing model or tool list is only noted."""
+        """Without `sends`, the requests are for export, and a missing model or tool list is only noted.
+
+        With `aimed_from`, the edits mean what they do in a replay from that earlier step, and may have no effect here.
+        """
         super().__init__(run, from_step, edits.results)
         self.edits, self.changes = edits, Changes()
         self._sends, self._live = sends, live
         self._requests: dict[int, Json] = {}
         self._mutex = threading.RLock()
-        named, model = parse_model(edits.model) if edits.model else (None, None)
-        self.names_api = named is not None  # whether the model was given as API:NAME
-        self.target: Dialect = named or target or DIALECTS.get(run.replay_api or "", self.source)
-        self.model = model or self.first.requested_model
+        self.aim = Aim(run, edits, aimed_from or from_step)
+        self.names_api = bool(edits.model and parse_model(edits.model)[0])  # whether it was given as API:NAME
+        self._usual_target = target or DIALECTS.get(run.replay_api or "", self.source)
+        self.target: Dialect = self._target_at(self.first)
+        self.model = self._edited_model(self.first) or self.first.requested_model
         if not self.model and "model" not in edits.set and (run.origin == "imported" or self.target is not self.source):
             self._lacks(f"Run {run.run_id} does not name its model. Supply one with --model API:NAME.")
         self._adapter = Adapter(self.first, self.target, self.model, self.changes, unbind=unbind)
         self.translator, self.headers = self._adapter.translator, self._adapter.headers
-        self._check_edits()
+        self._check_edits(must_apply=aimed_from in (None, from_step))
         self.request(self.start)
+        if edits and self.aim.is_given and self.aim.agent in self._live_agents:
+            self.request(self._live_agents[self.aim.agent])  # a bad edit is reported before any call
 
     @property
     def changes_model(self) -> bool:
@@ -81,9 +89,29 @@ class RequestPlan(Recording):
 
     @cached_property
     def withdrawn(self) -> set[str]:
-        """The tools that an edit takes away."""
+        """The tools that an edit takes away, and that no other agent still has."""
         given = {definition.spec.name for definition, _ in self.edits.loaded_tools}
-        return {*self.edits.drop_tool, *(() if self.edits.tools is None else self.tool_names - given)}
+        taken = {*self.edits.drop_tool, *(() if self.edits.tools is None else self.tool_names - given)}
+        for step in self.steps if taken and self.aim.is_given else ():
+            if self.run.agents.at(step) is not self.aim.agent:
+                taken -= self.run.agents.instructions_at(step).tools | {made.name for made in step.calls}
+        return taken
+
+    def model_at(self, step: Step) -> str | None:
+        """Each agent keeps its own model, unless an edit gives it another."""
+        return self._edited_model(step) or step.requested_model or self.model
+
+    def goes_elsewhere(self, index: int) -> str | None:
+        """Why a step cannot be sent where the first live step is."""
+        step = self.step_at(index)
+        if step.api != self.source.api:
+            return f"it was recorded on {step.api}, and a replay keeps to one API"
+        if (target := self._target_at(step)) is not self.target:
+            return f"it would go to {target.api} and step {self.from_step} to {self.target.api}, and a replay keeps to one API"
+        urls = {one.sent.url for one in (self.first, step) if one.sent and one.sent.url}
+        if len(urls) > 1 and not self._edited_model(step):
+            return "it was recorded against another server, and a replay keeps to one"
+        return None
 
     def original(self, call: ToolCall) -> ToolCall:
         """A live call under the name that the recording knows its tool by."""
@@ -124,15 +152,87 @@ class RequestPlan(Recording):
                 return None
         return self.target.with_history(body, history) | live[-1].carried
 
-    def _check_edits(self) -> None:
+    def _edited_model(self, step: Step) -> str | None:
+        given = self.aim.edits_at(step).model
+        return parse_model(given)[1] if given else None
+
+    def _target_at(self, step: Step) -> Dialect:
+        given = self.aim.edits_at(step).model
+        return (parse_model(given)[0] if given else None) or self._usual_target
+
+    @cached_property
+    def _live_agents(self) -> dict[Agent, int]:
+        """Each with the index of its first live step."""
+        first: dict[Agent, int] = {}
+        for index in range(self.start, max(len(self.steps), self.start + 1)):
+            first.setdefault(self.run.agents.at(self.step_at(index)), index)
+        return first
+
+    def _check_edits(self, *, must_apply: bool) -> None:
         offers_tools = any(next(self.source.tool_slots(body), None) for body in self.tool_requests)
         if self.run.origin == "imported" and self.calls and not offers_tools and self.edits.tools is None:
             self._lacks(
                 f"Run {self.run.run_id} calls tools but came without their definitions. "
                 "Supply them with --tools FILE or --tools module:attr."
             )
-        self.edits.require_targets(self.source, self.tool_requests)
         self.require_edited_calls()
+        if not must_apply or not self.edits:
+            return
+        self._check_reach()
+        aimed = [step for step in self.aim.agent.steps if step.api == self.source.api]
+        self.edits.require_targets(
+            self.source, self.tool_requests_of(aimed) if self.aim.is_given else self.tool_requests
+        )
+        self._require_texts_to_replace()
+        self._note_aim()
+
+    def _check_reach(self) -> None:
+        """Reports an edit for an agent that this replay does not come to."""
+        passed = {self.run.agents.at(step) for step in self.steps[: self.start]}
+        for edit, agents in named_agents(self.run, self.edits).items():
+            agent = next((one for one in agents if one in self._live_agents), agents[0])
+            index = self._live_agents.get(agent)
+            if index is None:
+                obstacle = f"a replay from step {self.from_step} does not come to it"
+            elif not self.aim.is_given or not (obstacle := self.goes_elsewhere(index)):
+                continue
+            said = f"is for agent {agent.number} of run {self.run.run_id}, but {obstacle}"
+            if agent in passed and not self.aim.is_given:
+                self.changes.add("unused_edit", f"{edit} {said}")
+                continue
+            step = agent.steps[0].number if index is None else self.number_at(index)
+            raise RunbackError(f"{edit} {said}. Start there with --from-step {step}.")
+
+    def _require_texts_to_replace(self) -> None:
+        for old in self.edits.system_replace:
+            searched = [at for at in self._live_agents.values() if self.aim.edits_at(self.step_at(at)).system_replace]
+            if all(old in self._missing_texts(index) for index in searched):
+                steps = " or ".join(str(self.number_at(index)) for index in searched[:10])
+                raise RunbackError(
+                    f"--system-replace: the system prompt of run {self.run.run_id}, step {steps}, does not have "
+                    f"the text {old!r}. It must match exactly, with its case, spaces and line breaks."
+                )
+
+    def _missing_texts(self, index: int) -> list[str]:
+        step = self.step_at(index)
+        return self.aim.edits_at(step).on_prompt(step.dialect, self.recorded_request(index))[1]
+
+    def _note_aim(self) -> None:
+        aim, edits = self.aim, self.edits
+        others = [index for agent, index in self._live_agents.items() if agent is not aim.agent]
+        if aim.is_given and len(self.run.agents) > 1:
+            step = self.number_at(self._live_agents[aim.agent])
+            self.changes.add("aimed_edit", f"the edits are for {aim.in_words()}, which is live from step {step}")
+        elif others and aim.leaves_others_out:
+            flag = "--system-append" if edits.system is None else "--system"
+            self.changes.add(
+                "aimed_edit",
+                f"{flag} did not apply to step {self.number_at(others[0])}, which is another agent's. "
+                f"It is for {aim.in_words()}, unless --agent names another",
+            )
+        if others and not aim.is_given and (edits.model or edits.tools is not None):
+            what = "model" if edits.model else "tools"
+            self.changes.add("shared_edit", f"every agent gets the same {what}, since --agent names none")
 
     def _lacks(self, message: str) -> None:
         if self._sends:
@@ -142,26 +242,27 @@ class RequestPlan(Recording):
     def _prepare(self, index: int) -> Json:
         source, target = self.source, self.target
         step, recorded = self.step_at(index), self._sendable_request(index)
+        edits = self.aim.edits_at(step)
         masked = self._note_fidelity(step)
         accepted = index < len(self.steps) and step.reply is not None and self.run.origin != "imported"
         is_untried = not accepted or target is not source
         if is_untried:
             self._require_paired(recorded, index)
 
-        body = self._edited(recorded, index)
+        body = self._edited(recorded, index, edits)
         if target is source:
             body = self._adapter.on_same_api(body, recorded, accepted=accepted, masked=masked)
         else:
-            body = self.translator.request(body, self.model)
+            body = self.translator.request(body, self.model_at(step))
         if self._edits_schemas_on_target:
-            body = self.edits.on_schemas(target, body, self.changes)
+            body = edits.on_schemas(target, body, self.changes)
         if is_untried:
             body = complete(target, body, self.changes)
-        body = self.edits.on_parameters(body)
+        body = edits.on_parameters(body)
 
         moved = target is not source or body.get("model") != recorded.get("model")
         rebuilt = self.run.origin == "imported" and step.fidelity == "reconstructed"
-        body = self._adapter.fitted(body, recorded, self.edits.set, always=moved or rebuilt)
+        body = self._adapter.fitted(body, recorded, edits.set, always=moved or rebuilt)
         tolerated = problems(source, recorded) if step.reply and not moved else []
         self._require_acceptable(body, {problem.fault for problem in tolerated}, index)
         return body
@@ -180,19 +281,19 @@ class RequestPlan(Recording):
             )
         return recorded
 
-    def _edited(self, recorded: Json, index: int) -> Json:
+    def _edited(self, recorded: Json, index: int, edits: Edits) -> Json:
         """Still in the words of the recording's API."""
-        source, edits = self.source, self.edits
+        source = self.source
         body = self.with_edited_results(recorded, index)
         if edits.changes_prompt:
-            body = self._with_edited_prompt(body, index)
+            body = self._with_edited_prompt(body, index, edits)
         body = edits.on_tools(source, body, self.changes)
         if not self._edits_schemas_on_target:
             body = edits.on_schemas(source, body, self.changes)
         removed = [field for field, value in edits.set.items() if value is None]
         body = source.detach(without(body, *removed), self._live, self.changes)
-        if edits.model and self.model and self.target is source:
-            body = body | {"model": self.model}
+        if self.target is source and (model := self._edited_model(self.step_at(index))):
+            body = body | {"model": model}
         return body
 
     @property
@@ -200,25 +301,12 @@ class RequestPlan(Recording):
         """The recording's API may have no place for a schema that the target can take."""
         return bool(self.edits.schema) and self.target is not self.source and not holds_json_schema(self.source)
 
-    def _with_edited_prompt(self, body: Json, index: int) -> Json:
-        number = self.number_at(index)
-        if self.edits.system is not None:  # it would wipe out whatever sets another prompt apart
-            flag, applies = "--system", self.source.system_prompt(body) == self.first_prompt
-        else:
-            flag = "--system-replace" if self.edits.system_replace else "--system-append"
-            applies = is_same_agent(self.source, self.recorded_request(self.start), body)
-        if not applies:
-            detail = f"{flag} did not apply to step {number}, whose prompt is not that of step {self.from_step}"
+    def _with_edited_prompt(self, body: Json, index: int, edits: Edits) -> Json:
+        body, missing = edits.on_prompt(self.source, body)
+        first = self._live_agents.get(self.run.agents.at(self.step_at(index)), index)
+        if missing and missing != self._missing_texts(first):  # another agent need not have the text at all
+            detail = f"--system-replace found one of its texts missing at step {self.number_at(index)}"
             self.changes.add("unused_edit", detail)
-            return body
-        body, missing = self.edits.on_prompt(self.source, body)
-        for old in missing:
-            if index == self.start:
-                raise RunbackError(
-                    f"--system-replace: the system prompt of run {self.run.run_id}, step {number}, does not have "
-                    f"the text {old!r}. It must match exactly, with its case, spaces and line breaks."
-                )
-            self.changes.add("unused_edit", f"--system-replace found one of its texts missing at step {number}")
         return body
 
     def _require_acceptable(self, body: Json, tolerated: set[str], index: int) -> None:
@@ -256,7 +344,11 @@ class RequestPlan(Recording):
 
 def prompt_warning(plans: Sequence[RequestPlan]) -> str | None:
     """What to tell someone whose --system would wipe out the text that each run has of its own."""
-    prompts = {plan.first_prompt for plan in plans if plan.edits.system is not None}
+    prompts = {
+        plan.aim.agent.prompt if plan.aim.is_given else plan.first_prompt
+        for plan in plans
+        if plan.edits.system is not None
+    }
     if len(prompts) < 2:
         return None
     return (

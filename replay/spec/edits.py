@@ -16,7 +16,7 @@ from ...wire.paths import with_value
 from . import edit_files, prompts, tool_edits
 from .edit_files import EditFile
 from .flags import Flag, edit_flags
-from .keywords import MAX_DEPTH, Keywords, json_object, json_value, text, without_unset
+from .keywords import MAX_DEPTH, Keywords, json_object, json_value, text, without_unset, wrong_type
 from .loading import ToolsGiven, as_data, load_tools, tools_given
 
 _PLACE = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
@@ -24,6 +24,7 @@ _PLACE = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
 
 class EditKeywords(TypedDict, total=False):
     edit: EditFile | Sequence[EditFile] | None  # the other keywords are laid over these
+    agent: int | str | None
     model: str | None
     describe: Mapping[str, str] | None
     schema: Mapping[str, Mapping[str, Any]] | None
@@ -48,6 +49,7 @@ class Edits:
     system_append: str | None = None
     set: Mapping[str, Any] = field(default_factory=dict)  # "field" or "field.inner" -> value; None removes it
     result: Mapping[str, str] = field(default_factory=dict)  # "step.position" -> what that call returns instead
+    agent: int | str | None = None  # whose requests they change: its number, or words of its prompt. See `Aim`.
 
     # As data
 
@@ -94,6 +96,7 @@ class Edits:
             system_append=_paragraphs(given.many("system_append", text)),
             set=given.mapping("set", json_value),
             result=given.mapping("result", lambda name, value: readable(json_value(name, value))),
+            agent=given.one("agent", _agent),
         )
         for path in edits.set:
             if path.count(".") > MAX_DEPTH:
@@ -104,6 +107,7 @@ class Edits:
     def to_json(self) -> Json:
         """Its keywords. Tools that are given by name are not loaded."""
         keywords = {
+            "agent": self.agent,
             "model": self.model,
             "describe": dict(self.describe),
             "schema": dict(self.schema),
@@ -126,10 +130,15 @@ class Edits:
         return [flag for keyword, value in self.to_json().items() for flag in edit_flags(keyword, value)]
 
     def __bool__(self) -> bool:
-        return self != Edits()
+        return self != Edits(agent=self.agent)
 
     def __or__(self, later: "Edits") -> "Edits":
-        """Both edits. Where they change the same thing, the later one wins."""
+        """Both edits. Where they change the same thing, the later one wins. An `agent` in either aims them all."""
+        if self and later and self.agent is not None and later.agent not in (None, self.agent):
+            raise RunbackError(
+                f"One edit is for agent {self.agent!r} and another for agent {later.agent!r}, "
+                "and a replay aims at one agent. Try them one at a time."
+            )
         return Edits(
             model=later.model or self.model,
             describe={**self.describe, **later.describe},
@@ -141,6 +150,7 @@ class Edits:
             system_append=_paragraphs([self.system_append, later.system_append]),
             set=without(dict(self.set), *later.set) | dict(later.set),  # they are applied in order
             result={**self.result, **later.result},
+            agent=self.agent if later.agent is None else later.agent,
         )
 
     @cached_property
@@ -213,6 +223,18 @@ class Edits:
         if self.tools is None:
             return body
         return tool_edits.replace_all(dialect, body, [definition for definition, _ in self.loaded_tools], changes)
+
+
+def _agent(name: str, value: object) -> int | str:
+    if isinstance(value, str) and re.fullmatch(r"\s*[+-]?[0-9]{1,9}\s*", value):
+        value = int(value)
+    if isinstance(value, str) and value.strip():
+        return value
+    if type(value) is not int:
+        raise wrong_type(name, "an agent's number, or words of its system prompt", value)
+    if value < 1:
+        raise RunbackError(f"Agents are numbered from 1, so there is no agent {value}. `runback show` lists them.")
+    return value
 
 
 def _prompt_fields() -> set[str]:

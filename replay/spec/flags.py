@@ -8,7 +8,7 @@ from typing import Any
 Flag = tuple[str, str | None]  # its name, and its value unless it is a switch
 
 # Every other edit takes text, or `@file`.
-_NAMES = ("model", "tools")
+_NAMES = ("agent", "model", "tools")
 _JSON_VALUES = ("set", "schema")
 
 
@@ -35,6 +35,8 @@ def edit_flags(keyword: str, value: Any) -> list[Flag]:
 
 
 def _flag_values(keyword: str, value: Any) -> list[str] | None:
+    if isinstance(value, int):
+        return [str(value)]
     if isinstance(value, str):
         return [value if keyword in _NAMES else _literal(value)]
     if isinstance(value, list):

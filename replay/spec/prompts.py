@@ -1,14 +1,11 @@
 """Changing part of a system prompt where it stands, so that its other text, its blocks and its cache markers stay."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...wire.dialects import Dialect
 from ...wire.jsontext import Json, as_object
-
-_SHARED_WORDS = 0.8
 
 Rewrite = Callable[[str], str]
 
@@ -45,17 +42,6 @@ def with_appended(dialect: Dialect, body: Json, paragraph: str) -> Json:
         return dialect.with_system(body, paragraph)
     edited = iter([*texts[:-1], f"{texts[-1]}\n\n{paragraph}"])
     return _rewritten(dialect, body, lambda _: next(edited))
-
-
-def is_same_agent(dialect: Dialect, one: Json, other: Json) -> bool:
-    """Equal prompts, or equal tools and prompts that differ only in a detail, such as the time or a growing note."""
-    prompts = [dialect.system_prompt(body) for body in (one, other)]
-    if prompts[0] == prompts[1]:
-        return True
-    if {tool.name for tool in dialect.tools(one)} != {tool.name for tool in dialect.tools(other)}:
-        return False
-    first, second = (Counter(re.findall(r"[^\W\d]+", prompt)) for prompt in prompts)
-    return (first & second).total() > _SHARED_WORDS * min(first.total(), second.total())
 
 
 def _rewritten(dialect: Dialect, body: Json, rewrite: Rewrite) -> Json:

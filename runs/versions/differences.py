@@ -28,8 +28,9 @@ def prompt_changes(before: str, after: str) -> list[str]:
 
 
 def tool_changes(before: Sequence[str], after: Sequence[str]) -> list[str]:
-    """Takes the `tools` of two `Setup`s."""
-    old, new = _by_name(before), _by_name(after)
+    """Takes the `tools` of two `Setup`s. Two agents can each have a tool of one name, so equal ones go first."""
+    old = _by_name([tool for tool in before if tool not in after])
+    new = _by_name([tool for tool in after if tool not in before])
     lines = [f"- tool {name}" for name in old if name not in new]
     lines += [f"+ tool {name}" for name in new if name not in old]
     for name in old:

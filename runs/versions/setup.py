@@ -1,14 +1,13 @@
-"""The tools and the prompt that a run started with, in a form that is equal wherever they are the same."""
+"""The tools of a run's agents and the prompt that it started with, in a form that is equal wherever they are the same."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ...wire.dialects import DIALECTS
 from ...wire.jsontext import Json, as_text, canonical, dumps, loads, without
-from ..steps import Step
+from ..steps import Step, whole_prompt
 from .template import template_of
 
 ID_LENGTH = 8
@@ -27,26 +26,37 @@ class Setup(NamedTuple):
         return _prompt_id(self.prompt)
 
 
-def setup_of(steps: Sequence[Step], branch: Sequence[Step], tags: Mapping[str, str]) -> Setup:
+def setup_of(
+    steps: Sequence[Step], branch: Sequence[Step], agents: Sequence[list[Step]], tags: Mapping[str, str]
+) -> Setup:
+    """`agents` are the steps of each."""
     step = _opening_step(steps, branch)
     if step is None:
         return Setup()
     body = step.whole_request(strict=False)
     messages = map(step.read, step.dialect.history(body))
     question = next((message.text for message in messages if message.role == "user"), "")
-    entries = dumps(step.dialect.tool_entries(body))
-    return Setup(_definitions(step.api, entries), template_of(_prompt(step, body), tags, question))
+    tools = set(_tools(step, body))
+    for own_steps in agents:
+        if step not in own_steps and (first := _first_with_tools(own_steps)):
+            tools.update(_tools(first, first.opening_request))
+    return Setup(tuple(sorted(tools)), template_of(_prompt(step, body), tags, question))
 
 
 def _opening_step(steps: Sequence[Step], branch: Sequence[Step]) -> Step | None:
-    """The agent's first step. Later ones depend on the path taken, and side calls, such as for a title, on timing."""
+    """The first agent's first step. Side calls, such as for a title, can come before it."""
+    if step := _first_with_tools(steps):
+        return step
     turns = [step for step in steps if step.sent and not step.is_compaction]
-    for step in turns:
-        if _offers_a_choice_of_tools(step):
-            return step
     if len(branch) > 1:
         return branch[0]
     return max(turns, key=lambda step: len(_prompt(step, step.request)), default=None)
+
+
+def _first_with_tools(steps: Sequence[Step]) -> Step | None:
+    return next(
+        (step for step in steps if step.sent and not step.is_compaction and _offers_a_choice_of_tools(step)), None
+    )
 
 
 def _offers_a_choice_of_tools(step: Step) -> bool:
@@ -62,9 +72,11 @@ def _offers_a_choice_of_tools(step: Step) -> bool:
 
 
 def _prompt(step: Step, body: Json) -> str:
-    messages = map(step.read, step.dialect.history(body))
-    opening = [message.text for message in takewhile(lambda message: message.role == "system", messages)]
-    return "\n\n".join(filter(None, [step.dialect.system(body), *opening]))
+    return whole_prompt(step.dialect, body, step.read)
+
+
+def _tools(step: Step, body: Json) -> tuple[str, ...]:
+    return _definitions(step.api, dumps(step.dialect.tool_entries(body)))
 
 
 @lru_cache(maxsize=64)

@@ -35,24 +35,23 @@ def test_the_same_tools_and_prompt_have_one_version_in_any_order_and_api(api, st
     assert first.prompt_version == second.prompt_version
 
 
-def test_side_calls_hand_offs_and_cache_markers_make_no_version(store):
+def test_side_calls_and_cache_markers_make_no_version(store):
     client = tracer.record(shop.Provider(lambda request: say("Done.")).client("anthropic"))
     tool = {"name": "look", "description": "Looks.", "input_schema": {"type": "object", "required": ["a", "b"]}}
     marked = tool | {"input_schema": {"required": ["b", "a"], "type": "object"}, "cache_control": {"type": "ephemeral"}}
     other = tool | {"name": "classify"}
     title = {"system": "Write a title."}
     guardrail = {"system": "Classify.", "tools": [other], "tool_choice": {"type": "tool", "name": "classify"}}
-    hand_off = {"system": "You do billing.", "tools": [tool, other]}
     paths = [
         [{"system": "Help.", "tools": [tool]}],
-        [title, guardrail, {"system": "Help.", "tools": [marked]}, hand_off],
+        [title, guardrail, {"system": "Help.", "tools": [marked]}],
     ]
     for path in paths:
         with tracer.run("support"):
             for request in path:
                 client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": "Hi"}], **request)
 
-    assert [row["steps"] for row in store.list_runs()] == [4, 1]
+    assert [row["steps"] for row in store.list_runs()] == [3, 1]
     assert list(analysis.versions().runs) == [2, 2]
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ....runs.display import agents
 from ....store import Store
 from ....store.exporters.files import write_export
 from ....store.ingest.rows import derive
@@ -32,6 +33,8 @@ def show(
             return None
     if as_json:
         rows = derive(found)
-        parts = {"step_rows": rows.steps, "messages": found.messages, "labels": rows.labels}
-        return print_json(rows.run | store.list_runs(found.run_id)[0] | parts)
+        numbers = {step.number: found.agents.at(step).number for step in found.steps}
+        steps = [row | {"agent": numbers.get(row["step"])} for row in rows.steps]
+        parts = {"step_rows": steps, "messages": found.messages, "labels": rows.labels}
+        return print_json(rows.run | store.list_runs(found.run_id)[0] | parts | agents.as_json(found.agents))
     show_run(found, full=full, related=store.related(found, RELATED_SHOWN + 1))

@@ -37,6 +37,7 @@ def random_keywords(rng):
         return f"{tool()}.{text()}"
 
     return {
+        "agent": rng.choice([2, "2", f"{text()}x"]),
         "model": rng.choice(["openai:gpt-5", "@cf/llama"]),
         "describe": dict(some(lambda: (target(), text()))),
         "schema": dict(some(lambda: (target(), {text(): value()}))),

@@ -6,13 +6,15 @@ from itertools import islice, pairwise
 from typing import Any, NamedTuple, cast, get_args
 
 from ..wire.dialects import DIALECTS
-from ..wire.messages import pair
+from ..wire.jsontext import as_object, as_text
+from ..wire.messages import ToolCall, pair
 from ..wire.reply import FAILURE_OF_STOP, Failure
 from ..wire.turns import Gist, results_from, turn_key, turns_from_end
 from .endings import unanswered_calls
 from .labels import apply_labels
 from .pieces import Pieces
 from .records import (
+    CodeCalled,
     Ended,
     Event,
     Figures,
@@ -30,7 +32,7 @@ from .records import (
     Unlabelled,
 )
 from .run import Run
-from .steps import Attempt, Step
+from .steps import Attempt, CodeCall, Step
 
 # Examples or a prefilled answer may stand after the reply that a request carries, but not many.
 _TURNS_SEARCHED = 3
@@ -53,6 +55,7 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
     attempts: dict[int, dict[int, Attempt]] = defaultdict(lambda: defaultdict(lambda: Attempt(pieces)))
     apis: dict[int, str] = {}
     tools: dict[int, dict[int, ToolRan]] = defaultdict(dict)
+    code_calls: dict[int, CodeCalled] = {}
     started: Started | None = None
     ends: list[Ended] = []
     labels: list[LabelEvent] = []
@@ -67,6 +70,8 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
                 apis[event.step] = event.api
             case ToolRan():
                 tools[event.step][event.position] = event
+            case CodeCalled():
+                code_calls[event.number] = event
             case Started():
                 started = event
             case Ended():
@@ -89,7 +94,8 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
             for number, tried in sorted(attempts.items())
             if apis[number] in DIALECTS
         ]
-        _link(run)
+        link_steps(run)
+        run.code_calls = [_code_call(event, pieces) for _, event in sorted(code_calls.items())]
     if started:
         run.name, run.origin, run.tags, run.keep = started.name, started.origin, started.tags, started.keep
         run.parent_id, run.replay_of = started.parent, started.replay_of
@@ -114,6 +120,11 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
     return run
 
 
+def _code_call(event: CodeCalled, pieces: Pieces) -> CodeCall:
+    made = as_object(pieces.value(event.call))
+    return CodeCall(event.step, ToolCall("", as_text(made.get("name")), made.get("arguments")), made.get("result"))
+
+
 def _is_waiting(tried: dict[int, Attempt]) -> bool:
     return tried[max(tried)].received is None
 
@@ -123,7 +134,7 @@ class _Replied(NamedTuple):
     prompt: Any  # the last message of its request
 
 
-def _link(run: Run) -> None:
+def link_steps(run: Run) -> None:
     """Finds the step that each step follows, and the results of that step's calls."""
     by_key: dict[Hashable, list[_Replied]] = defaultdict(list)
     by_id: dict[str | None, Step] = {}

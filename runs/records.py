@@ -121,6 +121,15 @@ class ToolRan(_Event, tag="tool", kw_only=True):
     writes: bool = False
     source: Source | None = None  # in a replay
     lender: str | None = None  # the run that a borrowed result came from
+    is_text: bool = False  # the function returned a string, so a rerun must not parse the result
+
+
+class CodeCalled(_Event, tag="code_call", kw_only=True):
+    """A function under `@tracer.tool` returned to code that the model wrote in this step."""
+
+    step: Count
+    number: Count  # among the run's
+    call: PieceNumber  # an object with its `name`, `arguments` and `result`
 
 
 class PlannedRun(Struct, array_like=True):
@@ -321,7 +330,8 @@ def trace_key(trace_id: str) -> str:
 LabelEvent = Label | Unlabelled | Marked
 # A store writes these for itself, so it takes none of them from a sender or a bundle.
 StoreEvent = Replaced | Spanned | Relayed | Sealed | LoanUsed | Unreadable
-Event = Started | Sent | Received | Trailed | ToolRan | Ended | Figures | Lent | LabelEvent | StoreEvent | Unknown
+ToolEvent = ToolRan | CodeCalled
+Event = Started | Sent | Received | Trailed | ToolEvent | Ended | Figures | Lent | LabelEvent | StoreEvent | Unknown
 EVENT_KINDS: dict[str, type[Event]] = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 
 _E = TypeVar("_E", bound=_Event)

@@ -11,7 +11,7 @@ from ..wire.reply import Failure
 from .agents import Agents
 from .display.outline import run_html
 from .records import MARK, Expectations, Figures, Label, Origin, ReplayNote, Status
-from .steps import Call, Step
+from .steps import Call, CodeCall, Step
 from .stored_edits import edits_in_words, edits_of
 from .versions.setup import Setup, setup_of
 
@@ -36,6 +36,7 @@ class Run:
     detail: str | None = None
     steps: list[Step] = field(default_factory=list)
     trailing: list[Any] = field(default_factory=list)  # messages after the last reply, never sent
+    code_calls: list[CodeCall] = field(default_factory=list)  # made by code that the model wrote
     writes: set[str] = field(default_factory=set)  # the tools that are declared to change something
     labels: list[Label] = field(default_factory=list)  # those in force, which decide the next four fields
     marked_step: int | None = None

@@ -93,7 +93,7 @@ class Call(NamedTuple):
     @property
     def result_json(self) -> Any:
         """The result as a JSON value, or its text if it is none. `None` for a call that was not answered."""
-        return _as_value(self.result.text) if self.result else None
+        return as_value(self.result.text) if self.result else None
 
     @property
     def is_error(self) -> bool | None:
@@ -106,7 +106,16 @@ class Call(NamedTuple):
         return self.ran.source if self.ran else None
 
 
-def _as_value(text: str) -> Any:
+class CodeCall(NamedTuple):
+    """A call that a model made by writing code, and what the function returned."""
+
+    step: int
+    call: ToolCall
+    result: Any
+
+
+def as_value(text: str) -> Any:
+    """A result as a JSON value, or its text if it is none."""
     with suppress(ValueError, RecursionError):
         return loads(text)
     # Several frameworks send `str(result)`.

@@ -59,7 +59,7 @@ class _Job:
                 import asyncio
 
                 value = asyncio.run(value)
-            self._settle(value_result(self._call, value), None)
+            self._returned(value)
         except Exception as error:
             self._raised(error)
 
@@ -73,7 +73,7 @@ class _Job:
                     return await asyncio.wrap_future(self.in_thread())
                 self.timing.activate()
                 try:
-                    self._settle(value_result(self._call, await self.function()), None)
+                    self._returned(await self.function())
                 except Exception as error:
                     self._raised(error)
         except TimeoutError:
@@ -98,6 +98,10 @@ class _Job:
 
     def fail(self, kind: str, message: str) -> None:
         self._settle(error_result(self._call, message), kind)
+
+    def _returned(self, value: Any) -> None:
+        self.timing.returned(value)
+        self._settle(value_result(self._call, value), None)
 
     def _raised(self, error: Exception) -> None:
         self.fail(type(error).__name__, f"{type(error).__name__}: {error}")

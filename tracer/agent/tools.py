@@ -8,12 +8,14 @@ from typing import Annotated, Any, TypedDict, TypeVar, Unpack, overload
 from ...wire import extras
 from ...wire.jsontext import Json, without
 from ...wire.messages import ToolSpec
-from ..capture import current, joining
+from .. import relay
+from ..capture import code_calls, current, joining
 from ..capture.timing import ToolTiming
 from ..never_raise import harmless
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = "__runback_tool__"
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _UNNAMED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -56,6 +58,8 @@ class Tool:
         self.spec = ToolSpec(
             self.name, (documented.description or "").strip() if description is None else description, schema
         )
+        if relay.ADDRESS and not hasattr(named, _OPTIONS):
+            self.function = _relayed(function, self.name, read_only)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
@@ -100,32 +104,67 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Marks a function as a tool, with the options of `Tool`.
 
     It stays an ordinary function. When your own loop or a framework calls it for the model, the call is timed.
+    In a rerun of the program it is answered from the recording, and runs only if `--live` allows it.
     """
     inspect.signature(Tool).bind(function, **options)
     if function is None:
         return functools.partial(tool, **options)
-    name, signature = options.get("name") or function.__name__, inspect.signature(function)
-    writes = options.get("read_only") is False
+    name, read_only = options.get("name") or function.__name__, options.get("read_only")
+    signature, writes = inspect.signature(function), read_only is False
+    if name not in code_calls.tool_names:
+        code_calls.tool_names.append(name)
 
     @harmless
-    def start(args: tuple[Any, ...], kwargs: Json) -> ToolTiming | None:
-        arguments = dict(zip(signature.parameters, args, strict=False)) | kwargs
+    def start(args: tuple[Any, ...], kwargs: Json) -> ToolTiming | code_calls.CodeCall | None:
+        arguments = _by_name(signature, args, kwargs)
         if recorder := current.recorder():
             waiting = recorder.claim(name, arguments)
-            return waiting and ToolTiming(recorder, waiting, writes=writes)
-        return ToolTiming(*claimed, writes=writes) if (claimed := joining.claim(name, arguments)) else None
+            claimed = waiting and (recorder, waiting)
+        else:
+            claimed = joining.claim(name, arguments)
+        return ToolTiming(*claimed, writes=writes) if claimed else code_calls.find(name, arguments, recorder)
 
     def timed(*args: Any, **kwargs: Any) -> Any:
-        with start(args, kwargs) or ToolTiming():
-            return function(*args, **kwargs)
+        with start(args, kwargs) or ToolTiming() as timing:
+            value = function(*args, **kwargs)
+            timing.returned(value)
+            return value
 
     async def timed_coroutine(*args: Any, **kwargs: Any) -> Any:
-        with start(args, kwargs) or ToolTiming():
-            return await function(*args, **kwargs)
+        with start(args, kwargs) or ToolTiming() as timing:
+            value = await function(*args, **kwargs)
+            timing.returned(value)
+            return value
 
-    wrapper = functools.wraps(function)(timed_coroutine if inspect.iscoroutinefunction(function) else timed)
+    if relay.ADDRESS:
+        wrapper = _relayed(function, name, read_only)
+    else:
+        wrapper = functools.wraps(function)(timed_coroutine if inspect.iscoroutinefunction(function) else timed)
     setattr(wrapper, _OPTIONS, options)
     return wrapper
+
+
+def _relayed(function: Callable[..., Any], name: str, read_only: bool | None) -> Callable[..., Any]:
+    """The function as it is in a rerun, which answers its calls or else lets it run."""
+    signature = inspect.signature(function)
+
+    def answered(*args: Any, **kwargs: Any) -> Any:
+        answer = relay.ask_for_tool(name, _by_name(signature, args, kwargs), read_only)
+        return answer.as_returned_by(function) if answer else function(*args, **kwargs)
+
+    async def answered_coroutine(*args: Any, **kwargs: Any) -> Any:
+        import asyncio
+
+        answer = await asyncio.to_thread(relay.ask_for_tool, name, _by_name(signature, args, kwargs), read_only)
+        return answer.as_returned_by(function) if answer else await function(*args, **kwargs)
+
+    return functools.wraps(function)(answered_coroutine if inspect.iscoroutinefunction(function) else answered)
+
+
+def _by_name(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Json) -> Json:
+    """Arguments beyond the named ones are kept under their position."""
+    names = [name for name, parameter in signature.parameters.items() if parameter.kind in _POSITIONAL]
+    return {names[at] if at < len(names) else str(at): value for at, value in enumerate(args)} | kwargs
 
 
 def _arguments_model(function: Callable[..., Any], descriptions: dict[str, str | None]) -> Any:

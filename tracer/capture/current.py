@@ -18,7 +18,9 @@ class _Active(NamedTuple):
 
 
 _current: contextvars.ContextVar[_Active | None] = contextvars.ContextVar("runback_run", default=None)
-_pauses: list[None] = []
+# The address of the Runback that is rerunning this program. That one records the calls, so this one does not.
+RERUN_VARIABLE = "RUNBACK_RERUN"
+_pauses: list[None] = [None] if os.environ.get(RERUN_VARIABLE) else []
 _newest = ""
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from opentelemetry.trace import Span, get_current_span
 
 from ...runs.pieces import PieceWriter, split_value
-from ...runs.records import Ended, Event, Layout, Received, Record, Sent, Started, new_run_id, now
+from ...runs.records import CodeCalled, Ended, Event, Layout, Received, Record, Sent, Started, new_run_id, now
 from ...wire.dialects import whole_body
 from ...wire.messages import ToolCall
 from ...wire.reply import FAILURE_OF_STOP, Failure, Reply
@@ -22,7 +22,7 @@ from ..otel.span_content import Content
 from ..otel.spans import RunSpans, find_tracer
 from ..outgoing import Outgoing
 from ..settings import Settings
-from . import background
+from . import background, code_calls
 from .error_text import error_text
 from .exchange import Exchange, read_response
 from .identity import Conclusion, Identity
@@ -74,7 +74,7 @@ class Recorder:
         self._losses = -1
         self._mutex = threading.RLock()
         self._pieces = PieceWriter(self.redactor.piece)
-        self._steps = self._written = self._dropped = 0
+        self._steps = self._code_calls = self._written = self._dropped = 0
         self._is_known = False  # to the journal
         self.has_ended = self.has_sub_runs = False
         self._conclusion: Conclusion | None = None  # of the last ending
@@ -185,6 +185,7 @@ class Recorder:
             self.last_failure = "provider_error" if kind else FAILURE_OF_STOP.get(reply.stop) if reply else None
             if reply:
                 background.note(exchange, reply)
+                code_calls.note(exchange, reply)
                 calls = (WaitingCall(exchange.step, *numbered) for numbered in enumerate(reply.message.calls, 1))
                 self._waiting = [*self._waiting[-_MOST_WAITING:], *calls]
             if kind:
@@ -240,6 +241,13 @@ class Recorder:
         with self._mutex:
             claimed, self._waiting = self._waiting, []
         return [waiting for waiting in claimed if waiting.step == claimed[-1].step]
+
+    def add_code_call(self, step: int, call: bytes) -> None:
+        with self._mutex:
+            self._recover()
+            self._code_calls += 1
+            piece = self._pieces.number(call)
+            self.write(CodeCalled(run=self.run_id, step=step, number=self._code_calls, call=piece))
 
     def end(self, conclusion: Conclusion | None = None) -> None:
         """With no conclusion, the last reply decides how the run ended."""

@@ -21,6 +21,7 @@ class ToolTiming:
         self._recorder, self._waiting = recorder, waiting
         self._started = time.perf_counter()
         self._token = None
+        self._is_text = False
         self.span = recorder and waiting and recorder.spans and recorder.spans.start_tool(waiting.step, waiting.call)
 
     def __enter__(self) -> Self:
@@ -35,6 +36,9 @@ class ToolTiming:
     def activate(self) -> None:
         if self.span:
             self._token = context.attach(trace.set_span_in_context(self.span))
+
+    def returned(self, value: object) -> None:
+        self._is_text = isinstance(value, str)
 
     @property
     def elapsed_ms(self) -> float:
@@ -56,6 +60,7 @@ class ToolTiming:
             writes=self._writes,
             source=source,
             lender=lender,
+            is_text=self._is_text,
         )
         recorder.write(ran)
         if self.span and recorder.spans:

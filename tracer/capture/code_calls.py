@@ -1,0 +1,100 @@
+"""Calls that a model makes by writing code, as smolagents' CodeAgent has it do.
+
+No request holds what such a call returned, so it is recorded here. A rerun could not answer the call otherwise.
+"""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import msgspec
+
+from ...wire.jsontext import Json, as_object, dumps
+from ...wire.reply import Reply
+from ..never_raise import harmless
+
+if TYPE_CHECKING:
+    from .exchange import Exchange
+    from .recorder import Recorder
+
+_LARGEST_BYTES = 2**20
+
+tool_names: list[str] = []  # of the functions under `@tracer.tool`
+
+
+class _Code(NamedTuple):
+    """A run's latest reply, whose text calls some of the tools."""
+
+    recorder: "Recorder"
+    step: int
+    names: list[str]
+    asked_at: float
+    written_at: float
+
+
+_written: deque[_Code] = deque(maxlen=64)
+
+
+def note(exchange: "Exchange", reply: Reply) -> None:
+    if not tool_names:
+        return
+    arguments = (value for call in reply.message.calls for value in as_object(call.arguments).values())
+    text = "\n".join([reply.message.text, *(value for value in arguments if isinstance(value, str))])
+    if names := [name for name in tool_names if f"{name}(" in text]:
+        _written.append(_Code(exchange.recorder, exchange.step, names, exchange.started, time.perf_counter()))
+
+
+def find(name: str, arguments: Mapping[str, Any], within: "Recorder | None") -> "CodeCall | None":
+    """The call, if a model's code makes it. Outside a run's scope it must be clear whose code that is."""
+    latest = [code for code in list(_written) if name in code.names and code.step == code.recorder.steps]
+    if within:
+        latest = [code for code in latest if code.recorder is within]
+    if not latest or any(other.written_at > latest[-1].asked_at for other in latest[:-1]):
+        return None
+    return CodeCall(latest[-1], name, plain_arguments(arguments))
+
+
+class CodeCall:
+    """A context manager, like `ToolTiming`. A result that is not JSON, or is very large, is not recorded."""
+
+    def __init__(self, code: _Code, name: str, arguments: Json) -> None:
+        self._code, self._call = code, {"name": name, "arguments": arguments}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        pass
+
+    @harmless
+    def returned(self, value: Any) -> None:
+        try:
+            text = dumps(self._call | {"result": _plain(value)})
+        except (TypeError, RecursionError):
+            return
+        if len(text) <= _LARGEST_BYTES:
+            self._code.recorder.add_code_call(self._code.step, text)
+
+
+def plain_arguments(arguments: Mapping[str, Any]) -> Json:
+    """As JSON, with only the type's name for a value that is not, such as a framework's context."""
+    plain = {}
+    for name, value in arguments.items():
+        try:
+            plain[name] = _plain(value)
+        except (TypeError, RecursionError):
+            plain[name] = f"<{type(value).__name__}>"
+    plain.pop("self", None)
+    return plain
+
+
+def _plain(value: Any) -> Any:
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=_dump_model)
+
+
+def _dump_model(value: Any) -> Any:
+    if not hasattr(value, "model_dump"):
+        raise TypeError
+    return value.model_dump(mode="json", by_alias=True, exclude_unset=True)

@@ -68,6 +68,11 @@ class Runner:
         """Says that this many trials are still to come, over all rounds."""
         self._report(self.progress._replace(total=self.progress.done + trials))
 
+    def charge(self, cost_usd: float | None) -> None:
+        """For a model call that is no part of a trial."""
+        done, total, spent_usd, calls = self.progress
+        self._report(Progress(done, total, spent_usd + (cost_usd or 0), calls + 1))
+
     def play(self, jobs: Iterable[Job[_Key]], keep_back: Budget | None = None) -> Iterator[tuple[_Key, Replay]]:
         """Starts the jobs in order, and yields each as it ends. On Ctrl-C, those under way finish and are stored.
 

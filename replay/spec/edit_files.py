@@ -23,10 +23,18 @@ def read_object(given: object) -> tuple[str, Json]:
         return "edit", json_object("edit", given)
     if not isinstance(given, str | os.PathLike):
         raise wrong_type("edit", "a file's path or a mapping", given)
+    place, value = read_json(given, "--edit")
+    if not isinstance(value, dict):
+        raise RunbackError(f'{place} must hold one JSON object, such as {{"describe": {{"TOOL": "TEXT"}}}}.')
+    return place, value
+
+
+def read_json(given: str | os.PathLike[str], flag: str) -> tuple[str, Any]:
+    """What to call it in an error, and the value, from a path or JSON text."""
     if given == "":
-        raise RunbackError("--edit is empty. Name a file, or leave it out.")
-    if isinstance(given, str) and given.startswith("{"):
-        place, text = "--edit", given
+        raise RunbackError(f"{flag} is empty. Name a file, or leave it out.")
+    if isinstance(given, str) and given.startswith(("{", "[{")):
+        place, text = flag, given
     else:
         place, text = os.fspath(given), read_text(Path(given))
     try:
@@ -36,8 +44,6 @@ def read_object(given: object) -> tuple[str, Json]:
         raise RunbackError(f"{place} is not valid JSON: {error}, at {repr(found) if found else 'its end'}.") from None
     except (ValueError, RecursionError) as error:
         raise RunbackError(f"{place} is not valid JSON: {error}.") from None
-    if not isinstance(value, dict):
-        raise RunbackError(f'{place} must hold one JSON object, such as {{"describe": {{"TOOL": "TEXT"}}}}.')
     return place, value
 
 

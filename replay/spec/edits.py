@@ -65,6 +65,11 @@ class Edits:
     def from_file(cls, file: EditFile) -> "Edits":
         """From an edit file or its object, which need not be trusted."""
         place, keywords = edit_files.read_object(file)
+        return cls.from_object(keywords, place)
+
+    @classmethod
+    def from_object(cls, keywords: Mapping[str, Any], place: str) -> "Edits":
+        """From an edit file's object, which an error calls `place`."""
         try:
             given = Keywords(keywords)
             edits = cls._read_own(given)

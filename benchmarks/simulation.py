@@ -1,6 +1,6 @@
-"""Seeded simulations of `compare` and `bisect` through the real engine, recorder and OpenAI SDK. Only the model is made up.
+"""Seeded simulations of `compare`, `test` and `bisect` through the real engine, recorder and OpenAI SDK. Only the model is made up.
 
-python benchmarks/simulation.py [EXPERIMENTS]
+python benchmarks/simulation.py [EXPERIMENTS [PART...]]
 """
 
 import json
@@ -10,12 +10,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 import openai
 from openai_http import HTTP
 
 from runback import replay, tracer
-from runback.store import Store
+from runback.store import Store, import_files
 
 BETTER = "A better description."
 
@@ -108,6 +109,54 @@ def bisections(experiments):
     print(f"bisect: calls ÷ a scan's: {statistics.mean(calls):.2f} on average, {max(calls):.2f} at most")
 
 
+def suites(experiments):
+    """Each experiment has a proof of its own, whose rates the suite then knows only from its few trials."""
+    runs, steady = failed_runs(16), [0.95] * 16
+    mixed = [0.99] * 12 + [0.6, 0.5, 0.2, 0]
+    falls = {"unchanged": steady, "all fall to 60%": [0.6] * 16, "one breaks wholly": [0, *steady[1:]]}
+    scenarios = [  # the proof's trials and rates, and today's rates
+        ("16 cases at 95%", 3, steady, falls),
+        ("16 cases at 95%", 5, steady, falls),
+        ("12 cases at 99% and 4 from 60% to 0", 3, mixed, {"unchanged": mixed, "one breaks wholly": [0, *mixed[1:]]}),
+    ]
+    for name, proof_trials, proved, todays in scenarios:
+        red, spent = Counter(), Counter()
+        for seed in range(experiments):
+            chance = random.Random(f"{name} {proof_trials} {seed}")
+            with tempfile.TemporaryDirectory() as folder:
+                options = {"describe": {"look": BETTER}, "concurrency": 1}
+                cases = proved_cases(runs, Path(folder), passing_at(proved, chance), proof_trials, options)
+                for today, rates in todays.items():
+                    for trials in (1, 5) if (proof_trials, proved) == (3, steady) else (1,):
+                        client = passing_at(rates, chance)
+                        suite = replay.test(cases, client=client, trials=trials, store=folder, **options)
+                        red[today, trials] += not suite.passed
+                        spent[today, trials] += sum(case.trials for case in suite.cases)
+        for today, trials in spent:
+            print(
+                f"{name}, proved in {proof_trials} trials, {today}, --trials {trials}: "
+                f"red in {red[today, trials]} of {experiments}, with {spent[today, trials] / experiments:.0f} trials",
+                flush=True,
+            )
+
+
+def passing_at(rates, chance):
+    def model(messages, edited):
+        return "right" if edited and chance.random() < rates[int(messages[0]["content"])] else "wrong"
+
+    return client_of(model)
+
+
+def proved_cases(runs, folder, client, trials, options):
+    """In a store of its own, so that earlier experiments do not slow it down."""
+    file = folder / "cases.json"
+    file.write_bytes(replay.as_bundle([run.run_id for run in runs]))
+    import_files(file, store=folder)
+    proof = replay.compare(runs, client=client, expect_text="right", trials=trials, store=folder, **options)
+    file.write_bytes(replay.as_bundle(proved=proof.id, store=folder))
+    return file
+
+
 def concurrency(_):
     runs, client = failed_runs(32), client_of(lambda *_: "right", seconds=0.2)
     replay.compare(runs[:1], client=client, expect_text="right", trials=1)  # start-up aside
@@ -119,7 +168,7 @@ def concurrency(_):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ("concurrency", "verdicts", "bisections"):
+    for part in sys.argv[2:] or ("concurrency", "verdicts", "suites", "bisections"):
         with tempfile.TemporaryDirectory() as folder:
             tracer.configure(store=folder, auto_fold=False)
             globals()[part](int(sys.argv[1]) if sys.argv[1:] else 200)

@@ -4,12 +4,14 @@ from .checks.functions import Fault
 from .engine.trial import Replay
 from .experiments.batch import Estimate
 from .experiments.bisecting import Bisection, bisect
-from .experiments.cases import Suite, test
+from .experiments.cases import test
 from .experiments.comparing import compare
+from .experiments.diverging import Divergence
 from .experiments.runner import Progress
 from .experiments.stored import Experiment, comparison, comparisons
+from .experiments.suite import Suite
 from .experiments.verdicts import Comparison
-from .export import as_request, as_script, as_wire
+from .export import as_bundle, as_request, as_script, as_wire
 from .playback.playing import PlaybackMiss, playback
 from .scanning.result import Scan
 from .scanning.scan import remove_scan, scan
@@ -19,6 +21,7 @@ from .spec import Edits, Spec
 __all__ = [
     "Bisection",
     "Comparison",
+    "Divergence",
     "DryRun",
     "Edits",
     "Estimate",
@@ -30,6 +33,7 @@ __all__ = [
     "Scan",
     "Spec",
     "Suite",
+    "as_bundle",
     "as_request",
     "as_script",
     "as_wire",

@@ -1,16 +1,19 @@
-"""A run as a request to any API, as a script that sends it, or as the HTTP exchanges that it was."""
+"""A run as a request to any API, as a script that sends it, as the HTTP exchanges that it was, or as a bundle."""
 
 from typing import Unpack
 
 from ..runs.records import Expectations
 from ..runs.run import Run
-from ..store import Store
-from ..store.store import StoreLike
+from ..store import Selection, Store
+from ..store.exporters import bundle
+from ..store.proof import Proof
+from ..store.store import Selector, StoreLike
 from ..tracer.sdks import sdk_for
 from ..wire.dialects import dialect_named
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
 from .engine.starts import first_step
+from .experiments.proofs import proofs_of
 from .sending.request_plan import RequestPlan
 from .single import DryRun
 from .spec import EditKeywords, Edits
@@ -32,6 +35,26 @@ def as_wire(run: str | Run, *, store: StoreLike = None) -> list[Json]:
         for step in found.steps
         for attempt in step.attempts
     ]
+
+
+def as_bundle(selection: Selector = None, *, proved: str | None = None, store: StoreLike = None) -> bytes:
+    """Runs as cases for `test`. `proved` is the id of a comparison or a fix, whose pass rates they then carry.
+
+    With `proved` and no selection, the runs are that experiment's.
+    """
+    opened = Store(store)
+    return b"".join(bundle.export(opened, *choose_runs(opened, Selection.of(selection), proved)))
+
+
+def choose_runs(store: Store, selection: Selection, proved: str | None) -> tuple[list[str], dict[str, Proof]]:
+    """The runs to export, and the proofs of those that have one."""
+    proofs = {} if proved is None else proofs_of(store, proved)
+    run_ids = store.select(proofs if proofs and selection.is_everything else selection)
+    if not run_ids:
+        raise RunbackError("No run matches, so there is nothing to export.")
+    if proofs and proofs.keys().isdisjoint(run_ids):
+        raise RunbackError(f"Comparison {proved} tried none of these runs. Select none to export those that it did.")
+    return run_ids, {run_id: proofs[run_id] for run_id in run_ids if run_id in proofs}
 
 
 def as_request(

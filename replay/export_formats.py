@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..runs.display.json_text import json_text
+from ..runs.display.wording import plural
 from ..store import Selection, Store
 from ..store.exporters import bundle, views
 from ..store.exporters.files import in_folder, is_folder, write_export
 from ..store.exporters.view_files import write_views
 from ..store.importers import atif
+from ..store.proof import Proof
 from ..wire.changes import Change
 from ..wire.dialects import DIALECTS
 from ..wire.errors import RunbackError
-from .export import as_wire, plan_of, script_of
+from .export import as_wire, choose_runs, plan_of, script_of
 from .sending.request_plan import prompt_warning
 from .spec import Edits
 
@@ -25,6 +27,7 @@ class Exported(NamedTuple):
     content: Iterable[bytes] = ()  # where no output was named
     files: Sequence[Path] = ()
     changes: Sequence[Change] = ()  # how the requests differ from the recorded ones
+    notes: Sequence[str] = ()
 
 
 def export(
@@ -36,24 +39,26 @@ def export(
     view: str | None = None,
     from_step: int | str | None = None,
     edits: Edits | None = None,
+    proved: str | None = None,
 ) -> Exported:
-    """`output` is a file, or a folder if it is one or ends with a slash."""
+    """`output` is a file, or a folder if it is one or ends with a slash. `proved` is as for `as_bundle`."""
     kind = "python" if format == "script" else format
     if kind not in FORMATS:
         raise RunbackError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
     if kind not in (*DIALECTS, "python") and (from_step or edits):
         raise RunbackError(f"--as {format} exports runs as they are. Edits and --from-step go with an API or python.")
+    if proved is not None and kind != "bundle":
+        raise RunbackError("--proved goes with --as bundle, which makes cases for `runback test`.")
     if output == "":
         raise RunbackError("--output is empty. Name a file or a folder, or leave it out.")
     if kind in ("csv", "parquet"):
         return _views(store, selection, kind, view, output)
 
-    if not (run_ids := store.select(selection)):
-        raise RunbackError("No run matches, so there is nothing to export.")
+    run_ids, proofs = choose_runs(store, selection, proved)
+    if kind == "bundle":
+        return _bundles(store, run_ids, proofs, output)._replace(notes=_about_proofs(run_ids, proofs))
     if output and is_folder(output):
-        if kind != "bundle":
-            raise RunbackError(f"{output} is a folder, and --as {format} writes one file. Name the file.")
-        return _bundle_for_each(store, run_ids, output)
+        raise RunbackError(f"{output} is a folder, and --as {format} writes one file. Name the file.")
     exported = _runs(store, run_ids, kind, from_step, edits or Edits())
     if output is None:
         return exported
@@ -71,16 +76,31 @@ def _views(store: Store, selection: Selection, kind: str, view: str | None, outp
     return Exported([text.getvalue().encode()])
 
 
-def _bundle_for_each(store: Store, run_ids: list[str], folder: str) -> Exported:
-    files = [in_folder(folder, f"{run_id}.json") for run_id in run_ids]
-    for run_id, file in zip(run_ids, files, strict=True):
-        write_export(file, bundle.export(store, [run_id]))
-    return Exported(files=files)
+def _bundles(store: Store, run_ids: list[str], proofs: dict[str, Proof], output: str | None) -> Exported:
+    if output is None:
+        return Exported(bundle.export(store, run_ids, proofs))
+    if is_folder(output):
+        files = {in_folder(output, f"{run_id}.json"): [run_id] for run_id in run_ids}
+    else:
+        files = {in_folder(str(Path(output).parent), Path(output).name): run_ids}
+    for file, its_runs in files.items():
+        write_export(file, bundle.export(store, its_runs, proofs))
+    return Exported(files=list(files))
+
+
+def _about_proofs(run_ids: list[str], proofs: dict[str, Proof]) -> list[str]:
+    if not proofs:
+        return []
+    passed, trials = sum(proof.passed for proof in proofs.values()), sum(proof.trials for proof in proofs.values())
+    notes = [f"{plural(len(proofs), 'case')} with a proved rate: {passed:,} of {plural(trials, 'trial')} passed."]
+    if unfixed := sum(not proof.is_fixed for proof in proofs.values()):
+        notes.append(f"The edit did not fix {unfixed:,} of them, which `runback test` will show as unfixed.")
+    if others := len(run_ids) - len(proofs):
+        notes.append(f"The proof has no rate for {plural(others, 'run')}, whose every trial will have to pass.")
+    return notes
 
 
 def _runs(store: Store, run_ids: list[str], kind: str, from_step: int | str | None, edits: Edits) -> Exported:
-    if kind == "bundle":
-        return Exported(bundle.export(store, run_ids))
     if kind == "python":
         if len(run_ids) > 1:
             raise RunbackError(f"A script sends one run, and {len(run_ids):,} are selected.")

@@ -139,7 +139,13 @@ class Trial(Strategy, Driver):
             trial=self._label,
             cause=cause,
             plan=self._plan,
+            judged_by=self._judged_by() if self._label else {},
         )
+
+    def _judged_by(self) -> Json:
+        """The runs of one experiment can have different checks, and a case that is exported from it needs its own."""
+        prepared = self._prepared
+        return prepared.mask.data(prepared.spec.checks.to_json() | {"until": prepared.until})
 
     def _provider_error(self, failed: CallFailed) -> Halt:
         if failed.cause == CANCELLED:

@@ -1,24 +1,30 @@
 """`test`: exported runs as regression cases, replayed against today's prompt and tools."""
 
 import os
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Unpack
-from xml.etree import ElementTree
+from typing import TYPE_CHECKING, Unpack
 
 from ...runs.run import Run
-from ...store.importers.bundle import read_runs
+from ...store.importers.bundle import read_cases
 from ...store.importing import find_files
+from ...store.proof import Proof
 from ...wire.errors import RunbackError
 from ..engine.prepared import PreparedReplay
 from ..engine.trial import Replay
-from .batch import Batch, BatchKeywords, check_names, prepare_each
-from .runner import Job, StopReason
+from . import proofs
+from .batch import Batch, BatchKeywords, prepare_each
+from .implying import check_given_names
+from .runner import Job
+from .suite import CaseResult, Suite
+
+if TYPE_CHECKING:
+    from .drops import Finding
 
 _WHAT_A_CASE_IS = "A case is a recorded or imported run, or a replay that was marked with a check."
-_WORST_FIRST = ("failed", "error", "diverged", "passed")
+_WORST_FIRST = ("error", "failed", "diverged", "passed")
 _CAVEATS = (
     "guessed_result",
     "guessed_user",
@@ -28,53 +34,33 @@ _CAVEATS = (
     "before_start",
     "stopped_watching",
 )
-_NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-@dataclass(frozen=True)
-class CaseResult:
-    file: str
-    run_id: str
-    note: str | None
-    outcome: str  # the worst of its trials'
-    detail: str | None = None
-    replay_id: str | None = None
-    seconds: float = 0
-    notes: tuple[str, ...] = ()  # what a pass rests on, beyond the recording and the checks
+@dataclass(eq=False)
+class _Case:
+    """One run, marked in two ways and exported twice, is two cases."""
 
+    file: Path
+    run: Run
+    proof: Proof | None
+    notes: tuple[str, ...] = ()
+    trials: list[CaseResult] = field(default_factory=list)
+    outcomes: Counter[str] = field(default_factory=Counter)
 
-@dataclass(frozen=True)
-class Suite:
-    cases: list[CaseResult]
-    cost_usd: float
-    stop_reason: StopReason | None = None  # if some trials were not run
-
-    @property
-    def passed(self) -> bool:
-        return all(case.outcome == "passed" for case in self.cases)
-
-    def junit(self) -> bytes:
-        """A case that failed is a failure; one whose outcome is unknown is an error, never a pass."""
-        failed, passed = (sum(case.outcome == outcome for case in self.cases) for outcome in ("failed", "passed"))
-        counts = {"tests": len(self.cases), "failures": failed, "errors": len(self.cases) - failed - passed}
-        root = ElementTree.Element("testsuites")
-        suite = ElementTree.SubElement(
-            root, "testsuite", {key: str(count) for key, count in counts.items()}, name="runback"
-        )
-        for case in self.cases:
-            name, file, detail, notes = (
-                _NOT_IN_XML.sub("\ufffd", text or "")
-                for text in (f"{case.run_id} {case.note or ''}".strip(), case.file, case.detail, "\n".join(case.notes))
+    def add(self, prepared: PreparedReplay, played: Replay) -> None:
+        outcome = "passed" if played.outcome == "finished" else played.outcome
+        self.outcomes[outcome] += 1
+        self.trials.append(
+            replace(
+                self.blank(outcome, played.detail),
+                replay_id=played.run_id,
+                seconds=(played.duration_ms or 0) / 1000,
+                notes=_notes(prepared, played),
             )
-            element = ElementTree.SubElement(suite, "testcase", name=name, classname=file, time=f"{case.seconds:.3f}")
-            if case.outcome != "passed":
-                kind = "failure" if case.outcome == "failed" else "error"
-                ElementTree.SubElement(
-                    element, kind, type=case.outcome, message=detail.partition("\n")[0]
-                ).text = detail
-            if notes:
-                ElementTree.SubElement(element, "system-out").text = notes
-        return ElementTree.tostring(root, "utf-8", xml_declaration=True)
+        )
+
+    def blank(self, outcome: str, detail: str | None) -> CaseResult:
+        return CaseResult(self.file.as_posix(), self.run.run_id, self.run.note, outcome, detail)
 
 
 def test(
@@ -83,49 +69,103 @@ def test(
     trials: int = 1,
     **keywords: Unpack[BatchKeywords],
 ) -> Suite:
-    """Replays each run in the bundle files or folders against its stored checks. Every trial of a case must pass."""
+    """Replays each run in the bundle files or folders against its stored checks.
+
+    Every trial of a case must pass, unless the case carries the rate that it was proved at. Such cases get more trials
+    where they fail, and fail the suite only on a drop that chance does not explain.
+    """
     batch = Batch(keywords)
     files = find_files([bundles] if isinstance(bundles, str | os.PathLike) else bundles)
     by_file = {file: _cases_in(file) for file in dict.fromkeys(files)}
-    found = [(file, run) for file, runs in by_file.items() for run in runs]
-    if not found:
+    cases = [case for in_file in by_file.values() for case in in_file]
+    if not cases:
         raise RunbackError(f"These bundles hold no case. {_WHAT_A_CASE_IS}")
     if trials < 1:
         raise RunbackError("--trials must be at least 1.")
 
-    # By place and not by id: one run, marked in two ways and exported twice, is two cases.
-    by_place = {index: run for index, (_, run) in enumerate(found)}
-    ready, skipped = prepare_each(by_place, lambda run: batch.prepare(run, batch.spec))
-    check_names(list(ready.values()))
-    jobs = [Job(index, prepared) for index, prepared in ready.items()] * trials
+    ready, skipped = _prepare(batch, cases)
+    jobs = [Job(case, prepared) for case, prepared in ready.items()] * trials
     batch.start(jobs, batch.estimate(jobs))
-    results: list[list[CaseResult]] = [[] for _ in found]
-    for index, played in batch.runner.play(jobs):
-        results[index].append(_result(found[index][0], ready[index], played))
+    proved = [case for case in ready if case.proof]
+    dropped, in_doubt = [], []
+    while jobs and not batch.runner.stopped:
+        for case, played in batch.runner.play(jobs):
+            case.add(ready[case], played)
+        if proved:
+            dropped, in_doubt = ([proved[place] for place in places] for places in _look_for_drops(proved, trials))
+        jobs = [Job(case, ready[case]) for case in in_doubt if not case.outcomes["error"]]
 
-    stopped = batch.runner.stopped if batch.runner.progress.done < len(jobs) else None
-    cases = []
-    for index, (file, run) in enumerate(found):
-        if len(results[index]) < trials:
-            reason = skipped.get(index) or f"not run: {stopped and stopped.detail}"
-            results[index].append(CaseResult(file.as_posix(), run.run_id, run.note, "error", reason))
-        cases.append(min(results[index], key=lambda case: _WORST_FIRST.index(case.outcome)))
-    for file in (file for file, runs in by_file.items() if not runs):
-        cases.append(CaseResult(file.as_posix(), "", None, "error", f"This file holds no case. {_WHAT_A_CASE_IS}"))
-    return Suite(cases, batch.runner.progress.spent_usd, stopped.reason if stopped else None)
+    stopped = batch.runner.stopped
+    is_cut_short = bool(jobs) or batch.runner.progress.done < batch.runner.progress.total
+    results = []
+    for case in cases:
+        is_unsettled = case in in_doubt and case.outcomes["passed"] < len(case.trials) and not case.outcomes["error"]
+        unfinished = None
+        if len(case.trials) < trials or is_unsettled:
+            unfinished = skipped.get(case) or f"not run: {stopped and stopped.detail}"
+        results.append(_result(case, unfinished, has_dropped=case in dropped))
+    for file in (file for file, in_file in by_file.items() if not in_file):
+        results.append(CaseResult(file.as_posix(), "", None, "error", f"This file holds no case. {_WHAT_A_CASE_IS}"))
+    return Suite(results, batch.runner.progress.spent_usd, stopped.reason if stopped and is_cut_short else None)
 
 
-def _result(file: Path, prepared: PreparedReplay, played: Replay) -> CaseResult:
-    return CaseResult(
-        file=file.as_posix(),
-        run_id=prepared.run.run_id,
-        note=prepared.run.note,
-        outcome="passed" if played.outcome == "finished" else played.outcome,
-        detail=played.detail,
-        replay_id=played.run_id,
-        seconds=(played.duration_ms or 0) / 1000,
-        notes=_notes(prepared, played),
-    )
+def _prepare(batch: Batch, cases: Sequence[_Case]) -> tuple[dict[_Case, PreparedReplay], dict[_Case, str]]:
+    given = batch.spec
+    if not proofs.accounts_for((case.proof for case in cases if case.proof), given.checks):
+        for case in cases:
+            if case.proof:
+                case.proof = None
+                case.notes = ("its proved rate is for other checks than the given ones, so every trial must pass",)
+    by_run = {case.run: case.proof for case in cases}
+
+    def prepare(run: Run) -> PreparedReplay:
+        proof = by_run[run]
+        return batch.prepare(run, proofs.as_proved(given, proof) if proof else given)
+
+    ready, skipped = prepare_each({case: case.run for case in cases}, prepare)
+    check_given_names(ready.values(), given.checks)
+    return ready, skipped
+
+
+def _look_for_drops(proved: Sequence[_Case], first_trials: int) -> "Finding":
+    """As in the proof, a trial that diverged is no pass, and an error is no trial."""
+    from .drops import Count, Record, judge  # numpy is slow to import
+
+    records, experiments = [], {}
+    for case in proved:
+        proof = case.proof
+        assert proof
+        today = Count(case.outcomes["passed"], len(case.trials) - case.outcomes["error"])
+        records.append(Record(proof.experiment, Count(proof.passed, proof.trials), proof.is_fixed, today))
+        experiments[proof.experiment] = {Count(alike.passed, alike.trials): alike.runs for alike in proof.all_runs}
+    return judge(records, experiments, first_trials)
+
+
+def _result(case: _Case, unfinished: str | None, *, has_dropped: bool) -> CaseResult:
+    """`unfinished` says why it lacks trials that it needs."""
+    trials = [*case.trials, case.blank("error", unfinished)] if unfinished else case.trials
+    proof = case.proof
+    # Without a proved rate, one failure settles the case whatever else happened.
+    order = _WORST_FIRST if proof and not has_dropped else ("failed", *_WORST_FIRST)
+    worst = min(trials, key=lambda trial: order.index(trial.outcome))
+    result = replace(worst, passes=case.outcomes["passed"], trials=len(case.trials), notes=(*worst.notes, *case.notes))
+    if proof is None:
+        return result
+
+    result = replace(result, proved_passes=proof.passed, proved_trials=proof.trials)
+    counts = f"It passed {result.passes} of {result.trials}, and {proof.passed} of {proof.trials} in its proof"
+    if has_dropped:
+        outcome, remark = worst.outcome, f"{counts}. Chance does not explain the suite's failures."
+    elif worst.outcome == "error":
+        outcome, remark = "error", f"{counts}." if case.trials else None
+    elif not proof.is_fixed:
+        outcome, remark = "unfixed", f"{counts}, so the edit had not fixed it."
+    elif worst.outcome != "passed":
+        outcome, remark = "flaky", f"{counts}, which chance explains."
+    else:
+        return result
+    lines = [worst.detail, remark] if outcome == "error" else [remark, worst.detail]
+    return replace(result, outcome=outcome, detail="\n".join(filter(None, lines)))
 
 
 def _notes(prepared: PreparedReplay, played: Replay) -> tuple[str, ...]:
@@ -139,11 +179,16 @@ def _notes(prepared: PreparedReplay, played: Replay) -> tuple[str, ...]:
     return tuple(map(prepared.mask.text, notes))
 
 
-def _cases_in(file: Path) -> list[Run]:
-    """A replay, or a run that came along as another's history, is a case only if it has checks."""
-    runs = read_runs(file)
-    history = {step.continues.sent.run for run in runs for step in run.steps if step.continues and step.continues.sent}
-    return [run for run in runs if run.checks or (run.origin != "replay" and run.run_id not in history)]
+def _cases_in(file: Path) -> list[_Case]:
+    """A replay, or a run that came along as another's history, is a case only if it has checks or a proof."""
+    found = read_cases(file)
+    steps = (step for run, _ in found for step in run.steps)
+    history = {step.continues.sent.run for step in steps if step.continues and step.continues.sent}
+    return [
+        _Case(file, run, proof)
+        for run, proof in found
+        if run.checks or proof or (run.origin != "replay" and run.run_id not in history)
+    ]
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # so that pytest does not collect it where it is imported

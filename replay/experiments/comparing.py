@@ -4,7 +4,7 @@ The original is never counted: it was chosen for failing, so counting it would f
 """
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack, cast
 
@@ -21,18 +21,23 @@ from ..sending.connections import Connections
 from ..sending.request_plan import prompt_warning
 from ..spec import Edits, Spec
 from . import resuming, stats
-from .batch import Batch, BatchKeywords, Estimate, check_names, prepare_each
+from .batch import Batch, BatchKeywords, Estimate, prepare_each
+from .diverging import Divergence, DivergenceWatch
 from .fingerprints import Opaque
+from .implying import check_given_names, with_own_calls
 from .reporting import Place, report
 from .runner import Job
 from .stats import Pair, Tally
 from .stored import CONTROL, EDITED, ExperimentLog
-from .verdicts import Comparison, TrialResult, check_gate, tally, untried
+from .verdicts import Comparison, TrialResult, Unknown, check_gate, tally, untried
 
 _FIRST_ERRORS_BEFORE_STOPPING = 4
 _LATER_ERRORS_BEFORE_STOPPING = 10
+_DIVERGED_BEFORE_STOPPING = 6
 _TRIALS_AN_ARM = 20
 _TRIALS_A_RUN = 5
+
+ONLY_FAILED = "These runs all failed, so they can only improve. This does not show what the edit does to passing runs."
 
 
 class CompareKeywords(BatchKeywords, Conditions, total=False):
@@ -60,6 +65,8 @@ def compare(
     control_model: str | None = None,
     control_base_url: str | None = None,
     control_key_env: str | None = None,
+    expect_own_calls: bool = False,
+    on_divergence: Callable[[Divergence], object] | None = None,
     **keywords: Unpack[CompareKeywords],
 ) -> Comparison:
     """A verdict on an edit.
@@ -67,6 +74,9 @@ def compare(
     Each trial is stored as it ends, and an equal call goes on from those, unless `fresh`. `control_model` runs both
     arms on another model than the recorded one. With `require`, a gate that these runs cannot meet is refused before
     any call. With the `margin` of a no-worse gate, unknown trials stop it only once they rule that gate out.
+
+    With `expect_own_calls`, a passing run that has no check must make its own calls again. `on_divergence` is called
+    once for each run that is likely to diverge, as soon as its first trials show it.
     """
     batch = Batch(keywords, besides=Conditions.__annotations__)
     if control_key_env and not control_base_url:
@@ -74,7 +84,8 @@ def compare(
     for_control = batch.connections
     if control_base_url:
         for_control = Connections(None, control_base_url, batch.runner.throttle, key_env=control_key_env)
-    cases, skipped = _prepare(_choose(batch, selection, keywords), batch, for_control, control_model)
+    runs = _choose(batch, selection, keywords)
+    cases, skipped = _prepare(runs, batch, for_control, control_model, expect_own_calls)
     count = _count_trials(trials, cases)
     if require:
         check_gate(require, margin)
@@ -83,18 +94,22 @@ def compare(
         surroundings, opaque_code = resuming.surroundings(*cases[0]), None
     except Opaque as opaque:
         surroundings, opaque_code = new_run_id(now()), str(opaque)  # equal to no other
-    plan = _plan(cases, count, surroundings, skipped)
+    plan = _plan(cases, count, surroundings, skipped, _for_all(runs, batch.spec, control_model))
     log = ExperimentLog(plan) if fresh else ExperimentLog.resume(batch.store, plan)
     jobs = [log.job(job.key, job.prepared) for job in _jobs(cases, count) if log.is_due(job.key)]
     stored = len(plan.arms) * count * len(cases) - len(jobs)
-    batch.start(jobs, batch.estimate(jobs)._replace(stored=stored, opaque_code=opaque_code))
+    expected = batch.estimate(jobs)
+    warning = "\n".join(filter(None, [expected.warning, _margin_warning(cases, count, margin)])) or None
+    batch.start(jobs, expected._replace(stored=stored, opaque_code=opaque_code, warning=warning))
 
-    _play(batch, log, jobs, margin)
+    watch = DivergenceWatch(batch.store, on_divergence)
+    _play(batch, log, jobs, margin, watch)
     control, edited = plan.arms
     with_causes = structs.replace(plan, skipped=dict(skipped))
     result = report(log.id, with_causes, (control, edited), log.results, batch.runner.stopped)
     later = _adaptations(cases)  # a request is adapted when a trial first reaches it
-    return replace(result, notes=list(dict.fromkeys([*result.notes, *later])))
+    unknowns = [_with_remedy(unknown, watch) for unknown in result.unknowns]
+    return replace(result, notes=list(dict.fromkeys([*result.notes, *later])), unknowns=unknowns)
 
 
 def estimate(
@@ -102,11 +117,12 @@ def estimate(
     *,
     trials: int | None = None,
     control_model: str | None = None,
+    expect_own_calls: bool = False,
     **keywords: Unpack[CompareKeywords],
 ) -> Estimate:
     """What a fresh `compare` would cost, with each arm at its own model's price. It needs no key and sends nothing."""
     batch = Batch(keywords, besides=Conditions.__annotations__)
-    cases, _ = _prepare(_choose(batch, selection, keywords), batch, batch.connections, control_model)
+    cases, _ = _prepare(_choose(batch, selection, keywords), batch, batch.connections, control_model, expect_own_calls)
     return batch.estimate(list(_jobs(cases, _count_trials(trials, cases))))
 
 
@@ -122,14 +138,16 @@ def _choose(batch: Batch, selection: Selector | Sequence[Run], keywords: Compare
 
 
 def _prepare(
-    runs: list[Run], batch: Batch, for_control: Connections, control_model: str | None
+    runs: list[Run], batch: Batch, for_control: Connections, control_model: str | None, expect_own_calls: bool = False
 ) -> tuple[list[_Case], dict[str, Skip]]:
     """The runs that can be compared, and why each other cannot."""
     spec = _for_all(runs, batch.spec, control_model)
+    if expect_own_calls and spec.checks:
+        raise RunbackError("--expect-own-calls is for runs that have no check, so pass either it or a check.")
 
     def prepare(run: Run) -> _Case:
-        edited = batch.prepare(run, spec)
-        unchanged = replace(spec, edits=_what_the_run_lacks(edited, control_model))
+        edited = batch.prepare(run, with_own_calls(run, spec) if expect_own_calls else spec)
+        unchanged = replace(edited.spec, edits=_what_the_run_lacks(edited, control_model))
         control = PreparedReplay(
             run, unchanged, batch.store, for_control, borrowed=batch.borrowed, focused=True, control_for=edited
         )
@@ -138,7 +156,7 @@ def _prepare(
     by_id = {run.run_id: run for run in runs}
     ready, errors = prepare_each(by_id, prepare)
     cases = list(ready.values())
-    check_names([case.edited for case in cases])
+    check_given_names([case.edited for case in cases], spec.checks)
     skipped = {}
     for run_id, error in errors.items():
         detail = cases[0].edited.mask.text(error)
@@ -175,13 +193,35 @@ def _refuse_a_hopeless_gate(require: str, cases: list[_Case], skipped: dict[str,
         raise RunbackError(
             f"--require needs a check, and there is none for {plural(len(unchecked), 'run')}, such as {unchecked[0]}. "
             "Without one, any trial that ends cleanly passes, whatever it did.\n"
-            "Pass one, such as --expect-same-writes or --expect-call TOOL, or store one with `runback mark`."
+            "For passing runs, add --expect-own-calls. Or pass a check, such as --expect-same-writes or "
+            "--expect-call TOOL, or store one with `runback mark`."
         )
     if require == "no-worse" and (missing := untried(skipped)):
         raise RunbackError(
             f"--require no-worse speaks for every selected run, and {len(missing):,} cannot be tried. "
             f"Narrow the selection, or mend the cause. For {missing[0]}: {skipped[missing[0]].detail}"
         )
+
+
+def least_margin(runs: Sequence[Run], trials: int) -> float | None:
+    """In points: what a no-worse gate needs on these runs where every trial passes. None if they are too few."""
+    lowest = stats.lowest_effect([Pair(Tally(trials), Tally(trials), run.unit) for run in runs])
+    return None if lowest is None else -100 * lowest
+
+
+def _margin_warning(cases: list[_Case], trials: int, margin: float | None) -> str | None:
+    """No refusal, since an edit that helps can meet a narrower margin."""
+    if margin is None:
+        return None
+    least = least_margin([case.run for case in cases], trials)
+    if least is None:
+        return f"The gate cannot be met: it takes runs from at least {stats.FEWEST_CONVERSATIONS} conversations."
+    if least <= margin:
+        return None
+    return (
+        f"An edit that changes nothing will not meet --margin {margin:g} on so few conversations. "
+        f"It takes more of them, or --margin {math.ceil(least)} at the least."
+    )
 
 
 def _what_the_run_lacks(edited: PreparedReplay, control_model: str | None) -> Edits:
@@ -201,8 +241,11 @@ def _jobs(cases: list[_Case], trials: int) -> Iterator[Job[Place]]:
             yield from (control, edited) if (number + index) % 2 else (edited, control)
 
 
-def _play(batch: Batch, log: ExperimentLog, jobs: list[Job[Place]], margin: float | None) -> None:
+def _play(
+    batch: Batch, log: ExperimentLog, jobs: list[Job[Place]], margin: float | None, watch: DivergenceWatch
+) -> None:
     runner = batch.runner
+    prepared = {job.key: job.prepared for job in jobs}
     recent: dict[str, list[TrialResult]] = {CONTROL: [], EDITED: []}
     settled: dict[tuple[str, str], list[TrialResult]] = {
         (run.run_id, arm): [] for run in log.plan.runs for arm in recent
@@ -214,12 +257,36 @@ def _play(batch: Batch, log: ExperimentLog, jobs: list[Job[Place]], margin: floa
         result = log.add(place, played)
         recent[place.arm].append(result)
         settled[place.run_id, place.arm].append(result)
+        watch.see(prepared[place], played)
         if runner.stopped or not result.cause:
             continue
         if errors := _keeps_failing(recent[place.arm]):
             runner.stop("errors", errors)
         elif _is_ruled_out(log.plan, settled, margin):
             runner.stop("ruled_out", "the unknown trials already ruled a verdict out")
+        elif (foreseen := _if_divergence_goes_on(settled, log.plan.trials)) and _is_ruled_out(
+            log.plan, foreseen, margin
+        ):
+            runner.stop("ruled_out", "so many trials diverge that the rest would give no verdict")
+
+
+def _if_divergence_goes_on(
+    settled: dict[tuple[str, str], list[TrialResult]], trials: int
+) -> dict[tuple[str, str], list[TrialResult]] | None:
+    """The results, were each arm of a run that has only diverged to go on so. None while that could well be chance."""
+    stuck = {key: some for key, some in settled.items() if {trial.outcome for trial in some} == {"diverged"}}
+    diverged = sum(map(len, stuck.values()))
+    scattered = sum(trial.outcome == "diverged" for some in settled.values() for trial in some) - diverged
+    has_repeated = any(len(some) > 1 for some in stuck.values())
+    if diverged < max(_DIVERGED_BEFORE_STOPPING, 2 * scattered) or not has_repeated:
+        return None
+    return settled | {key: some[:1] * trials for key, some in stuck.items() if len(some) > 1}
+
+
+def _with_remedy(unknown: Unknown, watch: DivergenceWatch) -> Unknown:
+    """Names the one flag that suits all the runs, if there is one."""
+    remedies = {found.remedy for found in watch.found.values() if found.cause == unknown.cause}
+    return replace(unknown, found_remedy=remedies.pop()) if len(remedies) == 1 else unknown
 
 
 def _keeps_failing(this_arm: list[TrialResult]) -> str | None:
@@ -256,7 +323,8 @@ def _is_ruled_out(
     return not gate_is_open and not could_win(False) and could_win(True)
 
 
-def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str, Skip]) -> ExperimentPlan:
+def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str, Skip], spec: Spec) -> ExperimentPlan:
+    """`spec` is what was given. A run's own calls must not be stored where `forget` would not reach them."""
     groups: dict[Hashable, int] = {}
     runs = [
         PlannedRun(
@@ -273,12 +341,12 @@ def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str,
         trials=trials,
         runs=runs,
         skipped={run_id: _without_cause(skip) for run_id, skip in skipped.items()},
-        notes=[*_how_the_arms_differ(cases), *_caveats(cases)],
+        notes=[*_how_the_arms_differ(cases), *_caveats(cases, spec)],
         arms=[
             PlannedArm(CONTROL, mask(control.spec.edits.to_json())),
             PlannedArm(EDITED, mask(edited.spec.edits.to_json())),
         ],
-        spec=mask(edited.spec.to_json()),
+        spec=mask(spec.to_json()),
     )
 
 
@@ -297,11 +365,12 @@ def _how_the_arms_differ(cases: list[_Case]) -> Iterator[str]:
         yield "Both arms are the same, so this shows only how much reruns vary."
 
 
-def _caveats(cases: list[_Case]) -> Iterator[str]:
+def _caveats(cases: list[_Case], spec: Spec) -> Iterator[str]:
     failed = [case for case in cases if case.run.status == "failed"]
+    if not spec.checks and (implied := sum(bool(case.edited.spec.checks) for case in cases)):
+        yield f"For {plural(implied, 'run')}, a pass means making the original's calls again. Answers are not checked."
     if passing := [case.run.run_id for case in failed if case.edited.standard.original_passes]:
         yield f"The original already passes its check in {plural(len(passing), 'failed run')}, such as {passing[0]}."
-    spec = cases[0].edited.spec
     guesses = {"--fixture": spec.sources.fixtures, "--borrow": spec.sources.borrow, "--user": spec.sources.user}
     if guessed := [flag for flag, used in guesses.items() if used]:
         yield f"Trials may rest on guesses, from {' and '.join(guessed)}."
@@ -310,6 +379,8 @@ def _caveats(cases: list[_Case]) -> Iterator[str]:
     if warning := prompt_warning([case.edited.requests for case in cases]):
         yield warning
     yield from _adaptations(cases)
+    if len(failed) == len(cases) and spec.edits:
+        yield ONLY_FAILED
 
 
 def _adaptations(cases: list[_Case]) -> list[str]:

@@ -1,6 +1,6 @@
 """Setting two arms of an experiment against each other."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -54,6 +54,10 @@ def report(
     edited = Arm.of(edits, plan.trials * len(plan.runs), [trials for _, trials in alike])
     causes = Counter(trial.cause for trial in (*controls, *edits) if trial.cause)
     causes += {NOT_RUN: control.not_run + edited.not_run}
+    runs_by_cause = defaultdict[str | None, list[str]](list)
+    for run, (first, second) in zip(plan.runs, by_run, strict=True):
+        for cause in {trial.cause for trial in first + second}:
+            runs_by_cause[cause].append(run.run_id)
     verdict, p_value = stats.verdict(pairs)
     failure = _failure([controls, edits], is_cut_short=NOT_RUN in causes) if verdict == "inconclusive" else None
     notes, stop_reason = list(plan.notes), None
@@ -73,10 +77,10 @@ def report(
         control=control,
         edited=edited,
         runs=[
-            RunResult(run.run_id, run.from_step, pair.control, pair.edited, _example(trials))
+            RunResult(run.run_id, run.from_step, pair.control, pair.edited, _example(trials), _diverged(trials))
             for run, pair, (_, trials) in zip(plan.runs, pairs, by_run, strict=True)
         ],
-        unknowns=[Unknown(*counted) for counted in causes.most_common()],
+        unknowns=[Unknown(cause, count, tuple(runs_by_cause[cause])) for cause, count in causes.most_common()],
         skipped={run_id: skip.detail for run_id, skip in skipped.items()},
         untried=untried(skipped),
         notes=notes,
@@ -100,6 +104,10 @@ def _as_skip(skip: Skip | str) -> Skip:
 
 def _passing(trials: list[TrialResult]) -> list[TrialResult]:
     return [trial for trial in trials if trial.outcome == "passed"]
+
+
+def _diverged(trials: list[TrialResult]) -> int:
+    return sum(trial.outcome == "diverged" for trial in trials)
 
 
 def _example(trials: list[TrialResult]) -> str | None:

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...runs.display import html
@@ -86,6 +86,7 @@ class RunResult:
     control: Tally
     edited: Tally
     example: str | None  # an edited trial, with the commonest outcome
+    edited_diverged: int = 0  # those of its unknown trials that are no error
 
     @property
     def change(self) -> str:
@@ -106,9 +107,13 @@ class RunResult:
 class Unknown:
     cause: str
     trials: int
+    runs: tuple[str, ...] = ()  # of a comparison: those with such trials
+    found_remedy: str | None = field(default=None, compare=False)  # from a look at the calls, as they were made
 
     @property
     def remedy(self) -> str:
+        if self.found_remedy:
+            return self.found_remedy
         if (tool := self.cause.removeprefix("tool ")) != self.cause:
             return (
                 f"--fixture {tool}=JSON, --borrow {tool}, or --live {tool} if it is safe to call; "
@@ -223,7 +228,7 @@ class Comparison:
         if self.unchecked_runs:
             yield (
                 f'There is no check for {plural(self.unchecked_runs, "run")}, so "passed" only means "ended cleanly". '
-                "A wrong answer or a wrong write passes too."
+                "A wrong answer or a wrong write passes too. For passing runs, add --expect-own-calls."
             )
         yield from self._like_against_like()
         if self.interval is None:
@@ -279,7 +284,10 @@ class Comparison:
                 vars(run) | {"control": run.control._asdict(), "edited": run.edited._asdict(), "change": run.change}
                 for run in self.runs
             ],
-            "unknowns": [vars(item) | {"remedy": item.remedy} for item in self.unknowns],
+            "unknowns": [
+                {"cause": item.cause, "trials": item.trials, "runs": item.runs, "remedy": item.remedy}
+                for item in self.unknowns
+            ],
             **{change: self.ids(change) for change in ("fixed", "broken", "unchanged")},
         }
 
@@ -307,4 +315,6 @@ def check_gate(require: str | None, margin: float | None) -> None:
     if require not in (None, "better", "no-worse"):
         raise RunbackError(f"--require is better or no-worse, not {require!r}.")
     if (require == "no-worse") != (margin is not None) or not 0 <= (margin or 0) <= 100:
-        raise RunbackError("--require no-worse goes with --margin POINTS, the drop in pass rate that you can accept.")
+        raise RunbackError(
+            "--require no-worse goes with --margin POINTS, the drop in pass rate that you can accept, such as 20."
+        )

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from ...runs.assemble import from_records
 from ...runs.records import Event, Lent, Record, Sent, Started, StoreEvent, history_lengths, read_event, without_fields
 from ...runs.run import Run
@@ -12,6 +14,7 @@ from ...tracer.journal.folder import require_format
 from ...tracer.masking.redactor import Redactor
 from ...wire.errors import BadRecord, RunbackError
 from ...wire.jsontext import Json, dumps
+from ..proof import Proof
 from ..validation import check
 from .reading import read_documents
 
@@ -51,6 +54,10 @@ def _read_event(fields: Json, position: int) -> Event:
 
 
 def read_records(path: str | os.PathLike[str]) -> Iterator[list[Record]]:
+    return (records for records, _ in _read_file(path))
+
+
+def _read_file(path: str | os.PathLike[str]) -> Iterator[tuple[list[Record], Proof | None]]:
     for place, value, fault in read_documents(Path(path)):
         for bundle in value if isinstance(value, list) else [value]:
             if fault or not isinstance(bundle, dict) or KEY not in bundle:
@@ -58,18 +65,31 @@ def read_records(path: str | os.PathLike[str]) -> Iterator[list[Record]]:
                     f"{place}: {fault or 'it is not a bundle. Make one with: runback export --as bundle'}."
                 )
             try:
-                yield read_bundle(bundle, Redactor())
+                yield read_bundle(bundle, Redactor()), _read_proof(bundle)
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
                 raise RunbackError(f"{place}: the bundle is damaged: {error}.") from None
 
 
+def _read_proof(bundle: Json) -> Proof | None:
+    try:
+        return msgspec.convert(bundle.get("proof"), Proof | None)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"in its proof, {error}") from None
+
+
 def read_runs(path: str | os.PathLike[str]) -> list[Run]:
     """The runs of a bundle file, without a store."""
-    runs = list(map(from_records, read_records(path)))
+    return [run for run, _ in read_cases(path)]
+
+
+def read_cases(path: str | os.PathLike[str]) -> list[tuple[Run, Proof | None]]:
+    """Each run, with its proof if it was exported with one."""
+    cases = [(from_records(records), proof) for records, proof in _read_file(path)]
+    runs = [run for run, _ in cases]
     replies = {step.reply.id: step for run in runs for step in run.steps if step.reply and step.reply.id}
     for run in runs:
         for step in run.steps:
             earlier = None if step.follows else replies.get(step.dialect.continues(step.recent_request) or "")
             if earlier and (earlier.started_at or 0) < (step.started_at or 0):
                 step.continues = earlier
-    return runs
+    return cases

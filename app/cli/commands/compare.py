@@ -5,18 +5,21 @@ from typing import Annotated
 import typer
 
 from .... import replay
+from ....replay.experiments.comparing import ONLY_FAILED
 from ....replay.experiments.runner import DEFAULT_CONCURRENCY
 from ....replay.experiments.verdicts import check_gate
 from ....replay.spec import Spec
 from ....store import Selection
 from .. import options
 from ..app import ConcurrencyOption, JsonOption, command, group
-from ..terminal import complain, plain, print_json, say
+from ..next_steps import next_steps
+from ..terminal import complain, note, plain, print_json, say
 from ..trials import MaxCallsOption, show_comparison, watching
 
 
 @command("compare", "Fix")
 def compare(
+    context: typer.Context,
     selection: Selection = group(options.selection),
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
@@ -27,6 +30,9 @@ def compare(
     margin: Annotated[
         float | None, typer.Option(metavar="POINTS", help="With no-worse: the drop you can accept.")
     ] = None,
+    expect_own_calls: Annotated[
+        bool, options.option("Check", "--expect-own-calls", None, "A passing run with no check repeats its calls.")
+    ] = False,
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     fresh: Annotated[bool, typer.Option("--fresh", help="Do not go on from stored trials.")] = False,
@@ -57,12 +63,15 @@ def compare(
             control_model=control_model,
             control_base_url=control_base_url,
             control_key_env=control_key_env,
+            expect_own_calls=expect_own_calls,
+            on_divergence=lambda found: note(str(found)),
             **endpoint,
             **watcher,
         )
     why_not = result.why_not(require, margin)
+    steps = next_steps(context, result, spec, endpoint) if ONLY_FAILED in result.notes else []
     if as_json:
-        print_json(result.to_json() | {"requirement_met": why_not is None})
+        print_json(result.to_json() | {"requirement_met": why_not is None, "next": [step._asdict() for step in steps]})
         if result.failure:
             complain(result.failure)
     else:
@@ -70,5 +79,9 @@ def compare(
         if require:
             gate = f"--require {require}" if margin is None else f"--require {require} --margin {margin:g}"
             say(plain(f"{gate}: not met: {why_not}", "bold red") if why_not else plain(f"{gate}: met", "bold green"))
+        for step in steps:
+            say(f"\n{step.purpose}")
+            if step.command:
+                say(plain(f"  {step.command}", "bold"))
     if why_not:
         raise typer.Exit(1)

@@ -32,16 +32,25 @@ def export(
     from_step: Annotated[
         str | None, typer.Option(metavar="N", help="For a request or script. Default: the last.")
     ] = None,
+    proved: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="For a bundle: carry the pass rates of this fix or comparison. Its runs are the default selection.",
+        ),
+    ] = None,
     edits: Json = group(options.edits),
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
     """Export runs: as they went over the wire, as a request to any API, a script, ATIF, a bundle or a table."""
     exported = export_formats.export(
-        Store(), selection, as_, output=output, view=view, from_step=from_step, edits=Edits.of(edits)
+        Store(), selection, as_, output=output, view=view, from_step=from_step, edits=Edits.of(edits), proved=proved
     )
     show_changes(exported.changes, errors=True)
     for path in exported.files:
         note(f"Wrote {path}")
+    for remark in exported.notes:
+        note(remark)
     _print(exported.content)
 
 

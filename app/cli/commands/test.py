@@ -7,13 +7,14 @@ import typer
 
 from .... import replay
 from ....replay.experiments.runner import DEFAULT_CONCURRENCY
+from ....replay.experiments.suite import CaseResult
 from ....replay.spec import Spec
-from ....runs.display.wording import dollars, plural, shortened
+from ....runs.display.wording import shortened
 from ....store.exporters.files import write_export
 from .. import options
 from ..app import ConcurrencyOption, JsonOption, command, group
 from ..terminal import labelled, plain, print_json, say
-from ..transcripts import status
+from ..transcripts import STATUS_STYLES
 from ..trials import MaxCallsOption, watching
 
 
@@ -22,7 +23,9 @@ def test(
     bundles: Annotated[list[Path], typer.Argument(metavar="BUNDLE...", help="Bundle files, or folders of them.")],
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
-    trials: Annotated[int, typer.Option(metavar="N", help="For each case. All must pass.")] = 1,
+    trials: Annotated[
+        int, typer.Option(metavar="N", help="For each case. All must pass, unless it has a proved rate.")
+    ] = 1,
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     junit: Annotated[
@@ -40,20 +43,20 @@ def test(
     if junit:
         write_export(junit, [suite.junit()])
     if as_json:
-        print_json({"passed": suite.passed, **vars(suite), "cases": [vars(case) for case in suite.cases]})
+        print_json(suite.to_json())
     else:
         for case in suite.cases:
-            say(status(case.outcome), f"  {case.file}  {case.run_id}  {shortened(case.note or '', 80)}".rstrip())
-            if case.outcome == "passed":
-                for remark in case.notes:
-                    labelled("", plain(remark, "dim"), width=0)
-            else:
-                lines = [case.detail, case.replay_id and f"See: runback show {case.replay_id}"]
-                labelled("", plain("\n".join(filter(None, lines))), width=0)
-        passed = sum(case.outcome == "passed" for case in suite.cases)
-        say(
-            f"\n{passed} of {plural(len(suite.cases), 'case')} passed"
-            + (f", for {dollars(suite.cost_usd)}." if suite.cost_usd else ".")
-        )
+            _show(case)
+        say(f"\n{suite.summary()}")
     if not suite.passed:
         raise typer.Exit(1)
+
+
+def _show(case: CaseResult) -> None:
+    outcome = plain(case.outcome, STATUS_STYLES.get(case.outcome, "yellow"))
+    say(outcome, f"  {case.file}  {case.run_id}  {shortened(case.note or '', 80)}".rstrip())
+    if case.outcome != "passed":
+        lines = [case.detail, case.replay_id and f"See: runback show {case.replay_id}"]
+        labelled("", plain("\n".join(filter(None, lines))), width=0)
+    for remark in case.notes:
+        labelled("", plain(remark, "dim"), width=0)

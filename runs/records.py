@@ -187,6 +187,7 @@ class ReplayNote(Struct, omit_defaults=True):
     cause: str | None = None  # of an unknown outcome
     plan: ExperimentPlan | None = None  # on the first trials of a comparison
     edit: dict[str, Any] = {}  # the edits, as an edit file's object
+    judged_by: dict[str, Any] = {}  # in an experiment: its checks and how far it went, as keywords
 
 
 class Ended(_Event, tag="end", kw_only=True):
@@ -204,7 +205,7 @@ class Ended(_Event, tag="end", kw_only=True):
 
     def without_text(self) -> "Ended":
         edits = ("replay.edit", "replay.edits", "replay.changes", "replay.plan.spec", "replay.plan.arms.edit")
-        return without_fields(self, "detail", *edits)
+        return without_fields(self, "detail", "replay.judged_by", *edits)
 
 
 class CallPattern(Struct, frozen=True, omit_defaults=True):

@@ -151,6 +151,16 @@ def test_exporting_says_which_runs_have_no_rate(cli):
     assert "--as bundle" in cli("export", "--as", "wire", "--proved", proof.id, status=2).stderr
 
 
+def test_a_pruned_proof_keeps_no_check_and_is_refused(store, files_holding):
+    proof = prove(1, checks={"expect_text": "ERASE_ME"})
+
+    store.prune(replays=True, limit=100)
+
+    assert not files_holding("ERASE_ME")
+    with pytest.raises(RunbackError, match="pruned"):
+        replay.as_bundle(proved=proof.id)
+
+
 @pytest.mark.parametrize("damage", [{"passed": 4}, {"trials": 0}, {"all_runs": [[]]}, {"until": "never"}])
 def test_a_damaged_proof_is_an_error(damage):
     prove(1)

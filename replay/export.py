@@ -28,6 +28,7 @@ def as_wire(run: str | Run, *, store: StoreLike = None) -> list[Json]:
             "run_id": found.run_id,
             "api": step.api,
             "step": step.number,
+            **({"model": step.sent.model} if step.sent and step.sent.model else {}),  # which the path named
             "request": attempt.request,
             "status": attempt.status,
             "response": attempt.response,

@@ -153,6 +153,7 @@ def link_steps(run: Run) -> None:
         else:
             step.follows, results_start = _carried_reply(step, history, by_key, recent)
         if step.follows and step.follows.reply and (calls := step.follows.reply.message.calls):
+            calls = _as_resent(calls, step, history[results_start - 1 : results_start])
             carried[step] = step.follows.results = pair(calls, results_from(step.read, history, results_start))
         if step.sent and step.sent.is_compaction:  # it can carry results, but it is no turn
             step.follows = step.continues = None
@@ -169,6 +170,12 @@ def link_steps(run: Run) -> None:
             step.follows.results = carried[step]
     if run.trailing and branch and (last := branch[-1]).reply:
         last.results = pair(last.reply.message.calls, results_from(last.read, run.trailing, 0))
+
+
+def _as_resent(calls: list[ToolCall], step: Step, turn: list[Any]) -> list[ToolCall]:
+    """With any ids that the client added to calls that had none, since it can then answer them in any order."""
+    resent = [call for message in turn for call in step.read(message).calls]
+    return resent if [call.id for call in resent] == [call.id for call in calls] else calls
 
 
 def _carried_reply(

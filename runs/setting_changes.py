@@ -96,6 +96,7 @@ def _touched_by(edits: Sequence[Json], step: Step, settings: dict[str, str]) -> 
         if touched.prompt:
             names.add("system")
         names.update(_neutral_name(step, field) for field in touched.fields)
+        names.update(path.partition(".")[0] for field in touched.fields for path in step.dialect.nested_paths(field))
         names.update(f"tool {tool}" for tool in tools if touched.description(tool))
         names.update(f"schema of {tool}" for tool in tools if touched.schema(tool))
     return names

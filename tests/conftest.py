@@ -1,3 +1,4 @@
+import base64
 import compileall
 import gc
 import json
@@ -14,7 +15,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from providers import URL
+from providers import URL, named_in
 
 from runback import tracer
 from runback.store import Store
@@ -33,7 +34,10 @@ WIRE_FILES = {
     "cohere-v1": "cohere-v1",
     "openai": "openai-chat",
     "openai-responses": "openai-responses",
+    "gemini": "gemini",
+    "bedrock": "bedrock-converse",
 }
+SDK_VARIABLES = ("ANTHROPIC_", "AWS_", "AZURE_OPENAI_", "CO_", "COHERE_", "GEMINI_", "GOOGLE_", "OPENAI_")
 _exporter = InMemorySpanExporter()
 _provider = TracerProvider()
 _provider.add_span_processor(SimpleSpanProcessor(_exporter))
@@ -57,11 +61,17 @@ def _frozen_heap():
 def store(tmp_path, monkeypatch, caplog, request):
     """A store of the test's own, and an environment in which no SDK can reach a hosted API."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "AZURE_OPENAI_", "CO_", "COHERE_", "OPENAI_", "OTEL_", "RUNBACK_SHIP_")):
+        if name.startswith((*SDK_VARIABLES, "OTEL_", "RUNBACK_SHIP_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", URL)
     monkeypatch.setenv("CO_API_URL", URL)
     monkeypatch.setenv("OPENAI_BASE_URL", f"{URL}/v1")
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", URL)
+    monkeypatch.setenv("GOOGLE_VERTEX_BASE_URL", URL)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", URL)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS"):
+        monkeypatch.setenv(name, str(tmp_path / "absent"))  # so that none of this machine's is looked for
     monkeypatch.setenv("RUNBACK_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("RUNBACK_AUTO_FOLD", "0")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
@@ -103,9 +113,21 @@ def cassettes(corpus):
         index = [row.split("\t") for row in (corpus / "wire/index.tsv").read_text().splitlines()]
         wanted = {int(row[1]) for row in index if row[0] == name and (tag is None or tag in row[3].split(","))}
         with open(corpus / f"wire/{name}.jsonl") as file:
-            return {number: json.loads(line)["exchanges"] for number, line in enumerate(file, 1) if number in wanted}
+            return {
+                number: list(map(with_path_fields, json.loads(line)["exchanges"]))
+                for number, line in enumerate(file, 1)
+                if number in wanted
+            }
 
     return read
+
+
+def with_path_fields(exchange):
+    """A request as dialects take it, with the model and the stream flag that its path has, and a stream as bytes."""
+    exchange["request"] |= named_in(exchange["path"])
+    if exchange.get("response_encoding") == "base64":
+        exchange["response"] = base64.b64decode(exchange["response"])
+    return exchange
 
 
 class Finished(subprocess.CompletedProcess):

@@ -1,24 +1,33 @@
-"""Stand-ins for the five APIs, behind the real SDKs. They spell replies themselves, without Runback's dialects."""
+"""Stand-ins for the APIs, behind the real SDKs. They spell replies themselves, without Runback's dialects."""
 
 import importlib
 import inspect
+import io
 import itertools
 import json
+import re
+import ssl
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import unquote
 
 import httpx
 import httpx2
+import pytest
 
-APIS = ("anthropic", "cohere", "cohere-v1", "openai", "openai-responses")
+APIS = ("anthropic", "cohere", "cohere-v1", "openai", "openai-responses", "gemini", "bedrock")
 MODELS = {
     "anthropic": "claude-sonnet-4-6",
     "cohere": "command-a-03-2025",
     "cohere-v1": "command-a-03-2025",
     "openai": "gpt-4o",
     "openai-responses": "gpt-4o",
+    "gemini": "gemini-2.5-flash",
+    "bedrock": "us.amazon.nova-pro-v1:0",
 }
 PATHS = {
     "/v1/messages": "anthropic",
@@ -62,6 +71,21 @@ def sse(*events):
     return "".join(f"event: {event.get('type', 'chunk')}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
+def named_in(path):
+    """The fields that Gemini and Converse have in the path."""
+    found = re.search(r"/models/([^/]+):(stream)?[gG]enerateContent", path)
+    found = found or re.search(r"/model/(.+)/converse(-stream)?$", path)
+    if not found:
+        return {}
+    return {"model": unquote(found[1])} | ({"stream": True} if found[2] else {})
+
+
+def api_at(path):
+    if named_in(path):
+        return "gemini" if "enerateContent" in path else "bedrock"
+    return PATHS.get(path.partition("?")[0], "anthropic")
+
+
 def spell(api, turn, model):
     number, (read, written) = next(_ids), turn.tokens
     calls = [(f"call_{number}_{n}", name, arguments) for n, (name, arguments) in enumerate(turn.calls)]
@@ -99,6 +123,24 @@ def spell(api, turn, model):
         choice = {"index": 0, "message": message, "finish_reason": turn.finish or ("tool_calls" if calls else "stop")}
         usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
         return {"id": f"chat{number}", "object": "chat.completion", "model": model, "choices": [choice], "usage": usage}
+    if api == "gemini":
+        parts = [{"text": turn.text}] if turn.text else []
+        parts += [{"functionCall": {"name": name, "args": given}} for _, name, given in calls]
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": turn.finish or "STOP"}],
+            "usageMetadata": {"promptTokenCount": read, "candidatesTokenCount": written},
+            "modelVersion": model,
+            "responseId": f"g{number}",
+        }
+    if api == "bedrock":
+        content = [{"text": turn.text}] if turn.text else []
+        content += [{"toolUse": {"toolUseId": id, "name": name, "input": given}} for id, name, given in calls]
+        return {
+            "output": {"message": {"role": "assistant", "content": content}},
+            "stopReason": turn.finish or ("tool_use" if calls else "end_turn"),
+            "usage": {"inputTokens": read, "outputTokens": written, "totalTokens": read + written},
+            "metrics": {"latencyMs": 1},
+        }
     text = {"type": "output_text", "text": turn.text, "annotations": []}
     output = [{"type": "message", "id": f"m{number}", "role": "assistant", "content": [text]}] if turn.text else []
     output += [{"type": "function_call", "call_id": id, "name": name, "arguments": t} for id, name, t in texts]
@@ -137,22 +179,25 @@ class Provider:
     """Answers with its script in order. An entry, or the whole script, may be a function of the request."""
 
     def __init__(self, *script):
-        self.script, self.requests, self.headers = list(script), [], []
+        self.script, self.requests, self.headers, self.paths = list(script), [], [], []
         self.always = script[0] if len(script) == 1 and callable(script[0]) else None
 
     def answer(self, path, content, headers):
-        body = json.loads(content)
+        body = json.loads(content) | named_in(path)
+        self.paths.append(path)
         self.requests.append(body)
         self.headers.append(dict(headers))
         entry = self.always or (self.script.pop(0) if self.script else error(400, "the script has run out"))
         entry = entry(body) if callable(entry) else entry
         if isinstance(entry, Turn):
-            api = PATHS.get(path.partition("?")[0], "anthropic")
+            api = api_at(path)
             spelled = spell(api, entry, body.get("model", MODELS[api]))
             entry = Raw(sse(*anthropic_events(spelled)) if body.get("stream") and api == "anthropic" else spelled)
         is_text = isinstance(entry.body, str | bytes)
         content = entry.body if is_text else json.dumps(entry.body)
         kind = {"content-type": "text/event-stream" if is_text else "application/json"}
+        if is_text and path.endswith("/converse-stream"):
+            kind = {"content-type": "application/vnd.amazon.eventstream"}
         return entry.status, kind | entry.headers, content.encode() if isinstance(content, str) else content
 
     def http(self, library, asynchronous=False):
@@ -199,7 +244,7 @@ def on_loopback(handler):
 
 def http_library(api):
     """The library that the installed SDK sends with. Each refuses a client of the other."""
-    if api.startswith("cohere"):
+    if api.startswith("cohere") or api in ("gemini", "bedrock"):
         return httpx
     sdk = importlib.import_module(api.partition("-")[0])
     return httpx2 if issubclass(sdk.DefaultHttpxClient, httpx2.Client) else httpx
@@ -219,9 +264,63 @@ def sdk_client(api, http, max_retries=0):
         if "max_retries" not in inspect.signature(make).parameters:  # as in version 5
             del options["max_retries"]
         return make(httpx_client=http, **options)
+    if api == "gemini":
+        return gemini_client(http, max_retries)
+    if api == "bedrock":
+        return bedrock_client(http, max_retries)
     import openai
 
     return getattr(openai, f"{prefix}OpenAI")(http_client=http, **options | {"base_url": f"{URL}/v1"})
+
+
+@cache
+def unused_tls():
+    """google-genai loads the system's certificates for each client, unless it is given a context."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def gemini_client(http=None, max_retries=0, url=URL, **arguments):
+    """With `http`, the client or its `aio`, as that is sync or async."""
+    genai = pytest.importorskip("google.genai")
+    is_async = isinstance(http, httpx.AsyncClient)
+    options = {
+        "base_url": url,
+        "retry_options": {"attempts": max_retries + 1, "initial_delay": 0.001, "jitter": 0.001},
+        "client_args": {"verify": unused_tls(), "trust_env": False},
+        "async_client_args": {"verify": unused_tls(), "ssl": unused_tls(), "trust_env": False},
+        "httpx_async_client" if is_async else "httpx_client": http,
+    }
+    client = genai.Client(**arguments or {"api_key": "test-key"}, http_options=options)
+    if is_async:
+        client.aio.owner = client  # which closes both when it is collected
+    return client.aio if is_async else client
+
+
+@cache
+def aws_session():
+    boto3 = pytest.importorskip("boto3")
+    return boto3.Session("test-key", "test-secret", region_name="us-east-1")
+
+
+def bedrock_client(http=None, max_retries=0, url=URL):
+    """With `http`, its requests go through that client of httpx."""
+    if isinstance(http, httpx.AsyncClient):
+        pytest.skip("boto3 has no async client")
+    session = aws_session()
+    import urllib3
+    from botocore.awsrequest import AWSResponse
+    from botocore.config import Config
+
+    def send(request):
+        response = http.post(request.url, content=request.body, headers=dict(request.headers))
+        raw = urllib3.HTTPResponse(io.BytesIO(response.content), preload_content=False)
+        return AWSResponse(request.url, response.status_code, dict(response.headers), raw)
+
+    config = Config(retries={"total_max_attempts": max_retries + 1})
+    client = session.client("bedrock-runtime", endpoint_url=url, config=config)
+    if http:
+        client._endpoint.http_session = SimpleNamespace(send=send, close=http.close)
+    return client
 
 
 def ask(client, text="Hello", **more):

@@ -21,8 +21,8 @@ DISTRIBUTIONS = {
     "opentelemetry": OPENTELEMETRY,
     "pydantic_core": "pydantic",
 }
-LOADED_BY_THEIR_USER = {"botocore", "pytest"}  # imported only on behalf of a program that has them
-LOADED_BY_NAME = {"anthropic", "cohere", "httpx", "httpx2", "openai"}  # through importlib, by the SDK adapters
+LOADED_BY_THEIR_USER = {"pytest"}  # imported only on behalf of a program that has them
+LOADED_BY_NAME = {"anthropic", "boto3", "cohere", "google-genai", "httpx", "httpx2", "openai"}  # by the SDK adapters
 
 
 def distribution_of(module):
@@ -50,7 +50,7 @@ def requirements(project, *extras):
 
 
 def test_runback_declares_what_it_imports_and_nothing_else():
-    declared = {Requirement(line).name for line in requirements(RUNBACK, "clickhouse", "openai")}
+    declared = {Requirement(line).name for line in requirements(RUNBACK, "bedrock", "clickhouse", "gemini", "openai")}
 
     assert declared == (imported_distributions() | LOADED_BY_NAME) - LOADED_BY_THEIR_USER
 

@@ -25,7 +25,7 @@ class Toy(Dialect):
     text_fields = ("saidParts", "words")
     tools_path = "toolBox.offered"
     schema_key = "argsSchema"
-    tool_marker = "toolSpec"
+    tool_marker = "gadget"
     sealed_fields = ("waxSeal",)
     is_camel_case = True
     parameters: ClassVar = {"max_tokens": ("sampling.maxTokens",), "temperature": ("sampling.heat",)}
@@ -59,10 +59,10 @@ class Toy(Dialect):
 
     def tool_slots(self, body):
         entries = self.tool_entries(body)
-        return (ToolSlot(entries, entry, entry["toolSpec"]) for entry in entries)
+        return (ToolSlot(entries, entry, entry["gadget"]) for entry in entries)
 
     def write_tool(self, tool, changes):
-        return {"toolSpec": self._definition(tool)}
+        return {"gadget": self._definition(tool)}
 
     def tool_choice(self, body):
         return ToolChoice(value_at(body, "toolBox.mode") or "auto")

@@ -17,7 +17,7 @@ class Endpoint(NamedTuple):
     provider: str  # by its name in OpenTelemetry's conventions
     model: str | None = None  # where the path names it
     streams: bool = False  # where the path says so
-    api_version: str | None = None  # Azure names it in the query
+    api_version: str | None = None  # Azure names it in the query, and the Gemini API in the path
     is_compaction: bool = False
 
 
@@ -39,7 +39,7 @@ def find_endpoint(url: str) -> Endpoint | None:
             provider=route.cloud or dialect.provider,
             model=route.model,
             streams=route.streams,
-            api_version=dict(parse_qsl(parts.query)).get("api-version"),
+            api_version=route.api_version or dict(parse_qsl(parts.query)).get("api-version"),
             is_compaction=route.is_compaction,
         )
     return None

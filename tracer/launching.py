@@ -97,9 +97,9 @@ def _why_nothing(stages: set[str]) -> str:
     if "refused" in stages:
         return "the program's Python cannot import Runback. Install it there, or add --proxy"
     if "hooked" in stages:
-        return "the program sent nothing to Anthropic's, Cohere's or OpenAI's chat APIs, or to a server that copies one"
+        return "the program sent nothing to a model API that Runback knows, or to a server that copies one"
     if "moved" in stages:
         return "this Runback cannot hook the program's release of httpx. Upgrade Runback"
     if "started" in stages:
-        return "the program never imported httpx or httpx2, which the Anthropic, Cohere and OpenAI SDKs send with"
+        return "the program never imported httpx or httpx2, which most SDKs send with, or boto3"
     return "the command started no Python, or started it with -I, -E or -S. For other languages, add --proxy"

@@ -14,7 +14,7 @@ def removal_hint(dialect: Dialect, message: str, request: Json) -> str | None:
     """A sentence with the `--set` that removes the field which the provider's message names first, if it names one."""
     # A gateway can word its refusal in the terms of another API.
     essential = {field for each in DIALECTS.values() for field in (each.history_key, *each.history_fields)}
-    essential |= {"model", "system", "tool_results", dialect.tool_fields[0]}
+    essential |= {"model", "system", "systemInstruction", "tool_results", dialect.tool_fields[0]}
     if re.search(rf"\b({'|'.join(essential)})(\.\d|\[\d)", message):
         return None  # the fault is inside a message or a tool
     mentions: list[tuple[int, int, str]] = []

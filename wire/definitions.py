@@ -25,12 +25,25 @@ def read_definitions(value: Any, place: str) -> list[Definition]:
         value = next(filter(None, listed), value.get("tools", [value]))
     if not isinstance(value, list):
         raise RunbackError(f"{place} is not a list of tool definitions.")
-    return [read_definition(entry, f"{place}, tool {number}") for number, entry in enumerate(value, 1)]
+    return [found for number, entry in enumerate(value, 1) for found in read_entry(entry, f"{place}, tool {number}")]
+
+
+def read_entry(entry: Any, place: str) -> list[Definition]:
+    """One entry of a list of tools, which on some APIs is a group of definitions, or only a mark for the cache."""
+    for dialect in DIALECTS.values():
+        if (held := dialect.definitions_in(as_object(entry))) is not None:
+            return [_read(as_object(definition), dialect, place) for definition in held]
+    return [_read(as_object(entry), None, place)]
 
 
 def read_definition(entry: Any, place: str) -> Definition:
-    entry = as_object(entry)
-    marked = next((dialect for dialect in DIALECTS.values() if dialect.tool_marker in entry), None)
+    found = read_entry(entry, place)
+    if len(found) != 1:
+        raise RunbackError(f"{place} holds {len(found)} definitions, where one was expected.")
+    return found[0]
+
+
+def _read(entry: Json, marked: Dialect | None, place: str) -> Definition:
     if marked:
         reader, apis = marked, (marked.api,)
     else:  # a bare name, description and schema, which is how the Responses API writes them, with a `type`

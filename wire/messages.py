@@ -52,10 +52,13 @@ class Opaque(Struct, frozen=True):
 
 
 class ToolCall(Struct, frozen=True):
+    """Where an API needs no ids, as Gemini does not, `id` is the name. Any id that it has there is `optional_id`."""
+
     id: str
     name: str
     arguments: Any  # an object; the model's own text where that is not one
     kind: str = "function"
+    optional_id: str | None = None
 
     @classmethod
     def from_text(cls, id: str, name: str, arguments: Any, kind: str = "function") -> "ToolCall":
@@ -65,6 +68,11 @@ class ToolCall(Struct, frozen=True):
         elif isinstance(arguments, str) and (parsed := parse_object(arguments)) is not None:
             arguments = parsed
         return cls(id, name, arguments, kind)
+
+    @property
+    def stated_id(self) -> str | None:
+        """The id that the model or the client gave it, if either did."""
+        return self.optional_id or (None if self.id == self.name else self.id)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -93,6 +101,8 @@ class ToolResult(Struct, frozen=True):
     content: tuple[Content, ...]
     flagged: bool | None = None  # the API's own error flag, where it has one
     running: bool = False  # more results follow for this call
+    optional_id: str | None = None  # as in `ToolCall`
+    structured: Any = None  # the JSON value that the text was read from, where the API holds one
 
     @classmethod
     def of(cls, call_id: str, text: str, flagged: bool | None = None) -> "ToolResult":
@@ -179,7 +189,13 @@ class ToolChoice(Struct, frozen=True):
 
 def pair(calls: Sequence[ToolCall], results: Iterable[ToolResult]) -> list[ToolResult | None]:
     """Each call's result. Ids repeat in real transcripts, so equal ids pair in order, within one turn."""
-    waiting: dict[str, list[ToolResult]] = {}
+    optional = {(call.id, call.optional_id) for call in calls if call.optional_id}
+    waiting: dict[tuple[str, str | None], list[ToolResult]] = {}
     for result in sorted(results, key=lambda result: result.running):
-        waiting.setdefault(result.call_id, []).append(result)
-    return [waiting[call.id].pop(0) if waiting.get(call.id) else None for call in calls]
+        key = (result.call_id, result.optional_id)
+        waiting.setdefault(key if key in optional else (result.call_id, None), []).append(result)
+    paired: list[ToolResult | None] = []
+    for call in calls:
+        equal = waiting.get((call.id, call.optional_id)) or waiting.get((call.id, None))
+        paired.append(equal.pop(0) if equal else None)
+    return paired

@@ -76,7 +76,8 @@ class Translator:
     def history(self, messages: list[Message]) -> list[Json]:
         written: list[Json] = []
         taken: set[str] = set()
-        fitting = {call.id for message in messages for call in message.calls if self._fits(call.id)}
+        ids = (call.optional_id or call.id for message in messages for call in message.calls)
+        fitting = set(filter(self._fits, ids))
         calls: list[tuple[ToolCall, ToolCall]] = []
         for from_model, group in groupby(messages, key=lambda message: message.role == "assistant"):
             if from_model:
@@ -140,7 +141,8 @@ class Translator:
                 content.append(Text(f"[{part.kind}: see the next message]"))
             elif fitted := part if isinstance(part, Text) else self._content(part, in_result=True):
                 content.append(fitted)
-        new = ToolResult(call.id, tuple(content), result.flagged)
+        structured = result.structured if self.target is self.source else None
+        new = ToolResult(call.id, tuple(content), result.flagged, structured=structured)
         if result.flagged and not self.target.has_error_flag and not new.reads_as_error:
             self.changes.add("adapted_content", f'{self.target.api} has no error flag: failed results start "Error:"')
             media = tuple(part for part in content if not isinstance(part, Text))
@@ -168,14 +170,14 @@ class Translator:
         self.changes.add("dropped_content", f"{what} content was left out: {self.target.api} cannot take it there")
 
     def _call(self, call: ToolCall, taken: set[str], fitting: set[str]) -> ToolCall:
-        new_id = call.id
+        old_id = new_id = call.optional_id or call.id
         if not self._fits(new_id) or new_id in taken:
-            stem = re.sub(r"[^a-zA-Z0-9_-]", "_", call.id)[:30] or "call"
-            options = (f"{stem}_{_digest(f'{call.id} {len(taken)} {attempt}')}" for attempt in range(len(fitting) + 2))
+            stem = re.sub(r"[^a-zA-Z0-9_-]", "_", old_id)[:30] or "call"
+            options = (f"{stem}_{_digest(f'{old_id} {len(taken)} {attempt}')}" for attempt in range(len(fitting) + 2))
             new_id = next(option for option in options if option not in taken and option not in fitting)
-            if self.target.has_call_ids:
-                why = "was used twice" if call.id in taken else f"does not suit {self.target.api}"
-                self.changes.add("rewritten_id", f"the call id {call.id!r} {why}, and became {new_id}")
+            if self.target.has_call_ids and call.stated_id is not None:
+                why = "was used twice" if old_id in taken else f"does not suit {self.target.api}"
+                self.changes.add("rewritten_id", f"the call id {old_id!r} {why}, and became {new_id}")
         taken.add(new_id)
         arguments = call.arguments
         if not isinstance(arguments, dict):
@@ -204,7 +206,7 @@ class Translator:
                 name = slot.definition.get("name") or slot.entry.get("type")
                 self.changes.add("dropped_tool", f"{name} was left out: it is built into {self.source.api}")
                 continue
-            known = ("type", "name", "description", self.source.schema_key)
+            known = ("type", "name", "description", *self.source.schema_fields)
             for option in (key for key, value in without(slot.definition, *known).items() if value):
                 self.changes.add("dropped_parameter", f"the tool option `{option}` was left out")
             tools.setdefault(tool.name, replace(tool, schema=self._schema(tool)))
@@ -241,19 +243,19 @@ class Translator:
             if old_path == "stop" and isinstance(value, str):
                 value = [value]
             written = with_value(written, new_path, value)
-        for field, value in rest.items():
+        for field, value in source.untranslated(rest, body).items():
             if source.output_schema({field: value}):
                 self.changes.add("adapted_parameter", f"only the schema of `{field}` was carried over")
             elif _is_set(value):
-                what = f"`{field}`" if value == body[field] else f"the rest of `{field}`"
+                what = f"`{field}`" if value == body.get(field, value) else f"the rest of `{field}`"
                 self.changes.add("dropped_parameter", f"{what} was left out: {target.api} has no such parameter")
         if source.forbids_parallel_calls(body):
             written = self._one_call_at_a_time(written)
         if target.keeps_requests and not source.keeps_requests and "store" not in written:
             self.changes.add("added_parameter", f"`store` was set to false, or {target.api} would keep the transcript")
             written = written | {"store": False}
-        if b'"cache_control"' in readable(without(body, "cache_control")).encode("utf-8", "replace"):
-            self.changes.add("dropped_parameter", f"`cache_control` marks were left out: {target.api} has none")
+        if f'"{source.cache_marker}"' in readable(without(body, source.cache_marker)):
+            self.changes.add("dropped_parameter", f"`{source.cache_marker}` marks were left out: {target.api} has none")
         return written
 
     def _carried_paths(self) -> Iterator[tuple[str, str]]:
@@ -283,7 +285,7 @@ def complete(dialect: Dialect, body: Json, changes: Changes) -> Json:
     if dialect.opens_with_user and history and dialect.read_message(history[0]).role == "assistant":
         changes.add("adapted_content", f'the user message "(start)" was added: {dialect.api} wants the user to open')
         body = dialect.with_history(body, dialect.write_text("(start)") + history)
-    return body | missing
+    return dialect.repair(body | missing, changes)
 
 
 def _is_set(value: Any) -> bool:

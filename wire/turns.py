@@ -18,9 +18,12 @@ class Turn(NamedTuple):
 
 
 def turn_key(message: Message) -> Hashable:
-    """What survives a framework's round trip: the calls' ids and names, or else the words."""
+    """What survives a framework's round trip: the calls' ids and names, or else the words.
+
+    A call without an id is known by its name and arguments.
+    """
     if calls := message.calls:
-        return tuple((call.id, call.name) for call in calls)
+        return tuple(call.key if call.id == call.name else (call.id, call.name) for call in calls)
     if text := _words(message):
         return text
     return tuple(str(as_object(part.value).get("id")) for part in message.parts if isinstance(part, Opaque))
@@ -39,7 +42,7 @@ class Gist(NamedTuple):
     @classmethod
     def of(cls, reply: Message) -> "Gist":
         words = _words(reply)
-        return cls(tuple(call.id for call in reply.calls if call.id), len(words), hash(words))
+        return cls(tuple(call.stated_id for call in reply.calls if call.stated_id), len(words), hash(words))
 
     def is_in(self, turn: Message) -> bool:
         words = _words(turn)

@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,9 +13,9 @@ from ...store import Store
 from ...store.importers.bundle import read_runs
 from ...store.store import StoreLike
 from ...tracer.capture import current
-from ...tracer.capture.answering import AnsweringTransport, Served
+from ...tracer.capture.answering import Served
 from ...tracer.endpoints import Endpoint, find_endpoint, reply_fetched_at
-from ...tracer.sdks import SDKS, clients, http_libraries
+from ...tracer.sdks import SDKS, clients
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from . import refreshing
@@ -150,12 +149,7 @@ def _refreshing(path: Path, whole: bool) -> Iterator[Playback]:
 @contextmanager
 def _answering(served: Playback) -> Iterator[None]:
     with ExitStack() as stack:
-        for library in http_libraries.installed():
-            try:
-                undo = http_libraries.wrap_transports(library, partial(AnsweringTransport, served.respond, library))
-            except http_libraries.Moved:  # its requests would go to the real server
-                raise RunbackError(f"Nothing can be played: {http_libraries.not_known(library.__name__)}") from None
-            stack.callback(undo)
+        stack.callback(clients.intercept(served.respond))
         yield
 
 

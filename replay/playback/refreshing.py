@@ -14,9 +14,8 @@ from ...store.exporters import bundle
 from ...store.exporters.files import write_export
 from ...tracer import settings
 from ...tracer.capture import scope
-from ...tracer.capture.transport import recording
 from ...tracer.journal import writer
-from ...tracer.sdks import http_libraries
+from ...tracer.sdks import clients
 from ...wire.errors import RunbackError
 
 
@@ -36,8 +35,7 @@ def recording_into(scratch: Store, earlier: Sequence[Run]) -> Iterator[None]:
     """Records every client. Calls outside a run of the program's own keep the name and tags of a single earlier run."""
     with ExitStack() as stack:
         stack.enter_context(settings.overridden(store=scratch.folder, keep="all", ship_to="", auto_fold=False))
-        for library in http_libraries.installed():
-            stack.callback(http_libraries.wrap_transports(library, recording))
+        stack.callback(clients.record_every_client())
         if len(earlier) == 1:
             (run,) = earlier
             stack.enter_context(scope.named(run.name, run.conversation_id, run.tags, writes=sorted(run.writes)))

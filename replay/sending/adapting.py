@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...runs.steps import Step
+from ...tracer.sdks import SDKS
 from ...wire.changes import Changes
 from ...wire.dialects import Dialect
 from ...wire.dialects.base import Altered
@@ -15,9 +16,12 @@ from ...wire.translate import Translator
 class Adapter:
     """For the requests of one replay. It gathers the headers that they need."""
 
-    def __init__(self, first: Step, target: Dialect, model: str | None, changes: Changes, *, unbind: bool) -> None:
+    def __init__(
+        self, first: Step, target: Dialect, model: str | None, changes: Changes, *, unbind: bool, names_api: bool
+    ) -> None:
         self._source, self._target, self._changes = first.dialect, target, changes
         self.changes_model = target is not first.dialect or model != first.requested_model
+        self._changes_service = names_api and target is first.dialect and _leaves_its_service(first)
         self.translator = Translator(first.dialect, target, changes)
         recorded = first.sent.headers if first.sent and target is first.dialect else {}
         self.headers = {name: value for name, value in recorded.items() if name in target.kept_headers}
@@ -34,14 +38,19 @@ class Adapter:
             self.headers.setdefault(name, value)
         body = dialect.move_to_headers(body, self.headers, changes)
         self.unbinds |= masked or _prefix(dialect, body) != _prefix(dialect, recorded)
-        altered = Altered(self.unbinds, self.changes_model or other_model)
+        if self.unbinds:
+            body = dialect.repair(body, changes)
+        altered = Altered(self.unbinds, self.changes_model or other_model, self._changes_service)
         return dialect.unbind_thinking(body, self.headers, changes, altered)
 
     def fitted(self, body: Json, recorded: Json, given: Mapping[str, Any], *, always: bool) -> Json:
         """Without what the model is known to refuse. `given` are the fields that the user set."""
+        target = self._target
+        body = target.with_parameters(body, given)
+        given = {path: value for name, value in given.items() for path in target.nested_paths(name) or [name]}
         # Where the table objects to the recording itself, that either worked or is the failure to reproduce.
         if always or self._fits_as_recorded(recorded):
-            body = self._target.fit(body, self._changes, self.headers, given)
+            body = target.fit(body, self._changes, self.headers, given)
         self._add_needed_headers(body, recorded)
         return body
 
@@ -67,6 +76,14 @@ class Adapter:
             if name not in unchanged and self.headers.get(name) != value:
                 self._changes.add("added_header", f"the header `{name}: {value}` is sent, as the request's fields need")
                 self.headers[name] = value
+
+
+def _leaves_its_service(first: Step) -> bool:
+    """Whether the environment names another of the provider's services than the one that the step was sent to."""
+    sdk = SDKS.get(first.dialect.provider)
+    if sdk is None or first.sent is None or not first.sent.url:
+        return False
+    return sdk.service_name(first.sent.url) != sdk.service_name(sdk.usual_url())
 
 
 def _prefix(dialect: Dialect, body: Json) -> tuple[Any, ...]:

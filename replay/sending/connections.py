@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ...tracer.sdks import SDKS, clients, origins, sdk_for
+from ...tracer.sdks.base import RETRIES
 from ...tracer.sdks.clients import Sender
 from ...wire.dialects import Dialect
 from ...wire.errors import RunbackError
@@ -14,7 +15,6 @@ from .request_plan import RequestPlan
 from .route import Route, recorded_url
 
 _T = TypeVar("_T")
-_RETRIES = 2  # as the SDKs make
 
 
 class Connections:
@@ -42,7 +42,7 @@ class Connections:
         try:
             if self._throttle is None:
                 return send()
-            return self._throttle.call(send, retries=_RETRIES if self._throttle_retries else 0)
+            return self._throttle.call(send, retries=RETRIES if self._throttle_retries else 0)
         except Exception as error:
             raise CallFailed(error) from error
 
@@ -62,7 +62,7 @@ class Connections:
         if endpoint_given and self._base_url:
             return self._base_url
         recorded = None if requests.names_api else recorded_url(requests)
-        return recorded or sdk_for(requests.target).service.base_url
+        return recorded or sdk_for(requests.target).usual_url()
 
     def for_target(self, requests: RequestPlan, *, endpoint_given: bool = True) -> Sender:
         """Without `endpoint_given`, the caller's client, base URL and key are for another provider."""
@@ -88,13 +88,15 @@ class Connections:
 
     def _route(self, requests: RequestPlan, dialect: Dialect, other_model: str | None, endpoint_given: bool) -> Route:
         route = Route(dialect.api, self._base_url, self._key_env) if endpoint_given else Route(dialect.api)
+        if dialect is requests.source and dialect.has_version_in_path and requests.first.sent:
+            route = route._replace(api_version=requests.first.sent.api_version)
         if route.base_url:
             is_azure = azure.is_at(route.base_url, dialect, requests)
             return azure.route_to(route, route.base_url, requests, other_model) if is_azure else route
         recorded = recorded_url(requests)
         if not recorded or requests.names_api:
             return route
-        usual = sdk_for(dialect).service.base_url
+        usual = sdk_for(dialect).usual_url()
         if azure.was_recorded_there(requests):
             if azure.is_named_by_environment(recorded):
                 return azure.route_to(route, recorded, requests, other_model)

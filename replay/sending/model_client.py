@@ -77,7 +77,7 @@ def estimate_cost(
     """Of asking prompts of these lengths, in characters, about a stored run. None if the model has no price."""
     named, name = parse_model(model)
     dialect = named or about.steps[-1].dialect
-    base_url = connections.places()[0] or sdk_for(dialect).service.base_url
+    base_url = connections.places()[0] or sdk_for(dialect).usual_url()
     total = 0.0
     for length in prompt_lengths:
         usage = Usage(round(length / CHARACTERS_PER_TOKEN), round(reply_length / CHARACTERS_PER_TOKEN))

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from ...runs.run import Run
 from ...runs.steps import Step
+from ...wire.changes import Changes
 from ...wire.dialects import Dialect
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, without
-from ...wire.messages import Message, ToolCall, ToolResult, pair
+from ...wire.messages import Message, ToolCall, ToolChoice, ToolResult, pair
 from ...wire.turns import results_from, turns_from_end
 from . import splice
 
@@ -139,6 +140,12 @@ class Recording:
         dialect, step, before = self.source, self.steps[index], self.steps[index - 1].request
         if step.continues or step.api != dialect.api or step in self.run.agents.hand_offs:  # `Relay` repeats those
             return True
-        old, new = (without(dialect.with_history(body, []), "tool_choice") for body in (before, step.request))
+        old, new = (_settings(dialect, body) for body in (before, step.request))
         earlier = dialect.history(before)
         return old == new and dialect.history(step.request)[: len(earlier)] == earlier
+
+
+def _settings(dialect: Dialect, body: Json) -> Json:
+    """A request without its history and its tool choice, which a loop changes as it goes."""
+    unforced = dialect.with_tool_choice(dialect.with_history(body, []), ToolChoice("auto"), Changes())
+    return without(unforced, "tool_choice")

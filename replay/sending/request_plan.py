@@ -57,7 +57,9 @@ class RequestPlan(Recording):
         self.model = self._edited_model(self.first) or self.first.requested_model
         if not self.model and "model" not in edits.set and (run.origin == "imported" or self.target is not self.source):
             self._lacks(f"Run {run.run_id} does not name its model. Supply one with --model API:NAME.")
-        self._adapter = Adapter(self.first, self.target, self.model, self.changes, unbind=unbind)
+        self._adapter = Adapter(
+            self.first, self.target, self.model, self.changes, unbind=unbind, names_api=self.names_api
+        )
         self.translator, self.headers = self._adapter.translator, self._adapter.headers
         self._check_edits(must_apply=aimed_from in (None, from_step))
         self.request(self.start)

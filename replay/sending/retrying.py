@@ -11,6 +11,7 @@ from ...tracer.journal.delivery import seconds_until
 from ...tracer.masking.redactor import Redactor
 
 _LONGEST_MESSAGE = 500
+_UNREACHABLE = ("APIConnectionError", "TransportError", "ConnectionError", "HTTPClientError")
 
 
 def is_rate_limit(error: Exception) -> bool:
@@ -53,9 +54,9 @@ def _status(error: Exception) -> int | None:
 
 
 def _headers(error: Exception) -> Mapping[str, str]:
-    return getattr(getattr(error, "response", error), "headers", None) or {}
+    return getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None) or {}
 
 
 def _is_unreachable(error: Exception) -> bool:
     """By name, since each SDK and HTTP library has a class of its own."""
-    return any(kind.__name__ in ("APIConnectionError", "TransportError") for kind in type(error).__mro__)
+    return any(kind.__name__ in _UNREACHABLE for kind in type(error).__mro__)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ...runs.steps import Step
 from ...wire.dialects import Dialect
-from ...wire.messages import Message, Text, ToolCall, ToolResult
+from ...wire.messages import Message, Text, ToolCall, ToolResult, pair
 from ...wire.reply import Reply
 from ...wire.turns import Turn, turn_key, turns_from_end
 
@@ -52,7 +52,9 @@ def with_results(dialect: Dialect, history: list[Any], turn: Turn, texts: dict[i
     """The history with new results for the calls of one turn, by their positions."""
 
     def edited(position: int, result: ToolResult) -> ToolResult:
-        return ToolResult(result.call_id, (Text(texts[position]),)) if position in texts else result
+        if position not in texts:
+            return result
+        return ToolResult(result.call_id, (Text(texts[position]),), optional_id=result.optional_id)
 
     return _rewrite_results(dialect, history, turn, edited)
 
@@ -66,9 +68,12 @@ def with_reply(dialect: Dialect, history: list[Any], turn: Turn, live: Reply) ->
             return None
         unmatched.remove(twin)
         twins.append(twin)
-    history = _rewrite_results(
-        dialect, history, turn, lambda position, result: replace(result, call_id=twins[position - 1].id)
-    )
+
+    def for_twin(position: int, result: ToolResult) -> ToolResult:
+        twin = twins[position - 1]
+        return replace(result, call_id=twin.id, optional_id=twin.optional_id)
+
+    history = _rewrite_results(dialect, history, turn, for_twin)
     return None if unmatched else [*history[: turn.start], *live.echo, *history[turn.end :]]
 
 
@@ -78,7 +83,8 @@ def _rewrite_results(
     unanswered = dict(enumerate(turn.message.calls, 1))
 
     def in_order(result: ToolResult) -> ToolResult:
-        if (position := next((at for at, call in unanswered.items() if call.id == result.call_id), None)) is None:
+        answered = zip(unanswered, pair(list(unanswered.values()), [result]), strict=True)
+        if (position := next((at for at, paired in answered if paired), None)) is None:
             return result
         del unanswered[position]
         return rewrite(position, result)

@@ -54,7 +54,7 @@ def merge_schemas(dialect: Dialect, body: Json, patches: Mapping[str, Json], cha
             raise RunbackError(f"--schema leaves {tool.name} with a schema that is not valid: {fault}.")
         edited = ToolSpec(tool.name, tool.description, schema)
         if holds_json_schema(dialect):
-            slot.definition[dialect.schema_key] = schema
+            dialect.set_schema(slot.definition, schema)
         else:
             _rewrite_parameters(dialect, slot, tool, edited, changes)
 

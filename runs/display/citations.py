@@ -24,6 +24,10 @@ def citations(step: Step) -> list[Citation]:
 
 def _read(raw: Json, earlier: Sequence[Call]) -> Citation:
     raw = as_object(raw.get("url_citation")) or raw
+    if "groundingChunks" in raw:  # Gemini's
+        cited = [as_object(source) for chunk in as_list(raw["groundingChunks"]) for source in as_object(chunk).values()]
+        titles = (as_text(source.get("title") or source.get("uri")) for source in cited)
+        return Citation(as_text(as_object(raw.get("segment")).get("text")), [], list(filter(None, titles)))
     quoted = as_text(raw.get("cited_text"))
     named = [as_object(source).get("id") for source in as_list(raw.get("sources"))] + as_list(raw.get("document_ids"))
     calls: list[Call] = []

@@ -65,7 +65,7 @@ def _offers_a_choice_of_tools(step: Step) -> bool:
     if not any(field in step.sent.body for field in step.dialect.tool_fields):
         return False
     body = step.attempts[-1].pieces.body(step.sent.body, last=1)
-    offered = len(step.dialect.tool_entries(body))
+    offered = len(list(step.dialect.tool_slots(body)))
     if offered == 1:
         return step.dialect.tool_choice(body).mode != "required"
     return offered > 1

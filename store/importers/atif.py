@@ -34,7 +34,8 @@ def read_atif(trajectory: Json, supplied: Supplied) -> Draft:
     dialect = nearest_dialect(model, supplied)
     frame: Json = {"model": model} if model else {}
     if defined := agent.get("tool_definitions"):
-        frame["tools"] = [tool.written(dialect, Changes()) for tool in read_definitions(defined, "tool_definitions")]
+        tools = read_definitions(defined, "tool_definitions")
+        frame = dialect.with_tools(frame, [tool.written(dialect, Changes()) for tool in tools])
     opening = next((index for index, step in enumerate(steps) if step["source"] != "system"), len(steps))
     frame = dialect.with_system(frame, "\n\n".join(_text(step.get("message")) for step in steps[:opening]))
     transcript = draft.transcript(dialect, frame)

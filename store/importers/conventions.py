@@ -5,13 +5,14 @@ which the nearest API's bodies are rebuilt.
 """
 
 import base64
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
 
 from ...wire.changes import Changes
-from ...wire.definitions import Definition, read_definition
+from ...wire.definitions import Definition, read_entry
 from ...wire.dialects import DIALECTS, Dialect
 from ...wire.dialects.openai_usage import reconciled
 from ...wire.errors import RunbackError
@@ -129,7 +130,7 @@ class ModelCall:
         messages = messages or self._flat_messages("llm.input_messages", "gen_ai.prompt") or self._event_messages()
         if earlier and "runback.step" in attributes and messages and dialect.history(earlier.request):
             # Runback's own spans carry only what each step adds.
-            history = [*dialect.history(earlier.request), *earlier._echo, *_write(dialect, messages)]
+            history = [*dialect.history(earlier.request), *earlier._echo, *_write(dialect, messages, earlier.calls)]
             return dialect.with_history(earlier.request, history)
 
         request: Json = {"model": self._model} if self._model else {}
@@ -167,7 +168,7 @@ class ModelCall:
         tools: list[Definition] = []
         for entry in entries:
             try:
-                tools.append(read_definition(entry, "a tool"))
+                tools += read_entry(entry, "a tool")
             except RunbackError:  # one that is built into the provider
                 continue
         return tools
@@ -326,8 +327,18 @@ def _content(value: Any) -> tuple[Content, ...]:
     return () if value is None else (Text(readable(value)),)
 
 
-def _write(dialect: Dialect, messages: list[Message]) -> list[Json]:
+def _take_call(calls: list[ToolCall], result: ToolResult) -> ToolCall:
+    """Some APIs want a result to name its tool."""
+    call = next((call for call in calls if result.call_id in (call.id, call.optional_id)), None)
+    if call is None:
+        return ToolCall(result.call_id, "", {})
+    calls.remove(call)
+    return replace(call, id=result.call_id)
+
+
+def _write(dialect: Dialect, messages: list[Message], calls_before: Sequence[ToolCall] = ()) -> list[Json]:
     """As they are, faults included: what a provider refused is worth seeing."""
+    calls = list(calls_before)
 
     def keeps(part: Part) -> bool:
         if isinstance(part, Opaque):
@@ -339,8 +350,9 @@ def _write(dialect: Dialect, messages: list[Message]) -> list[Json]:
         listed = list(group)
         if has_results:
             results = [result for message in listed for result in message.results]
-            written += dialect.write_answers([(ToolCall(result.call_id, "", {}), result) for result in results])
+            written += dialect.write_answers([(_take_call(calls, result), result) for result in results])
         for message in listed:
+            calls = message.calls or calls
             if parts := tuple(filter(keeps, message.parts)):
                 written += dialect.write_message(Message(message.role, parts))
     return written

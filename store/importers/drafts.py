@@ -58,6 +58,7 @@ class Facts(TypedDict, total=False):
     ms: float | None
     cost: float | None
     error: str | None
+    path_model: str | None  # where the URL names the model, and the request does not
 
 
 def nearest_dialect(model: str | None, supplied: Supplied, provider: str = "") -> Dialect:
@@ -72,7 +73,7 @@ def bare_model(model: Any) -> str | None:
     if not isinstance(model, str) or not model:
         return None
     provider, _, name = model.partition("/")
-    return name if name and provider in ("openai", "anthropic", "cohere", "cohere_chat") else model
+    return name if name and provider in ("openai", "anthropic", "cohere", "cohere_chat", "gemini") else model
 
 
 def microseconds(timestamp: Any) -> int | None:
@@ -151,9 +152,9 @@ class Draft:
     def records(self) -> list[Record]:
         return self._records
 
-    def completed(self, dialect: Dialect, request: Json) -> Json:
+    def completed(self, dialect: Dialect, request: Json, path_model: str | None = None) -> Json:
         supplied = self._supplied
-        if supplied.model and not request.get("model"):
+        if supplied.model and not (path_model or request.get("model")):
             if supplied.dialect not in (None, dialect) and isinstance(started := self._records[0].event, Started):
                 self._records[0] = Record(replace(started, replay_api=supplied.dialect and supplied.dialect.api))
             request = request | {"model": supplied.model}
@@ -165,7 +166,7 @@ class Draft:
         self, dialect: Dialect, request: Json, response: Any = None, *, exact: bool = False, **facts: Unpack[Facts]
     ) -> None:
         """A step given by its whole request."""
-        whole = self.completed(dialect, request)
+        whole = self.completed(dialect, request, facts.get("path_model"))
         earlier, start = self._last
         history = list(as_list(whole.get(dialect.history_key)))
         goes_on = len(earlier) <= len(history) and all(map(is_, earlier, history))
@@ -205,7 +206,16 @@ class Draft:
         fidelity = {None: "reconstructed", True: "masked", False: "exact"}[masked]
         at, api = facts.get("at"), dialect.api
         self._add(
-            Sent(run=self.run_id, step=self.steps, attempt=attempt, api=api, at=at, body=layout, fidelity=fidelity)
+            Sent(
+                run=self.run_id,
+                step=self.steps,
+                attempt=attempt,
+                api=api,
+                at=at,
+                model=facts.get("path_model"),
+                body=layout,
+                fidelity=fidelity,
+            )
         )
         if response is None and not error and not facts.get("status"):
             return

@@ -211,7 +211,7 @@ def _read_run(calls: list[list[Span]], spans: list[Span], run_id: str | None, su
         response = ({"message": error} if facts["status"] else None) if error else call.response
         draft.exchange(call.dialect, call.request, response, **facts)
         for position, made in enumerate([] if error else call.calls, 1):
-            if (tool := tool_spans.get(made.id)) and tool.end_ns > tool.start_ns:
+            if (tool := tool_spans.get(made.optional_id or made.id)) and tool.end_ns > tool.start_ns:
                 draft.tool_ran(position, ms=(tool.end_ns - tool.start_ns) / 1e6, is_error=True if tool.error else None)
     if root.error and not is_call:
         draft.end(at=root.end_ns // 1000, status="failed", failure="exception", detail=root.error)

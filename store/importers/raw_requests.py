@@ -1,11 +1,13 @@
 """A request body or a bare message array of any API, and Runback's own `wire` export."""
 
+import base64
 import re
 from itertools import groupby
 from typing import Any
 
 import msgspec
 
+from ...tracer.capture.exchange import read_response
 from ...tracer.endpoints import find_endpoint
 from ...wire.dialects import DIALECTS, Dialect, dialect_spelled_by
 from ...wire.errors import BadRecord
@@ -40,8 +42,8 @@ def is_exchange(value: Any) -> bool:
 
 def wire_form(request: Json) -> Json:
     """The body that an SDK would send for these arguments. Cohere's JavaScript SDK spells them in camel case."""
-    if dialect_spelled_by(request, DIALECTS["openai"]).is_camel_case:
-        return without(request, *_CLIENT_ONLY)
+    if (dialect := dialect_spelled_by(request, DIALECTS["openai"])).is_camel_case:
+        return dialect.from_arguments(without(request, *_CLIENT_ONLY))
     request = without(_snake(request), *_CLIENT_ONLY) | as_object(request.get("extra_body"))
     for field in ("messages", "chat_history", "tools"):
         if isinstance(request.get(field), list):
@@ -137,11 +139,21 @@ def read_exchanges(exchanges: list[Any], supplied: Supplied, name: str) -> Draft
         dialect = DIALECTS.get(as_text(exchange.get("api"))) or (
             endpoint.dialect if endpoint else recognise(request, supplied)
         )
-        if endpoint and endpoint.model and not request.get("model"):
-            request = {"model": endpoint.model} | request
+        model = as_text(exchange.get("model")) or (endpoint.model if endpoint else None)
         attempt = attempt + 1 if request == failed else 1
         if isinstance(status, str | float):
             status = msgspec.convert(status, int, strict=False)
-        draft.exchange(dialect, request, exchange.get("response"), exact=True, attempt=attempt, status=status)
+        response = _response(dialect, exchange)
+        draft.exchange(dialect, request, response, exact=True, attempt=attempt, status=status, path_model=model)
         failed = request if status is not None and status >= 400 else None
     return draft
+
+
+def _response(dialect: Dialect, exchange: Json) -> Any:
+    if exchange.get("response_encoding") != "base64":
+        return exchange.get("response")
+    try:
+        body = base64.b64decode(as_text(exchange.get("response")))
+        return read_response(dialect.readable_response(body, as_text(exchange.get("content_type"))))
+    except (ValueError, IndexError):
+        raise BadRecord("a response is said to be base64, and cannot be read as that") from None

@@ -12,6 +12,7 @@ from ...wire.dialects import DIALECTS
 from ...wire.errors import BadRecord
 from ...wire.jsontext import Json, as_count, as_list, as_number, as_object, as_text, readable
 from ...wire.messages import Message, Text, ToolCall, ToolResult, pair
+from ...wire.paths import with_value
 from ...wire.reply import Failure, Usage
 from .drafts import Draft, Supplied, bare_model, microseconds, nearest_dialect
 from .raw_requests import with_usual_role
@@ -79,10 +80,13 @@ def read_tau2(simulation: Json, results: Json, tasks: dict[str, Json], supplied:
 
     dialect = nearest_dialect(model, supplied)
     settings = {key: value for key, value in as_object(agent.get("llm_args")).items() if key in dialect.parameters}
-    frame = ({"model": model} if model else {}) | {dialect.parameters[key][0]: value for key, value in settings.items()}
+    frame: Json = {"model": model} if model else {}
+    for key, value in settings.items():
+        frame = with_value(frame, dialect.parameters[key][0], value)
     if defined := environment.get("tool_defs"):
         listed = [_definition(tool) for tool in (defined.values() if isinstance(defined, dict) else defined)]
-        frame["tools"] = [tool.written(dialect, Changes()) for tool in read_definitions(listed, "tool_defs")]
+        tools = read_definitions(listed, "tool_defs")
+        frame = dialect.with_tools(frame, [tool.written(dialect, Changes()) for tool in tools])
     frame = dialect.with_system(frame, as_text(environment.get("policy")))
     transcript = draft.transcript(dialect, frame)
     transcript.add(dialect.history(frame))

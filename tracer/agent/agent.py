@@ -57,7 +57,7 @@ class Agent:
     """Runs a model and its tools until the model answers. One agent can serve many runs at once.
 
     Args:
-        client: An Anthropic, Cohere or OpenAI client, sync or async.
+        client: A client of Anthropic, Cohere, OpenAI, Gemini or Bedrock, sync or async.
         api: `openai-responses` or `cohere-v1`, where the client's usual API is not the one wanted.
         max_steps: Model calls per run.
         max_total_tokens: Billed input and output per run. No step starts once it is reached.
@@ -101,10 +101,8 @@ class Agent:
                     f"{dialect.api} refuses the tool name {named!r}. Give it one with tracer.tool(name=…)."
                 )
         defined = [dialect.write_tool(tool.spec, Changes()) for tool in toolbox.tools.values()]
-        request: Json = {"model": model, **dialect.required_defaults}
-        if defined:
-            request = dialect.with_tools(request, defined)
-        self._request = request | parameters
+        request = dialect.with_parameters({"model": model, **dialect.required_defaults} | parameters, parameters)
+        self._request = dialect.with_tools(request, defined) if defined else request
         self._driver = Driver(sender, toolbox, headers or {})
         self._limits = Limits(max_steps, max_total_tokens, max_cost, sender.base_url)
         self._name, self._system, self._check = name, system, check

@@ -12,7 +12,7 @@ from opentelemetry.trace import Span, get_current_span
 from ...runs.pieces import PieceWriter, split_value
 from ...runs.records import CodeCalled, Ended, Event, Layout, Received, Record, Sent, Started, new_run_id, now
 from ...wire.dialects import whole_body
-from ...wire.messages import ToolCall
+from ...wire.messages import ToolCall, pair
 from ...wire.reply import FAILURE_OF_STOP, Failure, Reply
 from ..journal import writer
 from ..masking.redactor import Redactor
@@ -152,10 +152,12 @@ class Recorder:
 
     def _take_answered(self, request: Outgoing) -> list[tuple[WaitingCall, Any]]:
         """The calls that ran without `@tool`: their results in this request are all that is known of them."""
-        results = {result.call_id: result for message in request.since_reply for result in message.results}
-        answered = [(waiting, results[waiting.call.id]) for waiting in self._waiting if waiting.call.id in results]
-        self._waiting = [waiting for waiting in self._waiting if waiting.call.id not in results]
-        return answered
+        results = [result for message in request.since_reply for result in message.results]
+        newest_first = sorted(self._waiting, key=lambda waiting: -waiting.step)  # ids can repeat
+        paired = zip(newest_first, pair([waiting.call for waiting in newest_first], results), strict=True)
+        answered = {result.call_id for result in results}
+        self._waiting = [waiting for waiting in self._waiting if waiting.call.id not in answered]
+        return [(waiting, result) for waiting, result in paired if result]
 
     def finish(self, exchange: Exchange, status: int | None, body: bytes | str | None, error: str | None) -> None:
         dialect, seconds = exchange.request.dialect, time.perf_counter() - exchange.started

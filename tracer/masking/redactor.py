@@ -141,7 +141,9 @@ class Redactor:
             return value
         if key == "dependentRequired":  # a schema's lists of property names
             return value
-        if key == "token" and "logprob" in holder:  # a piece of the model's text
+        if key == "inputSchema" and isinstance(value, dict):  # Converse has it under `json`, as it has results
+            return {name: self.value(schema) for name, schema in value.items()}
+        if key == "token" and holder.keys() & {"logprob", "logProbability"}:  # a piece of the model's text
             return self.value(value)
         if key == "headers" and isinstance(value, dict) and kind in ("mcp", "url", "http", "sse"):
             return dict.fromkeys(value, MASK)

@@ -160,7 +160,8 @@ class RunSpans:
 
 
 def _tool_attributes(call: ToolCall) -> Json:
-    return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id}
+    call_id = call.optional_id or call.id
+    return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call_id}
 
 
 def _end(span: Span, error: str | None, end_time: int | None = None) -> None:

@@ -3,13 +3,15 @@
 from ...wire.dialects import Dialect
 from ...wire.errors import RunbackError
 from .anthropic import AnthropicSdk
+from .aws import AwsSdk
 from .base import Sdk
 from .cohere import CohereSdk
+from .google import GoogleSdk
 from .openai import OpenAISdk
 
 __all__ = ["SDKS", "Sdk", "sdk_for"]
 
-SDKS: dict[str, Sdk] = {sdk.provider: sdk for sdk in (AnthropicSdk(), CohereSdk(), OpenAISdk())}
+SDKS: dict[str, Sdk] = {sdk.provider: sdk for sdk in (AnthropicSdk(), CohereSdk(), OpenAISdk(), GoogleSdk(), AwsSdk())}
 
 
 def sdk_for(dialect: Dialect) -> Sdk:

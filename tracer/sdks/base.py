@@ -11,9 +11,13 @@ from typing import Any, ClassVar, NamedTuple
 from ...wire.dialects import Dialect
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
+from ..capture.answering import Respond
 from . import http_libraries
-from .http_libraries import Moved
 from .origins import Service
+from .patching import Moved, Undo
+
+TIMEOUT_SECONDS = 600  # as Anthropic's and OpenAI's SDKs wait
+RETRIES = 2  # as they make
 
 _SCRIPT = '''"""{title} The SDK's environment gives the key and endpoint."""
 
@@ -42,6 +46,23 @@ class Connection(NamedTuple):
     api_version: str | None
     options: Json  # `max_retries` and `http_client`, where they were given
 
+    @property
+    def retries(self) -> int:
+        return self.options.get("max_retries", RETRIES)
+
+    @property
+    def uses_found_credentials(self) -> bool:
+        """Whether a cloud's SDK may look for the user's credentials as it always does."""
+        return self.key_variable is None and not self.is_foreign
+
+
+class Response(NamedTuple):
+    """A successful one, for an SDK that gives no response of `httpx`."""
+
+    content: bytes
+    headers: Mapping[str, str]
+    is_success: bool = True
+
 
 class ScriptCall(NamedTuple):
     method: str
@@ -51,6 +72,7 @@ class ScriptCall(NamedTuple):
 class Sdk(ABC):
     provider: ClassVar[str]  # as its dialects name it
     package: ClassVar[str]
+    distribution: ClassVar[str | None] = None  # to install, where that is not the package's name
     service: ClassVar[Service]
     client_attribute: ClassVar[str]  # a public one, which tells its clients from its other objects
     header_prefix: ClassVar[str]  # of headers that it adds to every request
@@ -58,6 +80,9 @@ class Sdk(ABC):
     # The SDK's methods refuse fields that they do not know, so a script passes the whole request through these.
     script_extras: ClassVar[tuple[str, ...]]
     recording_environment: ClassVar[dict[str, str]] = {}  # for a program that `exec` runs
+    # Of an SDK that can send without `httpx`. Once one is imported, the methods under "Every client" are given it.
+    # `startup/sitecustomize.py` names them too.
+    patched_modules: ClassVar[tuple[str, ...]] = ()
 
     # A user's client
 
@@ -93,9 +118,29 @@ class Sdk(ABC):
         """What the SDK's own methods raise for a response that a `Post` returned as it was."""
         return RunbackError(f"The server answered HTTP {status}.")
 
+    def refusal_in(self, error: Exception) -> tuple[int, Any, Mapping[str, str]] | None:
+        """The response's status, body and headers, for an SDK whose errors have no `status_code`."""
+        return None
+
     def unretried_error(self) -> type[Exception] | None:
         """A class that an exception from the transport must have, to reach the caller as itself."""
         return None
+
+    # Every client
+
+    def record_all(self, module: ModuleType) -> Undo:
+        raise NotImplementedError
+
+    def intercept(self, module: ModuleType, respond: Respond) -> Undo:
+        raise NotImplementedError
+
+    def go_without_credentials(self, module: ModuleType) -> Undo:
+        """Lets model calls be made with none of a cloud's credentials, since they will not leave the process."""
+        raise NotImplementedError
+
+    def placeholder_variables(self) -> list[str]:
+        """Those that must be set for a client to be built, and are not."""
+        return [] if self.service.key_variable else [self.service.key_variables[0]]
 
     # A client of Runback's own
 
@@ -104,12 +149,24 @@ class Sdk(ABC):
             return importlib.import_module(self.package)
         except ModuleNotFoundError:
             raise RunbackError(
-                f"Sending to {self.provider} needs its SDK. Install it with: pip install {self.package}"
+                f"Sending to {self.provider} needs its SDK. Install it with: pip install {self.distribution or self.package}"
             ) from None
+
+    def usual_url(self) -> str:
+        """Where the environment has it send."""
+        return self.service.base_url
+
+    def service_name(self, url: str) -> str:
+        """Where a provider has several services that cannot read each other's replies, which one this is."""
+        return self.provider
+
+    def finds_credentials(self, url: str) -> bool:
+        """Whether it has a cloud's ways to find them for this server, and so needs no key in a variable."""
+        return False
 
     def places(self) -> list[str | None]:
         """Everything in the environment that decides where a request goes."""
-        return [self.service.base_url]
+        return [self.usual_url()]
 
     def service_at(self, url: str) -> Service | None:
         """Whose variables were set for this origin."""
@@ -129,11 +186,15 @@ class Sdk(ABC):
         return _SCRIPT.format(
             title=title,
             package=self.package,
-            request=pprint.pformat(request, width=110, sort_dicts=False),
+            request=literal(request),
             headers=repr(dict(headers)),
             method=call.method,
             arguments=",\n    ".join([*arguments, *self.script_extras]),
         )
+
+
+def literal(value: object) -> str:
+    return pprint.pformat(value, width=110, sort_dicts=False)
 
 
 def require_signature(method: Any, *keywords: str) -> None:

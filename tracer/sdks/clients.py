@@ -2,8 +2,9 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -12,12 +13,14 @@ from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from ...wire.reply import Reply
 from .. import settings
+from ..capture.answering import AnsweringTransport, Respond
 from ..capture.exchange import read_response
 from ..capture.transport import own_call, recording
 from ..never_raise import report_once
 from . import SDKS, Sdk, http_libraries, origins, sdk_for
 from .base import Connection
-from .http_libraries import Moved, not_known
+from .http_libraries import not_known
+from .patching import Moved, Undo, when_imported
 
 _Client = TypeVar("_Client")
 
@@ -26,7 +29,7 @@ _advice_if_refused: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDiction
 
 
 def record(client: _Client) -> _Client:
-    """Records every model call that an Anthropic, Cohere or OpenAI client makes, and returns that same client.
+    """Records every model call that a client of Anthropic, Cohere, OpenAI, Gemini or Bedrock makes, and returns it.
 
     Its `with_options` copies are recorded too. A plain `httpx` or `httpx2` client is also accepted.
     """
@@ -43,13 +46,50 @@ def record(client: _Client) -> _Client:
 
 
 def record_library(library: ModuleType) -> bool:
-    """Records every client of `httpx` or `httpx2`, present and future. False if it cannot."""
+    """Records every client of `httpx`, `httpx2` or an SDK's patched module, present and future. False if it cannot."""
+    sdk = next((sdk for sdk in SDKS.values() if library.__name__ in sdk.patched_modules), None)
     try:
-        http_libraries.wrap_transports(library, recording)
+        if sdk:
+            sdk.record_all(library)
+        else:
+            http_libraries.wrap_transports(library, recording)
     except Moved:
-        _report_unrecorded(library.__name__)
+        _report_unrecorded(sdk.package if sdk else library.__name__)
         return False
     return True
+
+
+def record_every_client() -> Undo:
+    return _patch_all(lambda sdk, module: sdk.record_all(module), lambda library: recording)
+
+
+def intercept(respond: Respond, *, is_slow: bool = False) -> Undo:
+    """Lets `respond` answer every client, present and future. One that `is_slow` is kept off an event loop."""
+    return _patch_all(
+        lambda sdk, module: sdk.intercept(module, respond),
+        lambda library: partial(AnsweringTransport, respond, library, is_slow=is_slow),
+    )
+
+
+def _patch_all(
+    patch_sdk: Callable[[Sdk, ModuleType], Undo],
+    wrapper_for: Callable[[ModuleType], Callable[[Any], Any]] | None = None,
+) -> Undo:
+    """It imports no SDK. Raises an error if a client would be missed, since its requests would go to the real server."""
+
+    def patched(sdk: Sdk, module: ModuleType) -> Undo:
+        with _needed_for("played", sdk.package):
+            return patch_sdk(sdk, module)
+
+    with ExitStack() as undo:
+        for library in http_libraries.installed():
+            if wrapper_for:
+                with _needed_for("played", library.__name__):
+                    undo.callback(http_libraries.wrap_transports(library, wrapper_for(library)))
+        for sdk in SDKS.values():
+            for name in sdk.patched_modules:
+                undo.callback(when_imported(name, partial(patched, sdk)))
+        return undo.pop_all().close
 
 
 def _report_unrecorded(package: str) -> None:
@@ -57,11 +97,11 @@ def _report_unrecorded(package: str) -> None:
 
 
 @contextmanager
-def _needed_for_sending(sdk: Sdk) -> Iterator[None]:
+def _needed_for(done: str, package: str) -> Iterator[None]:
     try:
         yield
     except Moved:
-        raise RunbackError(f"Nothing can be sent: {not_known(sdk.package)}") from None
+        raise RunbackError(f"Nothing can be {done}: {not_known(package)}") from None
 
 
 def _sdk_of(client: Any, *, or_lookalike: bool = True) -> Sdk:
@@ -73,7 +113,10 @@ def _sdk_of(client: Any, *, or_lookalike: bool = True) -> Sdk:
         for sdk in SDKS.values():
             if http_libraries.is_client(sdk.http_client(client)):
                 return sdk
-    raise TypeError(f"Expected an Anthropic, Cohere or OpenAI client, not {type(client).__name__}.")
+    raise TypeError(
+        f"Expected an Anthropic, Cohere or OpenAI client, google-genai's, or boto3's for bedrock-runtime, "
+        f"not {type(client).__name__}."
+    )
 
 
 class Sender:
@@ -90,7 +133,7 @@ class Sender:
         if self.dialect.provider != sdk.provider:
             raise RunbackError(f"A client of {sdk.provider} cannot send {self.dialect.api} requests.")
         self.is_async = sdk.is_async(client)
-        with _needed_for_sending(sdk):
+        with _needed_for("sent", sdk.package):
             self._post = sdk.poster(client)
             try:
                 sdk.hook(client, always=False)
@@ -117,6 +160,8 @@ class Sender:
         try:
             yield
         except Exception as error:
+            if refusal := self._sdk.refusal_in(error):  # so that retries and messages treat every SDK's alike
+                vars(error).update(zip(("status_code", "body", "headers"), refusal, strict=True))
             if getattr(error, "status_code", None) in (401, 403) and self._client in _advice_if_refused:
                 error.add_note(_advice_if_refused[self._client])
             raise
@@ -134,7 +179,7 @@ class Sender:
 def address_of(client: Any) -> str:
     """Where an SDK client sends its requests, with any query that it adds to them."""
     sdk = _sdk_of(client, or_lookalike=False)
-    with _needed_for_sending(sdk):
+    with _needed_for("sent", sdk.package):
         return sdk.address(client)
 
 
@@ -155,19 +200,20 @@ def connect(
     sdk = sdk_for(dialect_named(api))
     if base_url is not None:
         origins.check_address(base_url)
-    url = base_url or sdk.service.base_url
+    url = base_url or sdk.usual_url()
     service = sdk.service_at(url)
     variable = key_env or (service.key_variable if service else None)
-    if not variable and base_url is None:
+    has_credentials = bool(variable or (service and sdk.finds_credentials(url)))
+    if not has_credentials and base_url is None:
         wanted = (service or sdk.service).key_variables[0]
         raise RunbackError(f"There is no key for {api}. Set {wanted}, or pass --base-url for a local server.")
     key = origins.read_key(variable) if variable else _NO_KEY
 
     options = {"max_retries": max_retries, "http_client": http_client}
     given = {name: value for name, value in options.items() if value is not None}
-    with _needed_for_sending(sdk):
+    with _needed_for("sent", sdk.package):
         client = sdk.connect(Connection(url, key, variable, service is None, api_version, given))
-    if not variable:
+    if not has_credentials:
         advice = f"Set {service.key_variables[0]}, or" if service else "The environment's key is for another, so"
         _advice_if_refused[client] = (
             f"No key was sent to this server. {advice} name the variable that holds its key with --key-env NAME."
@@ -178,10 +224,12 @@ def connect(
 @contextmanager
 def placeholder_keys() -> Iterator[None]:
     """Lets clients be built where no request will leave the process."""
-    missing = [sdk.service.key_variables[0] for sdk in SDKS.values() if not sdk.service.key_variable]
+    missing = [name for sdk in SDKS.values() for name in sdk.placeholder_variables()]
+    undo = _patch_all(lambda sdk, module: sdk.go_without_credentials(module))
     os.environ.update(dict.fromkeys(missing, _NO_KEY))
     try:
         yield
     finally:
+        undo()
         for name in missing:
             os.environ.pop(name, None)

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 from ...wire.jsontext import Json
 from .base import Connection, Post, ScriptCall, Sdk, require_signature
-from .http_libraries import Moved
 from .origins import Service
+from .patching import Moved
 
 
 class CohereSdk(Sdk):

@@ -3,18 +3,15 @@
 import importlib
 import importlib.util
 import sys
-import weakref
 from collections.abc import Callable, Collection
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ..capture.transport import own_call, recording
+from ..capture.transport import recording
+from .patching import Moved, Undo, hook_object, patch_classes
 
 NAMES = ("httpx", "httpx2")
-
-
-class Moved(Exception):
-    """A private attribute of an SDK or an HTTP library is not where Runback knows it to be."""
 
 
 def not_known(package: str) -> str:
@@ -48,41 +45,17 @@ def _package_of(kind: type) -> str:
     return kind.__module__.partition(".")[0]
 
 
-class _Hook:
-    def __init__(self, http: Any) -> None:
-        self._http = weakref.ref(http)  # or the client's connections would wait for the cycle collector
-        self.always = False
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        http: Any = self._http()
-        transport = type(http)._transport_for_url(http, *args, **kwargs)
-        return recording(transport) if self.always or own_call.get() else transport
-
-
 def hook(http: Any, *, always: bool) -> None:
     """Records all the calls of one client, or else only those of Runback's own loop."""
-    if not hasattr(type(http), "_transport_for_url"):
-        raise Moved
-    if not isinstance(http._transport_for_url, _Hook):
-        http._transport_for_url = _Hook(http)
-    if always:
-        http._transport_for_url.always = True
+    hook_object(http, "_transport_for_url", partial(_wrapped, recording), always=always)
 
 
-def wrap_transports(library: ModuleType, wrap: Callable[[Any], Any]) -> Callable[[], None]:
+def wrap_transports(library: ModuleType, wrap: Callable[[Any], Any]) -> Undo:
     """Wraps the transport of every client of the library, present and future. Returns the way back."""
-    try:
-        originals = {kind: kind._transport_for_url for kind in (library.Client, library.AsyncClient)}
-    except AttributeError:
-        raise Moved from None
+    return patch_classes(
+        library, {f"{kind}._transport_for_url": partial(_wrapped, wrap) for kind in ("Client", "AsyncClient")}
+    )
 
-    def wrapping(choose: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **kwargs: wrap(choose(*args, **kwargs))
 
-    def restore() -> None:
-        for kind, choose in originals.items():
-            kind._transport_for_url = choose
-
-    for kind, choose in originals.items():
-        kind._transport_for_url = wrapping(choose)
-    return restore
+def _wrapped(wrap: Callable[[Any], Any], choose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return wrap(choose(*args, **kwargs))

@@ -7,7 +7,8 @@ from urllib.parse import urlencode
 
 from ...wire.jsontext import Json
 from .base import Post, Sdk, require_signature
-from .http_libraries import Moved, library_of
+from .http_libraries import library_of
+from .patching import Moved
 
 
 class StainlessSdk(Sdk):

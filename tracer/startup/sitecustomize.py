@@ -32,7 +32,7 @@ def _record(library: Any) -> None:
 
 class _Watcher:
     def __init__(self) -> None:
-        self.awaited = {"httpx", "httpx2"}
+        self.awaited = {"httpx", "httpx2", "botocore.client", "aiobotocore.client", "google.genai._api_client"}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self.awaited:

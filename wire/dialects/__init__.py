@@ -1,5 +1,6 @@
 """One dialect per API. Nothing outside this package branches on the provider's wire format."""
 
+import copy
 import difflib
 import re
 from typing import Any
@@ -8,8 +9,10 @@ from ..errors import RunbackError
 from ..jsontext import Json, as_object, as_text, readable
 from .anthropic import Anthropic
 from .base import Dialect
+from .bedrock import Bedrock
 from .cohere import Cohere
 from .cohere_v1 import CohereV1
+from .gemini import Gemini
 from .openai import OpenAI
 from .openai_responses import OpenAIResponses
 from .spelling import Spelling
@@ -27,7 +30,8 @@ __all__ = [
 ]
 
 DIALECTS: dict[str, Dialect] = {
-    dialect.api: dialect for dialect in (Anthropic(), Cohere(), CohereV1(), OpenAI(), OpenAIResponses())
+    dialect.api: dialect
+    for dialect in (Anthropic(), Cohere(), CohereV1(), OpenAI(), OpenAIResponses(), Gemini(), Bedrock())
 }
 
 # What follows the colon in a model's own name is a size or a version, never a vendor's model.
@@ -86,15 +90,19 @@ def _is_meant_as_api(prefix: str, rest: str) -> bool:
 
 def whole_body(dialect: Dialect, response: Any) -> Json | None:
     """A successful response as one object, whether it came as one or as the text of a stream."""
-    if not isinstance(response, str):
+    if isinstance(response, str):
+        events = read_events(response)
+    elif isinstance(response, list) and dialect.streams_as_array:
+        events = copy.deepcopy(response)
+    else:
         return response if isinstance(response, dict) else None
     try:
-        return dialect.assemble(events) if (events := read_events(response)) else None
+        return dialect.assemble(events) if events else None
     except (AttributeError, KeyError, TypeError, IndexError):
         return None
 
 
 def error_message(response: Any) -> str:
-    body = as_object(response)
+    body = as_object(response[0] if isinstance(response, list) and response else response)  # Gemini's can be in a list
     said = as_object(body.get("error")).get("message") or body.get("message") or body.get("error")
     return as_text(said) or readable(response)[:500]

@@ -176,20 +176,8 @@ class Anthropic(Dialect):
         return as_object(as_object(body.get("output_config")).get("format") or body.get("output_format")).get("schema")
 
     def with_output_schema(self, body: Json, schema: Json, changes: Changes) -> Json:
-        try:
-            from anthropic import transform_schema  # here, since recording must not load an SDK
-        except ImportError:
-            detail = "the output schema was left out: fitting it to Anthropic needs a recent `anthropic` package"
-            changes.add("dropped_parameter", detail)
+        if (fitted := schema_for_claude(schema, changes)) is None:
             return body
-        try:
-            fitted = transform_schema(schema)
-        except (ValueError, TypeError):
-            changes.add("dropped_parameter", "the output schema was left out: Anthropic wants a type for every value")
-            return body
-        if fitted != schema:
-            detail = "the output schema's objects were closed, and limits that Anthropic refuses became descriptions"
-            changes.add("adapted_schema", detail)
         return body | {"output_config": {"format": {"type": "json_schema", "schema": fitted}}}
 
     def _read_reply(self, body: Json) -> Reply:
@@ -317,6 +305,25 @@ class Anthropic(Dialect):
                     yield index, f"the call id {call.id!r} holds a character that Anthropic refuses"
             if len({call.id for call in message.calls}) < len(message.calls):
                 yield index, "two of its calls have one id"
+
+
+def schema_for_claude(schema: Json, changes: Changes) -> Json | None:
+    """An output schema as Claude takes it, if it can be made one."""
+    try:
+        from anthropic import transform_schema  # here, since recording must not load an SDK
+    except ImportError:
+        detail = "the output schema was left out: fitting it to Anthropic needs a recent `anthropic` package"
+        changes.add("dropped_parameter", detail)
+        return None
+    try:
+        fitted = transform_schema(schema)
+    except (ValueError, TypeError):
+        changes.add("dropped_parameter", "the output schema was left out: Anthropic wants a type for every value")
+        return None
+    if fitted != schema:
+        detail = "the output schema's objects were closed, and limits that Anthropic refuses became descriptions"
+        changes.add("adapted_schema", detail)
+    return fitted
 
 
 def _add_betas(headers: dict[str, str], betas: list[str]) -> None:

@@ -23,6 +23,7 @@ _MALFORMED = (AttributeError, KeyError, TypeError, IndexError, ValueError)
 class Altered(NamedTuple):
     prefix: bool  # the system prompt, the tools or an earlier message
     model: bool
+    service: bool = False  # it goes to another of the provider's services, as from Vertex AI to the Gemini API
 
 
 class Route(NamedTuple):
@@ -33,6 +34,7 @@ class Route(NamedTuple):
     streams: bool = False
     cloud: str | None = None  # that serves the API, by its name in OpenTelemetry's conventions
     is_compaction: bool = False
+    api_version: str | None = None
 
 
 class ToolSlot(NamedTuple):
@@ -79,6 +81,9 @@ class Dialect(ABC):
     # Request fields that the methods below read; translation reports any other as lost.
     understood_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "tools", "tool_choice"})
     required_defaults: ClassVar[Json] = {}
+    cache_marker: ClassVar[str] = "cache_control"  # the field that marks where a cached prefix ends
+    has_version_in_path: ClassVar[bool] = False  # and so a replay keeps the recorded one, wherever it goes
+    streams_as_array: ClassVar[bool] = False  # a stream can also come as one JSON array of its events
     keeps_requests: ClassVar[bool] = False  # unless a request says `store: false`
     tool_name_pattern: ClassVar[str] = r"[a-zA-Z0-9_-]{1,64}"
     call_id_pattern: ClassVar[str] = r".+"
@@ -131,6 +136,14 @@ class Dialect(ABC):
     def could_take(self, spelling: Spelling) -> bool:
         """Whether messages that no dialect recognises are also valid here."""
         return self.history_key == "messages"
+
+    def from_arguments(self, request: Json) -> Json:
+        """For an API in camel case, the request that its SDK makes of a method's arguments. A request stays as it is."""
+        return request
+
+    def definitions_in(self, entry: Json) -> list[Any] | None:
+        """The definitions in one entry of a list of tools; `None` if it has no mark of this API."""
+        return [entry] if self.tool_marker in entry else None
 
     # History
 
@@ -242,9 +255,21 @@ class Dialect(ABC):
         """A copy of the request whose tool slots may be changed in place."""
         return body | {field: copy.deepcopy(body[field]) for field in self.tool_fields if field in body}
 
+    @property
+    def schema_fields(self) -> tuple[str, ...]:
+        """The fields of a definition that can hold its schema."""
+        return (self.schema_key,)
+
     def schema_of(self, definition: Json) -> Json:
         """The schema in a slot's definition, not a copy."""
         return as_object(definition.get(self.schema_key))
+
+    def set_schema(self, definition: Json, schema: Json) -> None:
+        """Changes the definition in place, so it must be from `with_own_tools`."""
+        for field in self.schema_fields:
+            if field != self.schema_key:
+                definition.pop(field, None)
+        definition[self.schema_key] = schema
 
     def parameter_slots(self, definition: Json) -> Json:
         return as_object(self.schema_of(definition).get("properties"))
@@ -276,6 +301,23 @@ class Dialect(ABC):
     def documents(self, body: Json) -> list[Any]:
         return []
 
+    def untranslated(self, rest: Json, body: Json) -> Json:
+        """What translation loses, by dotted path. `rest` is the body without the fields and parameters that it read."""
+        return rest
+
+    def with_parameters(self, body: Json, given: Mapping[str, Any]) -> Json:
+        """The request with fields that a user gave. A common name, such as `temperature`, goes where this API nests it."""
+        for name, value in given.items():
+            if paths := self.nested_paths(name):
+                used = next((path for path in paths if body.get(path.partition(".")[0])), paths[0])
+                for path in (name, *paths):
+                    body = without_path(body, path)
+                body = with_value(body, used, value)
+        return body
+
+    def nested_paths(self, name: str) -> tuple[str, ...]:
+        return tuple(path for path in self.parameters.get(name, ()) if "." in path)
+
     # Replies
 
     def read_reply(self, body: Any) -> Reply | None:
@@ -296,6 +338,10 @@ class Dialect(ABC):
     def readable_response(self, body: bytes, content_type: str) -> bytes | str:
         """A response as it is stored: a binary stream becomes the text of its events."""
         return body
+
+    def stream_response(self, text: str) -> tuple[str, bytes]:
+        """The content type and the bytes in which the text of a stream is sent."""
+        return "text/event-stream", text.encode("utf-8", "replace")
 
     @abstractmethod
     def write_stream(self, body: Json) -> str:
@@ -358,6 +404,10 @@ class Dialect(ABC):
     ) -> Json:
         """The request without what its model is known to refuse. `given` are fields that the user set, by path."""
         return fitting.fit(self, body, changes, headers or {}, given or {})
+
+    def repair(self, body: Json, changes: Changes) -> Json:
+        """A translated or edited request, with what this API requires beside the things that it now holds."""
+        return body
 
     def knows_model(self, body: Json) -> bool:
         """Whether the request names a model whose rules are known. Any other may be on a more lenient server."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..jsontext import Json
 from ..paths import value_at
-from . import remedies
+from . import gemini_parts, remedies
 from .remedies import Remedy, drop, drop_item, limit, rename, shorten, swap
 
 SAMPLING_VERSION = "2023-06-01"  # the last `anthropic-version` that takes these fields
@@ -33,8 +33,16 @@ class Refusal(NamedTuple):
     when: Condition = Condition("", lambda body, headers: True)
 
 
-def _claude(*names: str) -> Models:
-    return Models(("anthropic",), f"claude-({'|'.join(names)})")
+def _claude(*names: str, apis: tuple[str, ...] = ("anthropic",)) -> Models:
+    return Models(apis, f"claude-({'|'.join(names)})")
+
+
+def _converse(*names: str) -> Models:
+    return _claude(*names, apis=("bedrock",))
+
+
+def _gemini(pattern: str) -> Models:
+    return Models(("gemini",), f"(models/)?gemini-{pattern}")
 
 
 def _gpt(*names: str, apis: tuple[str, ...] = ("openai", "openai-responses")) -> Models:
@@ -45,16 +53,16 @@ def _chat(*names: str) -> Models:
     return _gpt(*names, apis=("openai",))
 
 
-def _thinking(*kinds: str) -> Condition:
+def _thinking(*kinds: str, path: str = "thinking") -> Condition:
     return Condition(
-        f"with thinking {' or '.join(kinds)}", lambda body, headers: value_at(body, "thinking.type") in kinds
+        f"with thinking {' or '.join(kinds)}", lambda body, headers: value_at(body, f"{path}.type") in kinds
     )
 
 
 def _beside(*fields: str) -> Condition:
     return Condition(
         f"beside {' or '.join(fields)}",
-        lambda body, headers: any(body.get(field) not in (None, []) for field in fields),
+        lambda body, headers: any(value_at(body, field) not in (None, []) for field in fields),
     )
 
 
@@ -63,7 +71,13 @@ def _effort(**replacements: str) -> list[Remedy]:
 
 
 def _most_output(tokens: int) -> list[Remedy]:
-    return [limit(field, 0, tokens) for field in ("max_tokens", "max_completion_tokens", "max_output_tokens")]
+    fields = ("max_tokens", "max_completion_tokens", "max_output_tokens", "inferenceConfig.maxTokens")
+    return [limit(field, 0, tokens) for field in fields]
+
+
+def _drop_from_config(*paths: str) -> list[Remedy]:
+    """The SDK leaves the inner fields of Gemini's settings in snake case."""
+    return [drop(f"generationConfig.{path}") for path in paths]
 
 
 def _effort_of(body: Json) -> str | None:
@@ -80,6 +94,12 @@ _TOOLS_AND_REASONING_ASKED = Condition(
 )
 _TOOLS_AND_REASONING_NOT_OFF = Condition(
     "beside tools", lambda body, headers: bool(body.get("tools")) and _REASONING_NOT_OFF.holds(body, headers)
+)
+_JSON_BESIDE_FUNCTIONS = Condition(
+    "beside functions",
+    lambda body, headers: any(
+        gemini_parts.field(entry, "functionDeclarations") for entry in gemini_parts.listed(body.get("tools"))
+    ),
 )
 _UNSTORED = Condition("without `store`", lambda body, headers: not body.get("store"))
 
@@ -122,6 +142,10 @@ _GEMINI = _chat(r"(models/|google/)?gemini-\d.+")
 _GEMINI_3 = _chat(r"(models/|google/)?gemini-3[.-].+")
 _MISTRAL = _chat(r"(mistralai/|open-)?(mistral|mixtral|ministral|magistral|codestral|devstral|pixtral)-[^:]+")
 
+_EITHER = ("anthropic", "bedrock")
+_CONVERSE_THINKING = "additionalModelRequestFields.thinking"
+
+_GEMINI_PROFILES = "pydantic-ai 2.85, profiles/google.py"
 _CLAUDE_PROFILES = "pydantic-ai 2.85, profiles/anthropic.py"
 _GPT_PROFILES = "pydantic-ai 2.85, profiles/openai.py"
 _CLAUDE_DOCS = "https://platform.claude.com/docs/en/"
@@ -134,10 +158,10 @@ REFUSALS = (
     Refusal(_claude(*_CLAUDE), [*map(drop, CLAUDE_SAMPLING)], _CLAUDE_DOCS + "api/versioning", _ON_NEW_VERSION),
     Refusal(_claude(_V4_5, _V4_6), [drop("top_p")], _CLAUDE_PROFILES, _beside("temperature")),
     # Claude: length
-    Refusal(_claude(_V3), _most_output(4_096), _CLAUDE_PROFILES),
-    Refusal(_claude(_V3_5), _most_output(8_192), _CLAUDE_PROFILES),
-    Refusal(_claude(_V4_5), _most_output(64_000), _CLAUDE_PROFILES),
-    Refusal(_claude(_V4_6, *_FROM_4_7), _most_output(128_000), _CLAUDE_PROFILES),
+    Refusal(_claude(_V3, apis=_EITHER), _most_output(4_096), _CLAUDE_PROFILES),
+    Refusal(_claude(_V3_5, apis=_EITHER), _most_output(8_192), _CLAUDE_PROFILES),
+    Refusal(_claude(_V4_5, apis=_EITHER), _most_output(64_000), _CLAUDE_PROFILES),
+    Refusal(_claude(_V4_6, *_FROM_4_7, apis=_EITHER), _most_output(128_000), _CLAUDE_PROFILES),
     # Claude: thinking
     Refusal(_claude(*_FROM_4_7), [remedies.think_adaptively], _CLAUDE_PROFILES, _thinking("enabled")),
     Refusal(_claude(*_BEFORE_4_5, _V4_5), [drop("thinking")], _CLAUDE_PROFILES, _thinking("adaptive")),
@@ -171,14 +195,60 @@ REFUSALS = (
         _CLAUDE_PROFILES,
     ),
     # Claude: tools and history
-    Refusal(_claude(r"(fable|mythos)-5-[12]", r"(opus|sonnet)-5-[56]"), [remedies.unforce_tools], _CLAUDE_PROFILES),
+    Refusal(
+        _claude(r"(fable|mythos)-5-[12]", r"(opus|sonnet)-5-[56]", apis=_EITHER),
+        [remedies.unforce_tools],
+        _CLAUDE_PROFILES,
+    ),
     Refusal(_claude(*_CLAUDE), [remedies.unforce_tools], _CLAUDE_PROFILES, _thinking("enabled")),
     Refusal(
-        _claude("sonnet-5-6"), [remedies.drop_unknown_keywords], _CLAUDE_DOCS + "models/sonnet-5-6/whats-new-sonnet-5-6"
+        _claude("sonnet-5-6", apis=_EITHER),
+        [remedies.drop_unknown_keywords],
+        _CLAUDE_DOCS + "models/sonnet-5-6/whats-new-sonnet-5-6",
     ),
-    Refusal(_claude(_V4_6, *_FROM_4_7), [remedies.drop_prefill], _CLAUDE_DOCS + "about-claude/models/migration-guide"),
+    Refusal(
+        _claude(_V4_6, *_FROM_4_7, apis=_EITHER),
+        [remedies.drop_prefill],
+        _CLAUDE_DOCS + "about-claude/models/migration-guide",
+    ),
     Refusal(_claude(*_BEFORE_4_5, _V4_5, _V4_6, "opus-4-7"), [remedies.say_system_as_user], _CLAUDE_PROFILES),
     Refusal(_claude("sonnet-5"), [remedies.say_system_as_user], _CLAUDE_PROFILES),  # it answers, but ignores them
+    # Claude behind Converse
+    Refusal(
+        _converse(*_FROM_4_7), [drop("inferenceConfig.temperature"), drop("inferenceConfig.topP")], _CLAUDE_PROFILES
+    ),
+    Refusal(
+        _converse(_V4_5, _V4_6),
+        [drop("inferenceConfig.topP")],
+        _CLAUDE_PROFILES,
+        _beside("inferenceConfig.temperature"),
+    ),
+    Refusal(
+        _converse(*_CLAUDE), [limit("inferenceConfig.temperature", 0, 1)], "botocore 1.45, bedrock-runtime's model"
+    ),
+    Refusal(_converse(*_FROM_4_7), [remedies.think_adaptively_on_bedrock], _CLAUDE_PROFILES),
+    Refusal(
+        _converse(*_BEFORE_4_5, _V4_5),
+        [drop(_CONVERSE_THINKING)],
+        _CLAUDE_PROFILES,
+        _thinking("adaptive", path=_CONVERSE_THINKING),
+    ),
+    Refusal(_converse(_V3, _V3_5, _V4_0), [drop("outputConfig.textFormat")], _CLAUDE_PROFILES),
+    # Gemini
+    Refusal(_gemini(r"(?![12][.-]).+"), [remedies.sign_calls], "pydantic-ai 2.85, models/google.py"),
+    Refusal(_gemini(r"(1\.|2\.0).+"), _drop_from_config("thinkingConfig"), _GEMINI_PROFILES),
+    Refusal(
+        _gemini(r"2\.5.+"),
+        _drop_from_config("thinkingConfig.thinkingLevel", "thinkingConfig.thinking_level"),
+        _GEMINI_PROFILES,
+    ),
+    Refusal(_gemini(r"[12]\..+"), [drop("toolConfig.includeServerSideToolInvocations")], _GEMINI_PROFILES),
+    Refusal(
+        _gemini(r"[12]\..+"),
+        _drop_from_config("responseMimeType", "responseJsonSchema", "responseSchema"),
+        _GEMINI_PROFILES,
+        _JSON_BESIDE_FUNCTIONS,
+    ),
     # OpenAI: reasoning effort
     Refusal(
         _gpt(*_NEVER_REASONS),

@@ -9,6 +9,7 @@ from ..errors import RunbackError
 from ..jsontext import Json, as_list, as_number, as_object, as_text, readable, without
 from ..messages import Text
 from ..paths import value_at, with_value, without_path
+from . import gemini_parts
 
 if TYPE_CHECKING:
     from .base import Dialect
@@ -34,7 +35,7 @@ _SCHEMA_KEYWORDS = {
     minProperties maxProperties propertyNames dependentRequired if then else unevaluatedItems
     unevaluatedProperties contentEncoding contentMediaType contentSchema""".split(),
 }
-_GEMINI_PLACEHOLDER = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_GEMINI_PLACEHOLDER = {"google": {"thought_signature": gemini_parts.PLACEHOLDER}}
 
 
 # Fields
@@ -124,6 +125,14 @@ def keep_budget_below_limit(dialect: "Dialect", body: Json) -> Remedied | None:
     return limit("thinking.budget_tokens", 0, int(most) - 1)(dialect, body)
 
 
+def think_adaptively_on_bedrock(dialect: "Dialect", body: Json) -> Remedied | None:
+    fields = as_object(body.get("additionalModelRequestFields"))
+    if value_at(fields, "thinking.type") != "enabled":
+        return None
+    remedied = think_adaptively(dialect, fields)
+    return remedied._replace(body=body | {"additionalModelRequestFields": remedied.body})
+
+
 def turn_reasoning_off(dialect: "Dialect", body: Json) -> Remedied:
     detail = f"`reasoning_effort` became none (--model openai-responses:{body['model']} keeps reasoning on)"
     return Remedied(body | {"reasoning_effort": "none"}, "adapted_parameter", detail)
@@ -175,16 +184,29 @@ def drop_plans(dialect: "Dialect", body: Json) -> Remedied | None:
 
 def sign_calls(dialect: "Dialect", body: Json) -> Remedied | None:
     """Gemini signs only the first call of a turn."""
-    history: list[Any] = []
-    for message in dialect.history(body):
-        calls = as_list(as_object(message).get("tool_calls"))
-        if calls and not value_at(calls[0], "extra_content.google.thought_signature"):
-            message = message | {"tool_calls": [calls[0] | {"extra_content": _GEMINI_PLACEHOLDER}, *calls[1:]]}
-        history.append(message)
+    history = [_with_signed_part(_with_signed_call(message)) for message in dialect.history(body)]
     if history == dialect.history(body):
         return None
     detail = "calls without a thought signature were given Google's placeholder"
     return Remedied(dialect.with_history(body, history), "adapted_content", detail)
+
+
+def _with_signed_call(message: Any) -> Any:
+    """On Chat Completions."""
+    calls = as_list(as_object(message).get("tool_calls"))
+    if not calls or value_at(calls[0], "extra_content.google.thought_signature"):
+        return message
+    return message | {"tool_calls": [calls[0] | {"extra_content": _GEMINI_PLACEHOLDER}, *calls[1:]]}
+
+
+def _with_signed_part(message: Any) -> Any:
+    """On Gemini's own API."""
+    parts = list(gemini_parts.listed(gemini_parts.field(message, "parts")))
+    first = next((index for index, part in enumerate(parts) if gemini_parts.field(part, "functionCall")), None)
+    if first is None or gemini_parts.field(parts[first], "thoughtSignature"):
+        return message
+    parts[first] = parts[first] | {"thoughtSignature": gemini_parts.PLACEHOLDER_SIGNATURE}
+    return message | {"parts": parts}
 
 
 def shorten_call_ids(dialect: "Dialect", body: Json) -> Remedied | None:
@@ -210,7 +232,7 @@ def drop_unknown_keywords(dialect: "Dialect", body: Json) -> Remedied | None:
     body = dialect.with_own_tools(body)
     losses: list[str] = []
     for slot in dialect.tool_slots(body):
-        if removed := _remove_unknown_keywords(slot.definition.get(dialect.schema_key)):
+        if removed := _remove_unknown_keywords(dialect.schema_of(slot.definition)):
             losses.append(f"{slot.definition.get('name')} lost the schema keywords {', '.join(sorted(removed))}")
     return Remedied(body, "adapted_schema", "; ".join(losses)) if losses else None
 

@@ -8,6 +8,7 @@ from providers import APIS, MODELS, Provider, Raw, Turn, ask, call, error, say, 
 from runback import replay, tracer
 from runback.wire.dialects import DIALECTS
 from runback.wire.errors import RunbackError
+from runback.wire.paths import value_at
 from runback.wire.rules import problems
 
 
@@ -131,12 +132,13 @@ def test_every_edit_reaches_every_request(api):
 
     for request in sent:
         tools = DIALECTS[api].tools(request)
+        temperature = value_at(request, DIALECTS[api].parameters["temperature"][0])
         assert [(tool.name, tool.description) for tool in tools] == [
             ("get_customer", "Look up a customer."),
             ("warehouse_status", "Better."),
         ]
         assert tools[0].schema["properties"]["order_id"]["description"] == "Such as A-1."
-        assert (request["model"], request["temperature"], request["metadata"], "seed" in request) == (
+        assert (request["model"], temperature, request["metadata"], "seed" in request) == (
             "other",
             0.25,
             {"user_id": "u"},

@@ -25,6 +25,10 @@ PRIVATE = {
     "OPENAI_CUSTOM_HEADERS": "X-Team: private-10\nAuthorization: Bearer private-11",
     "AZURE_OPENAI_API_KEY": "private-12",
     "AZURE_OPENAI_AD_TOKEN": "private-13",
+    "GOOGLE_API_KEY": "private-14",
+    "AWS_ACCESS_KEY_ID": "private-15",
+    "AWS_SECRET_ACCESS_KEY": "private-16",
+    "AWS_SESSION_TOKEN": "private-17",
 }
 ENDINGS = {
     "/messages": "anthropic",
@@ -32,6 +36,8 @@ ENDINGS = {
     "/v1/chat": "cohere-v1",
     "/completions": "openai",
     "/responses": "openai-responses",
+    ":generateContent": "gemini",
+    "/converse": "bedrock",
 }
 
 
@@ -45,7 +51,7 @@ def server():
             seen.paths.append(self.path)
             seen.headers.append({name.lower(): value for name, value in self.headers.items()})
             [api] = [api for ending, api in ENDINGS.items() if self.path.partition("?")[0].endswith(ending)]
-            reply = spell(api, say("Yes."), body["model"]) if seen.status == 200 else error(seen.status).body
+            reply = spell(api, say("Yes."), body.get("model", "m")) if seen.status == 200 else error(seen.status).body
             content = json.dumps(reply).encode()
             self.send_response(seen.status)
             self.send_header("content-type", "application/json")
@@ -67,7 +73,8 @@ def home(monkeypatch):
         for name, value in PRIVATE.items():
             monkeypatch.setenv(name, value)
         monkeypatch.setenv("ANTHROPIC_BASE_URL", seen.url)
-        monkeypatch.setenv("CO_API_URL", seen.url)
+        for name in ("CO_API_URL", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "AWS_ENDPOINT_URL"):
+            monkeypatch.setenv(name, seen.url)
         monkeypatch.setenv("OPENAI_BASE_URL", f"{seen.url}/v1")
         yield seen
 
@@ -87,14 +94,23 @@ def test_another_origin_gets_nothing_from_the_environment(api, home, other, cli)
     assert home.paths == []
 
 
-@pytest.mark.parametrize(("api", "key"), [("anthropic", "private-1"), ("cohere", "private-4"), ("openai", "private-8")])
+@pytest.mark.parametrize(
+    ("api", "key"),
+    [
+        ("anthropic", "private-1"),
+        ("cohere", "private-4"),
+        ("openai", "private-8"),
+        ("gemini", "private-14"),
+        ("bedrock", "private-15"),
+    ],
+)
 def test_the_environments_origin_gets_its_credentials_under_any_path(api, key, home):
     replay.replay(recorded(api), base_url=f"{home.url}/team")
 
     assert key in str(home.headers)
 
 
-@pytest.mark.parametrize("api", ["anthropic", "cohere", "openai"])
+@pytest.mark.parametrize("api", ["anthropic", "cohere", "openai", "gemini", "bedrock"])
 def test_another_origin_gets_the_key_that_is_named_for_it(api, home, other, cli, monkeypatch):
     monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")
 

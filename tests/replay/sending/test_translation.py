@@ -76,7 +76,10 @@ def test_a_round_trip_keeps_text_calls_arguments_and_results(turns, source, targ
     assert essence(source, body) == essence(target, there) == essence(source, back)
 
 
-@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(APIS, 2)))
+PAIRS = [*itertools.permutations(APIS[:5], 2), *itertools.permutations(["openai", "gemini", "bedrock"], 2)]
+
+
+@pytest.mark.parametrize(("source", "target"), PAIRS)
 def test_a_run_replays_on_every_other_api_from_any_step(source, target):
     run_id, _ = shop.recorded(api=source)
 
@@ -111,7 +114,7 @@ def test_the_rules_accept_what_the_providers_did_and_refuse_the_bad_histories(ap
     assert refused == {"anthropic": {(348, 400)}, "openai-responses": {(277, 400)}}.get(api, set())
 
 
-@pytest.mark.parametrize("source", ["anthropic", "cohere", "openai", "openai-responses"])
+@pytest.mark.parametrize("source", sorted(set(APIS) - {"cohere-v1"}))
 def test_every_real_request_translates_to_every_other_api(source, cassettes):
     dialect = DIALECTS[source]
     accepted = [e["request"] for exchanges in cassettes(source).values() for e in exchanges if e["status"] == 200]

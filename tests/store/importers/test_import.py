@@ -350,10 +350,13 @@ def test_an_exported_script_sends_the_request_and_its_text_stays_text(api, cli, 
 
     with (provider := Provider(say("Sent."))).listening() as url:
         urls = {"ANTHROPIC_BASE_URL": url, "CO_API_URL": url, "OPENAI_BASE_URL": f"{url}/v1"}
-        done = python(tmp_path / "send.py", ANTHROPIC_API_KEY="k", CO_API_KEY="k", OPENAI_API_KEY="k", **urls)
+        urls |= {"GOOGLE_GEMINI_BASE_URL": url, "AWS_ENDPOINT_URL": url, "AWS_DEFAULT_REGION": "us-east-1"}
+        keys = "ANTHROPIC_API_KEY CO_API_KEY OPENAI_API_KEY GEMINI_API_KEY AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY"
+        done = python(tmp_path / "send.py", **dict.fromkeys(keys.split(), "k"), **urls)
 
+    added = {"stream": False, "generationConfig": {}}  # by the SDKs' methods
     assert "Sent." in done.stdout
-    assert {"stream": False} | provider.requests[0] == {"stream": False} | requests[-1]
+    assert added | provider.requests[0] == added | requests[-1]
     assert "import runback" not in (tmp_path / "send.py").read_text()
 
 

@@ -36,7 +36,7 @@ def test_two_tools_in_a_row_give_a_stored_run(api, asynchronous, store):
     assert shop.ran == [("get_customer", "A-1204"), ("warehouse_status", "UTR")]
     assert [problems(DIALECTS[api], request) for request in provider.requests] == [[]] * 3
     run = store.load(result.run_id)
-    assert [step.request for step in run.steps] == provider.requests
+    assert [step.whole_request() for step in run.steps] == provider.requests
     assert run.messages == result.messages
     assert store.sql("SELECT status, steps, input_tokens, output_tokens FROM runs") == [
         {"status": "ok", "steps": 3, "input_tokens": 300, "output_tokens": 30}

@@ -19,6 +19,7 @@ from runback.tracer.sdks.clients import Sender
 from runback.wire.changes import Changes
 from runback.wire.definitions import read_definitions
 from runback.wire.dialects import DIALECTS, dialect_spelled_by, whole_body
+from runback.wire.dialects.streams.aws_frames import CONTENT_TYPE as FRAMES
 from runback.wire.messages import Message, Text, ToolCall, ToolResult, ToolSpec
 from runback.wire.paths import value_at, with_value
 from runback.wire.reply import Reply, Usage
@@ -50,6 +51,10 @@ def registered_toy(monkeypatch):
 @pytest.fixture(params=[*DIALECTS.values(), TOY], ids=lambda dialect: dialect.api)
 def dialect(request):
     return request.param
+
+
+def readable(dialect, response):
+    return dialect.readable_response(response, FRAMES) if isinstance(response, bytes) else response
 
 
 def reply_of(dialect, response):
@@ -104,8 +109,8 @@ class Server:
             self.requests.append(body)
             reply = self.reply_to(body)
             if body.get("stream") or find_endpoint(str(request.url)).streams:
-                stream = self.dialect.write_stream(reply)
-                return library.Response(200, headers={"content-type": "text/event-stream"}, text=stream)
+                content_type, stream = self.dialect.stream_response(self.dialect.write_stream(reply))
+                return library.Response(200, headers={"content-type": content_type}, content=stream)
             return library.Response(200, json=reply)
 
         return sdk_client(api, library.Client(transport=library.MockTransport(handle)))
@@ -151,7 +156,9 @@ def test_a_successful_response_with_only_an_error_is_the_providers_error(dialect
 def test_a_url_that_a_dialect_builds_is_matched_by_it_and_loses_nothing(dialect, streams):
     path, sent = dialect.address({"model": "m1", "stream": streams})
 
-    endpoint = find_endpoint(f"https://me:secret@gateway.example:8443/team{path}?key=secret")
+    endpoint = find_endpoint(
+        f"https://me:secret@gateway.example:8443/team{path}{'&' if '?' in path else '?'}key=secret"
+    )
 
     assert endpoint.dialect is dialect
     assert endpoint.base_url == "https://gateway.example:8443/team"
@@ -229,7 +236,7 @@ def test_every_public_reply_comes_back_from_the_stream_that_is_written_of_it(api
     responses = [
         each["response"] for exchanges in cassettes(api).values() for each in exchanges if each["status"] == 200
     ]
-    bodies = [whole_body(dialect, response) for response in responses]
+    bodies = [whole_body(dialect, readable(dialect, response)) for response in responses]
 
     assert len(bodies) > 30
     for body in bodies:

@@ -9,14 +9,16 @@ class Growing:
     """Text fields that grow by deltas. Joined once at the end, since `+=` on a dict's value is quadratic."""
 
     def __init__(self) -> None:
-        self._fields: dict[tuple[int, str], tuple[Json, list[str]]] = {}
+        self._fields: dict[tuple[int, str | int], tuple[Any, list[str]]] = {}
 
-    def add(self, holder: Json, key: str, delta: Any) -> None:
+    def add(self, holder: Any, key: str | int, delta: Any) -> None:
+        """`holder` is an object, or a list that has this index."""
         if not isinstance(delta, str):
             return
         field = (id(holder), key)
         if field not in self._fields:
-            self._fields[field] = (holder, [holder.get(key) or ""])
+            start = holder[key] if isinstance(key, int) else holder.get(key)
+            self._fields[field] = (holder, [start or ""])
         self._fields[field][1].append(delta)
 
     def finish(self) -> None:
@@ -40,6 +42,9 @@ class Parts:
         self._started.append((index, part))
         self._latest_at[index] = part
         return part
+
+    def has(self, index: Any) -> bool:
+        return index in self._latest_at
 
     def at(self, index: Any) -> Json | None:
         """The part that was last started under this index, or else the last of all."""

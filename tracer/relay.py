@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
 from types import ModuleType
 from typing import Any, get_type_hints
 from urllib.parse import urlsplit
@@ -13,10 +12,10 @@ import msgspec
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json, dumps, loads
 from .capture import current, proxied
-from .capture.answering import AnsweringTransport, Served
+from .capture.answering import Served
 from .capture.code_calls import plain_arguments
 from .endpoints import find_endpoint, reply_fetched_at
-from .sdks import http_libraries
+from .sdks.every_client import intercept_library
 
 MODEL_PATH, TOOL_PATH = "/model", "/tool"
 ADDRESS = os.environ.get(current.RERUN_VARIABLE)  # none outside a rerun
@@ -61,8 +60,8 @@ class ToolAnswer(msgspec.Struct):
 
 
 def hook(library: ModuleType) -> None:
-    """Relays the model calls of every client of `httpx` or `httpx2`."""
-    http_libraries.wrap_transports(library, partial(AnsweringTransport, respond, library, is_slow=True))
+    """Relays the model calls of every client that sends through this module."""
+    intercept_library(library, respond, is_slow=True)
 
 
 def respond(method: str, url: str, headers: Mapping[str, str], body: bytes) -> Served | None:

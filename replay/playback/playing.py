@@ -15,7 +15,7 @@ from ...store.store import StoreLike
 from ...tracer.capture import current
 from ...tracer.capture.answering import Served
 from ...tracer.endpoints import Endpoint, find_endpoint, reply_fetched_at
-from ...tracer.sdks import SDKS, clients
+from ...tracer.sdks import SDKS, every_client
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from . import refreshing
@@ -122,7 +122,7 @@ def playback(
 @contextmanager
 def _playing(served: Playback, whole: bool) -> Iterator[Playback]:
     # No model is called, so there is no run and no cost.
-    with current.paused(), clients.placeholder_keys(), _answering(served):
+    with current.paused(), every_client.placeholder_keys(), _answering(served):
         try:
             yield served
         except Exception as error:
@@ -149,7 +149,7 @@ def _refreshing(path: Path, whole: bool) -> Iterator[Playback]:
 @contextmanager
 def _answering(served: Playback) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.callback(clients.intercept(served.respond))
+        stack.callback(every_client.intercept(served.respond))
         yield
 
 

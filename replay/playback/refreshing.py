@@ -15,7 +15,7 @@ from ...store.exporters.files import write_export
 from ...tracer import settings
 from ...tracer.capture import scope
 from ...tracer.journal import writer
-from ...tracer.sdks import clients
+from ...tracer.sdks import every_client
 from ...wire.errors import RunbackError
 
 
@@ -35,7 +35,7 @@ def recording_into(scratch: Store, earlier: Sequence[Run]) -> Iterator[None]:
     """Records every client. Calls outside a run of the program's own keep the name and tags of a single earlier run."""
     with ExitStack() as stack:
         stack.enter_context(settings.overridden(store=scratch.folder, keep="all", ship_to="", auto_fold=False))
-        stack.callback(clients.record_every_client())
+        stack.callback(every_client.record())
         if len(earlier) == 1:
             (run,) = earlier
             stack.enter_context(scope.named(run.name, run.conversation_id, run.tags, writes=sorted(run.writes)))

@@ -1,11 +1,8 @@
 """Recording a client, sending through one and making one, whichever SDK it is of."""
 
-import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from types import ModuleType
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ...wire.dialects import dialect_named, whole_body
@@ -13,14 +10,12 @@ from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from ...wire.reply import Reply
 from .. import settings
-from ..capture.answering import AnsweringTransport, Respond
 from ..capture.exchange import read_response
-from ..capture.transport import own_call, recording
-from ..never_raise import report_once
+from ..capture.transport import own_call
 from . import SDKS, Sdk, http_libraries, origins, sdk_for
 from .base import Connection
-from .http_libraries import not_known
-from .patching import Moved, Undo, when_imported
+from .http_libraries import not_known, report_unrecorded
+from .patching import Moved
 
 _Client = TypeVar("_Client")
 
@@ -40,68 +35,17 @@ def record(client: _Client) -> _Client:
         else:
             http_libraries.hook(client, always=True)
     except Moved:
-        _report_unrecorded(sdk.package if sdk else http_libraries.library_of(type(client)).__name__)
+        report_unrecorded(sdk.package if sdk else http_libraries.library_of(type(client)).__name__)
     settings.current()  # fixes where the store is, before the program changes directory
     return client
 
 
-def record_library(library: ModuleType) -> bool:
-    """Records every client of `httpx`, `httpx2` or an SDK's patched module, present and future. False if it cannot."""
-    sdk = next((sdk for sdk in SDKS.values() if library.__name__ in sdk.patched_modules), None)
-    try:
-        if sdk:
-            sdk.record_all(library)
-        else:
-            http_libraries.wrap_transports(library, recording)
-    except Moved:
-        _report_unrecorded(sdk.package if sdk else library.__name__)
-        return False
-    return True
-
-
-def record_every_client() -> Undo:
-    return _patch_all(lambda sdk, module: sdk.record_all(module), lambda library: recording)
-
-
-def intercept(respond: Respond, *, is_slow: bool = False) -> Undo:
-    """Lets `respond` answer every client, present and future. One that `is_slow` is kept off an event loop."""
-    return _patch_all(
-        lambda sdk, module: sdk.intercept(module, respond),
-        lambda library: partial(AnsweringTransport, respond, library, is_slow=is_slow),
-    )
-
-
-def _patch_all(
-    patch_sdk: Callable[[Sdk, ModuleType], Undo],
-    wrapper_for: Callable[[ModuleType], Callable[[Any], Any]] | None = None,
-) -> Undo:
-    """It imports no SDK. Raises an error if a client would be missed, since its requests would go to the real server."""
-
-    def patched(sdk: Sdk, module: ModuleType) -> Undo:
-        with _needed_for("played", sdk.package):
-            return patch_sdk(sdk, module)
-
-    with ExitStack() as undo:
-        for library in http_libraries.installed():
-            if wrapper_for:
-                with _needed_for("played", library.__name__):
-                    undo.callback(http_libraries.wrap_transports(library, wrapper_for(library)))
-        for sdk in SDKS.values():
-            for name in sdk.patched_modules:
-                undo.callback(when_imported(name, partial(patched, sdk)))
-        return undo.pop_all().close
-
-
-def _report_unrecorded(package: str) -> None:
-    report_once(("moved", package), f"the agent goes on, but calls are not recorded: {not_known(package)}")
-
-
 @contextmanager
-def _needed_for(done: str, package: str) -> Iterator[None]:
+def _needed_for_sending(sdk: Sdk) -> Iterator[None]:
     try:
         yield
     except Moved:
-        raise RunbackError(f"Nothing can be {done}: {not_known(package)}") from None
+        raise RunbackError(f"Nothing can be sent: {not_known(sdk.package)}") from None
 
 
 def _sdk_of(client: Any, *, or_lookalike: bool = True) -> Sdk:
@@ -133,14 +77,14 @@ class Sender:
         if self.dialect.provider != sdk.provider:
             raise RunbackError(f"A client of {sdk.provider} cannot send {self.dialect.api} requests.")
         self.is_async = sdk.is_async(client)
-        with _needed_for("sent", sdk.package):
+        with _needed_for_sending(sdk):
             self._post = sdk.poster(client)
             try:
                 sdk.hook(client, always=False)
             except Moved:
                 if needs_records:
                     raise
-                _report_unrecorded(sdk.package)
+                report_unrecorded(sdk.package)
 
     @property
     def base_url(self) -> str:
@@ -179,7 +123,7 @@ class Sender:
 def address_of(client: Any) -> str:
     """Where an SDK client sends its requests, with any query that it adds to them."""
     sdk = _sdk_of(client, or_lookalike=False)
-    with _needed_for("sent", sdk.package):
+    with _needed_for_sending(sdk):
         return sdk.address(client)
 
 
@@ -211,7 +155,7 @@ def connect(
 
     options = {"max_retries": max_retries, "http_client": http_client}
     given = {name: value for name, value in options.items() if value is not None}
-    with _needed_for("sent", sdk.package):
+    with _needed_for_sending(sdk):
         client = sdk.connect(Connection(url, key, variable, service is None, api_version, given))
     if not has_credentials:
         advice = f"Set {service.key_variables[0]}, or" if service else "The environment's key is for another, so"
@@ -219,17 +163,3 @@ def connect(
             f"No key was sent to this server. {advice} name the variable that holds its key with --key-env NAME."
         )
     return client
-
-
-@contextmanager
-def placeholder_keys() -> Iterator[None]:
-    """Lets clients be built where no request will leave the process."""
-    missing = [name for sdk in SDKS.values() for name in sdk.placeholder_variables()]
-    undo = _patch_all(lambda sdk, module: sdk.go_without_credentials(module))
-    os.environ.update(dict.fromkeys(missing, _NO_KEY))
-    try:
-        yield
-    finally:
-        undo()
-        for name in missing:
-            os.environ.pop(name, None)

@@ -1,7 +1,5 @@
 """Hooks into `httpx` and `httpx2`. They replace a client's choice of transport, which covers proxies and mounts too."""
 
-import importlib
-import importlib.util
 import sys
 from collections.abc import Callable, Collection
 from functools import partial
@@ -9,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from ..capture.transport import recording
+from ..never_raise import report_once
 from .patching import Moved, Undo, hook_object, patch_classes
 
 NAMES = ("httpx", "httpx2")
@@ -20,8 +19,8 @@ def not_known(package: str) -> str:
     return f"this Runback does not know the internals of {release}. Upgrade Runback, or install an earlier {package}."
 
 
-def installed() -> list[ModuleType]:
-    return [importlib.import_module(name) for name in NAMES if importlib.util.find_spec(name)]
+def report_unrecorded(package: str) -> None:
+    report_once(("moved", package), f"the agent goes on, but calls are not recorded: {not_known(package)}")
 
 
 def class_names(instance: object, packages: Collection[str]) -> list[str]:

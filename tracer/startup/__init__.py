@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from ..capture.entry import at_first_call
-from ..sdks.clients import record_library
+from ..sdks.every_client import record_library
 
 
 def hook(library: ModuleType, on_first_call: Callable[[], object]) -> bool:

@@ -143,8 +143,9 @@ class Agents:
         return self._with_other_values(told)
 
     def _with_other_values(self, told: Instructions) -> Agent | None:
-        newest = reversed(self._agents[-_AGENTS_COMPARED:])
-        return next((agent for agent in newest if told.differs_only_in_values(agent.instructions)), None)
+        if len(self._agents) > 2 * _AGENTS_COMPARED:  # finding a prompt's values takes milliseconds
+            return None
+        return next((agent for agent in self._agents if told.differs_only_in_values(agent.instructions)), None)
 
     def _read(self, step: Step) -> Instructions:
         dialect, body = step.dialect, self._opening(step)

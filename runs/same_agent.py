@@ -4,7 +4,6 @@ The checks are ordered by cost, since a prompt that holds a clock is a new text 
 """
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,8 +44,7 @@ class Instructions:
         return self.tools == other.tools and self._roles == other._roles
 
     def _shares_words_with(self, other: "Instructions") -> bool:
-        shared = (self._words & other._words).total()
-        return shared > _SHARED_WORDS * min(self._words.total(), other._words.total())
+        return len(self._words & other._words) > _SHARED_WORDS * min(len(self._words), len(other._words))
 
     @cached_property
     def _roles(self) -> set[str]:
@@ -62,8 +60,8 @@ class Instructions:
         return self.prompt.translate(_NO_DIGITS).strip()
 
     @cached_property
-    def _words(self) -> Counter[str]:
-        return Counter(self._without_digits.split())
+    def _words(self) -> set[str]:
+        return set(self._without_digits.split())
 
     @cached_property
     def _template(self) -> list[str]:

@@ -51,7 +51,9 @@ def bar(value: float, most: float, width: int) -> Text:
 def labelled(label: str, text: Text, style: str = "dim", width: int = 10) -> None:
     """A label in the margin, and text that wraps beside it."""
     out = console()
-    for number, line in enumerate(text.wrap(out, max(out.width - width - 2, 20))):
+    room = max(out.width - width - 2, 20)
+    fits = text.plain.isprintable() and text.cell_len <= room  # wrapping is slow, and most texts are one short line
+    for number, line in enumerate([text] if fits else text.wrap(out, room)):
         line.rstrip()
         out.print(Text.assemble("  ", plain(("" if number else label).ljust(width), style), line), soft_wrap=True)
 

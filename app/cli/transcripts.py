@@ -98,12 +98,10 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
 
     for step, row in zip(run.steps or [None] * len(rows.steps), rows.steps, strict=True):
         if step and step in run.agents.hand_offs:
-            say()
             _hand_off(run, step, full)
         if step and (prompt := agents.prompt_at(run.agents, step)):
             say()
             _entries(prompt, full)
-        say()
         _step_heading(row, run.marked_step, run.agents.at(step).number if step and has_agents else None)
         _entries(turn_of(step) if step else (), full)
     if trailing := trailing_of(run):
@@ -123,7 +121,7 @@ def _agent_list(run: Run, full: bool) -> None:
 
 def _hand_off(run: Run, step: Step, full: bool) -> None:
     change = agents.takeover(run.agents, run.agents.hand_offs[step])
-    say(plain("Hand-off  ", "bold magenta"), plain(change.heading, "magenta"))
+    say("\n", plain("Hand-off  ", "bold magenta"), plain(change.heading, "magenta"))
     prompt = agents.new_prompt(run.agents, step, whole=full)
     for label, text in (("model", change.model_change), ("tools", change.tools_change), ("system", prompt)):
         if text:
@@ -145,6 +143,7 @@ def _step_heading(row: Json, marked: int | None, agent: int | None) -> None:
         None if follows == row["step"] - 1 else f"follows step {follows}" if follows else "a new branch",
     )
     say(
+        "\n",
         plain(f"Step {row['step']}  ", "bold"),
         plain(said, "dim"),
         plain("  ◀ marked" if row["step"] == marked else "", "yellow"),

@@ -44,8 +44,8 @@ def prompt_of(step: Step) -> list[Entry]:
         system = [Entry("system", text)] if (text := dialect.system(body)) else []
         return system + _history([dialect.read_message(raw) for raw in dialect.history(body)], step.renamed)
     history = dialect.history(step.recent_request)
-    start = next((turns[0].end for turns in turns_from_end(dialect.read_message, history)), 0)
-    return _history([dialect.read_message(raw) for raw in history[start:]], step.renamed)
+    start = next((turns[0].end for turns in turns_from_end(step.read, history)), 0)
+    return _history([step.read(raw) for raw in history[start:]], step.renamed)
 
 
 def turn_of(step: Step) -> list[Entry]:

@@ -161,8 +161,11 @@ class SearchPlan(Struct, omit_defaults=True):
     failed: list[str]  # the ids of the failures, among these runs and the proof's
     failure_share: float  # of the traffic
     is_held_out: bool
+    stage: Literal["search", "no_gain", "proof"] | str = "search"  # with no gain, there is nothing to prove
     finalist: str | None = None  # an arm's name, once the search is over
     earlier_proofs: Count = 0  # on the same runs
+    proposer_calls: Count = 0
+    proposer_cost: Dollars | None = 0.0
 
 
 class ExperimentPlan(Struct, omit_defaults=True):

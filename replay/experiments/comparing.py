@@ -29,7 +29,7 @@ from .reporting import Place, report
 from .runner import Job
 from .stats import Pair, Tally
 from .stored import CONTROL, EDITED, ExperimentLog
-from .verdicts import Comparison, TrialResult, Unknown, check_gate, tally, untried
+from .verdicts import Comparison, TrialResult, check_gate, tally, untried
 
 _FIRST_ERRORS_BEFORE_STOPPING = 4
 _LATER_ERRORS_BEFORE_STOPPING = 10
@@ -108,7 +108,7 @@ def compare(
     with_causes = structs.replace(plan, skipped=dict(skipped))
     result = report(log.id, with_causes, (control, edited), log.results, batch.runner.stopped)
     later = _adaptations(cases)  # a request is adapted when a trial first reaches it
-    unknowns = [_with_remedy(unknown, watch) for unknown in result.unknowns]
+    unknowns = [watch.with_remedy(unknown) for unknown in result.unknowns]
     return replace(result, notes=list(dict.fromkeys([*result.notes, *later])), unknowns=unknowns)
 
 
@@ -281,12 +281,6 @@ def _if_divergence_goes_on(
     if diverged < max(_DIVERGED_BEFORE_STOPPING, 2 * scattered) or not has_repeated:
         return None
     return settled | {key: some[:1] * trials for key, some in stuck.items() if len(some) > 1}
-
-
-def _with_remedy(unknown: Unknown, watch: DivergenceWatch) -> Unknown:
-    """Names the one flag that suits all the runs, if there is one."""
-    remedies = {found.remedy for found in watch.found.values() if found.cause == unknown.cause}
-    return replace(unknown, found_remedy=remedies.pop()) if len(remedies) == 1 else unknown
 
 
 def _keeps_failing(this_arm: list[TrialResult]) -> str | None:

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...runs.display.wording import plural, shortened
@@ -55,6 +56,11 @@ class DivergenceWatch:
         self.found[run_id] = Divergence(run_id, diverged, trials, cause, str(call) if call else None, remedy)
         if self._report:
             self._report(self.found[run_id])
+
+    def with_remedy(self, unknown: Unknown) -> Unknown:
+        """Names the one flag that suits all the runs, if there is one."""
+        remedies = {found.remedy for found in self.found.values() if found.cause == unknown.cause}
+        return replace(unknown, found_remedy=remedies.pop()) if len(remedies) == 1 else unknown
 
     def _flag_for(self, call: ToolCall, prepared: PreparedReplay) -> str:
         """`--borrow` only where another run does have the result, and `--live` never for a tool that writes."""

@@ -26,7 +26,7 @@ def surroundings(control: PreparedReplay, edited: PreparedReplay) -> str:
     lending = sorted({run_id for run_ids in edited.borrowed.lenders.values() for run_id in run_ids})
     places = [prepared.connections.places() for prepared in (control, edited)]
     live = [tools[name].spec for name in sorted(tools)]
-    return _digest((version("runback"), sys.version_info[:2], described, live, lending, places))
+    return digest((version("runback"), sys.version_info[:2], described, live, lending, places))
 
 
 def key(control: PreparedReplay, edited: PreparedReplay, trials: int, shared: str) -> str:
@@ -43,8 +43,8 @@ def key(control: PreparedReplay, edited: PreparedReplay, trials: int, shared: st
     checks = replace(spec.checks, check=(), writes=())  # functions count by their code, in `shared`
     judging = (edited.standard.expectations, sorted(edited.writes), checks)
     sources = (sorted(spec.sources.borrow), sorted(spec.sources.live))
-    return _digest((arms, tools, recording, extent, judging, sources, shared))
+    return digest((arms, tools, recording, extent, judging, sources, shared))
 
 
-def _digest(parts: object) -> str:
+def digest(parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

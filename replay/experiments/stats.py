@@ -21,6 +21,11 @@ class Tally(NamedTuple):
     unknown: int = 0
 
     @property
+    def least_rate(self) -> float:
+        """With the unknown trials counted against it."""
+        return self.passed / (sum(self) or 1)
+
+    @property
     def rate(self) -> float | None:
         return self.passed / (self.passed + self.failed) if self.passed + self.failed else None
 

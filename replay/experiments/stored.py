@@ -25,14 +25,15 @@ from .reporting import Place, edits_under_test, report
 from .runner import Job
 from .verdicts import Comparison, TrialResult
 
-CONTROL, EDITED = "control", "edited"  # the arms of `compare`
+CONTROL, EDITED = "control", "edited"  # the arms of `compare`, and of a fix's proof
+SEARCH_ARM = "search."  # begins the name of each arm of a fix's search
 
 _ARM_NAME = "[0-9A-Za-z_.+-]+"
 _IS_TRIAL = f"regexp_full_match(trial, '[0-9a-z]+/{_ARM_NAME}/[0-9]+(/plan)?')"  # a bundle can bring any label
 _LISTED = f"""
     SELECT split_part(trial, '/', 1) AS id, max(started_at) AS "at",
            count(DISTINCT (replay_of, split_part(trial, '/', 2), split_part(trial, '/', 3)))
-               FILTER (coalesce(cause, '') <> '{CANCELLED}') AS stored,
+               FILTER (coalesce(cause, '') <> '{CANCELLED}' AND NOT contains(trial, '/{SEARCH_ARM}')) AS stored,
            max(run_id) FILTER (ends_with(trial, '/plan')) AS with_plan,
            max(run_id) FILTER (contains(trial, '/edited/') AND has_transcript) AS edited,
            max(run_id) FILTER (contains(trial, '/control/') AND has_transcript) AS control
@@ -50,7 +51,8 @@ _TRIALS = f"""
     costs AS (
         SELECT whole AS run_id, CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END AS cost, count(*) AS calls
         FROM parts JOIN step_rows USING (run_id) WHERE answered GROUP BY whole)
-    SELECT replay_of, trial, run_id, outcome, cause, if(calls IS NULL, 0, cost) AS cost_usd, duration_ms, detail
+    SELECT replay_of, trial, run_id, outcome, cause, if(calls IS NULL, 0, cost) AS cost_usd, duration_ms, detail,
+           coalesce(calls, 0) AS calls
     FROM trials LEFT JOIN costs USING (run_id) ORDER BY run_id"""
 
 
@@ -66,10 +68,13 @@ class Experiment:
     stored: int  # trials so far, over all arms and runs
     arms: dict[str, Json]  # each arm's edit, as an edit file has it
     spec: Json  # masked, for `Spec.of`; empty once it is pruned
+    stage: str | None = None  # of a fix, whose runs and trials here are those of its proof
 
     @property
     def planned(self) -> int:
-        return len(self.arms) * self.runs * self.trials
+        if self.stage == "no_gain":
+            return 0
+        return sum(not arm.startswith(SEARCH_ARM) for arm in self.arms) * self.runs * self.trials
 
     @property
     def is_finished(self) -> bool:
@@ -94,11 +99,21 @@ class ExperimentLog:
         keys, run_ids = {run.key for run in plan.runs}, tables.listed(run.run_id for run in plan.runs)
         for experiment, earlier in _listed(store, f"bool_and(replay_of {tables.AMONG})", [run_ids], None):
             its_keys = {run.key for run in earlier.runs}
-            if its_keys == keys or (its_keys < keys and not experiment.is_finished):
-                log = cls(plan, experiment.id)
-                log.results = _results(store, experiment.id)
-                return log
+            if not earlier.search and (its_keys == keys or (its_keys < keys and not experiment.is_finished)):
+                return cls.reopen(store, experiment.id, plan)
         return cls(plan)
+
+    @classmethod
+    def reopen(cls, store: Store, id: str, plan: ExperimentPlan | None = None) -> "ExperimentLog":
+        """With its stored results, and its stored plan unless one is given."""
+        if plan is None:
+            listed = _listed(store, "id = ?", [id], 1)
+            if not listed:
+                raise RunbackError(f"There is no comparison {id!r} in this store.")
+            _, plan = listed[0]
+        log = cls(plan, id)
+        log.results = _results(store, id)
+        return log
 
     def revise(self, plan: ExperimentPlan) -> None:
         """The next trials carry this plan. Call it between rounds."""
@@ -115,8 +130,9 @@ class ExperimentLog:
         return Job(place, prepared, partial(self._play, place))
 
     def add(self, place: Place, played: Replay) -> TrialResult:
+        calls = played.calls - sum(step.reply is None for step in played.run.steps)
         self.results[place] = TrialResult(
-            played.run_id, played.outcome, played.cause, played.cost_usd, played.duration_ms, played.run.detail
+            played.run_id, played.outcome, played.cause, played.cost_usd, played.duration_ms, played.run.detail, calls
         )
         return self.results[place]
 
@@ -141,17 +157,20 @@ def comparison(id: str, store: StoreLike = None, *, arms: tuple[str, str] | None
 
     `arms` names the control and the arm to set against it. By default they are the experiment's first and last.
     """
-    opened = Store(store)
-    listed = _listed(opened, "id = ?", [id], 1)
-    if not listed:
-        raise RunbackError(f"There is no comparison {id!r} in this store.")
-    _, plan = listed[0]
+    log = ExperimentLog.reopen(Store(store), id)
+    plan = log.plan
     by_name = {arm.name: arm for arm in plan.arms}
     control, edited = arms or (plan.arms[0].name, plan.arms[-1].name)
     for name in (control, edited):
         if name not in by_name:
             raise unknown("arm", name, by_name)
-    return report(id, plan, (by_name[control], by_name[edited]), _results(opened, id))
+    return report(id, plan, (by_name[control], by_name[edited]), log.results)
+
+
+def fixes_on(store: Store, run_ids: list[str]) -> list[tuple[Experiment, ExperimentPlan]]:
+    """The fixes that have tried any of these runs, newest first."""
+    condition = f"bool_or(contains(trial, '/{SEARCH_ARM}')) AND bool_or(replay_of {tables.AMONG})"
+    return [found for found in _listed(store, condition, [tables.listed(run_ids)], None) if found[1].search]
 
 
 def experiments_of(store: Store, run_id: str) -> list[Json]:
@@ -190,6 +209,7 @@ def _listed(
             stored=row["stored"],
             arms={arm.name: arm.edit for arm in plan.arms},
             spec=plan.spec,
+            stage=plan.search.stage if plan.search else None,
         )
         listed.append((experiment, plan))
     return listed

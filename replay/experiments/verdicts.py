@@ -30,6 +30,7 @@ class TrialResult(NamedTuple):
     cost_usd: float | None
     duration_ms: float | None
     detail: str | None = None
+    calls: int = 0  # that a model answered
 
 
 def tally(outcomes: Sequence[TrialResult], trials: int) -> Tally:

@@ -18,6 +18,12 @@ QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "LITELLM_TELEMETRY_DISABLED": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_AUTOROUTER_PRESETS": "True",
+    "LITELLM_LOCAL_BLOG_POSTS": "True",
+    "LITELLM_LOCAL_POLICY_TEMPLATES": "True",
 }
 # Phoenix's gRPC port listens on every interface, whatever PHOENIX_HOST says, so it is left closed.
 PHOENIX = """
@@ -82,6 +88,13 @@ def phoenix(python, folder):
 def mlflow(python, folder):
     place = ["--host", "127.0.0.1", "--port", "{port}", "--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
     return server([python, "-m", "mlflow", "server", "--workers", "1", *place], "/health", folder, PATH=python.parent)
+
+
+def litellm(venv, folder, model, upstream, key):
+    """With one Anthropic model, and no database or callback."""
+    command = [venv / "bin/litellm", "--host", "127.0.0.1", "--port", "{port}", "--model", f"anthropic/{model}"]
+    keys = {"ANTHROPIC_API_KEY": "none", "LITELLM_MASTER_KEY": key}
+    return server(command, "/health/liveliness", folder, ANTHROPIC_API_BASE=upstream, HOME=folder, **keys)
 
 
 def runback(store, folder):

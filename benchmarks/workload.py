@@ -34,9 +34,13 @@ class Workload:
         ]
         self._replies = iter(())
 
+    def next_reply(self):
+        """The content type and the body that answer the run's next request."""
+        return next(self._replies)
+
     def client(self, **options):
         def respond(request):
-            kind, body = next(self._replies)
+            kind, body = self.next_reply()
             return httpx2.Response(200, headers={"content-type": kind}, stream=httpx2.ByteStream(body))
 
         http = httpx2.Client(transport=httpx2.MockTransport(respond))

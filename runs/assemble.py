@@ -122,7 +122,8 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
 
 def _code_call(event: CodeCalled, pieces: Pieces) -> CodeCall:
     made = as_object(pieces.value(event.call))
-    return CodeCall(event.step, ToolCall("", as_text(made.get("name")), made.get("arguments")), made.get("result"))
+    call = ToolCall("", as_text(made.get("name")), made.get("arguments"))
+    return CodeCall(event.step, call, made.get("result"), as_object(made.get("raised")))
 
 
 def _is_waiting(tried: dict[int, Attempt]) -> bool:

@@ -122,6 +122,7 @@ class ToolRan(_Event, tag="tool", kw_only=True):
     source: Source | None = None  # in a replay
     lender: str | None = None  # the run that a borrowed result came from
     is_text: bool = False  # the function returned a string, so a rerun must not parse the result
+    raised: PieceNumber | None = None  # the function's exception, for a rerun to raise again
 
 
 class CodeCalled(_Event, tag="code_call", kw_only=True):
@@ -129,7 +130,7 @@ class CodeCalled(_Event, tag="code_call", kw_only=True):
 
     step: Count
     number: Count  # among the run's
-    call: PieceNumber  # an object with its `name`, `arguments` and `result`
+    call: PieceNumber  # an object with its `name`, `arguments`, and `result` or `raised`
 
 
 class PlannedRun(Struct, array_like=True):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ..wire.dialects import DIALECTS, Dialect, error_message, whole_body
 from ..wire.errors import RunbackError
-from ..wire.jsontext import Json, as_text, loads, without
+from ..wire.jsontext import Json, as_object, as_text, loads, without
 from ..wire.messages import Message, ToolCall, ToolResult
 from ..wire.reply import Reply, Usage
 from .pieces import Pieces, extended, spans
@@ -107,11 +107,12 @@ class Call(NamedTuple):
 
 
 class CodeCall(NamedTuple):
-    """A call that a model made by writing code, and what the function returned."""
+    """A call that a model made by writing code, and what the function returned or raised."""
 
     step: int
     call: ToolCall
     result: Any
+    raised: Json
 
 
 def as_value(text: str) -> Any:
@@ -267,6 +268,11 @@ class Step:
             Call(self.number, position, call, result, self.tools_ran.get(position))
             for position, (call, result) in enumerate(zip(made, results, strict=True), 1)
         ]
+
+    def raised_by(self, position: int) -> Json:
+        """The exception of the function that answered a call, as data. Empty if it raised none."""
+        ran = self.tools_ran.get(position)
+        return as_object(self.attempts[-1].pieces.value(ran.raised)) if ran and ran.raised else {}
 
     def whole_request(self, *, strict: bool = True) -> Json:
         """The request with the history that the provider held for it spelled out."""

@@ -14,6 +14,7 @@ from ..wire.jsontext import Json, dumps, loads
 from .capture import current, proxied
 from .capture.answering import Served
 from .capture.code_calls import plain_arguments
+from .capture.raised import as_exception
 from .endpoints import find_endpoint, reply_fetched_at
 from .sdks.every_client import intercept_library
 
@@ -39,12 +40,15 @@ class ToolUse(msgspec.Struct):
 
 
 class ToolAnswer(msgspec.Struct):
-    text: str  # as the model was given it
-    value: Any  # what that text reads as
-    is_text: bool  # the function is known to have returned a string
+    text: str = ""  # as the model was given it
+    value: Any = None  # what that text reads as
+    is_text: bool = False  # the function is known to have returned a string
+    raised: Json | None = None
 
     def as_returned_by(self, function: Callable[..., Any]) -> Any:
         """The program will write it out again, so it must have the type that the function's own result had."""
+        if self.raised:
+            raise as_exception(self.raised)
         try:
             annotation = get_type_hints(inspect.unwrap(function)).get("return")
         except Exception:  # a name in an annotation need not exist at run time
@@ -66,9 +70,13 @@ def hook(library: ModuleType) -> None:
 
 def respond(method: str, url: str, headers: Mapping[str, str], body: bytes) -> Served | None:
     url = proxied.original(url)
-    if not (find_endpoint(url) or reply_fetched_at(url)):
+    if not may_be_model_call(url):
         return None
     return msgspec.convert(_ask(MODEL_PATH, ModelCall(method, url, dict(headers), body)), Served | None)
+
+
+def may_be_model_call(url: str) -> bool:
+    return bool(find_endpoint(url) or reply_fetched_at(url))
 
 
 def ask_for_tool(name: str, arguments: Mapping[str, Any], read_only: bool | None) -> ToolAnswer | None:

@@ -207,6 +207,10 @@ def show_replay(replay: Replay, *, full: bool = False) -> None:
     titles = (f"original {replay.original.run_id}", f"replay {replay.run_id}")
     show_difference(replay.difference, titles, full=full)
     say()
+    show_outcome(replay)
+
+
+def show_outcome(replay: Replay) -> None:
     show_changes(replay.changes)
     summary = derive(replay.run).run
     spent = facts(

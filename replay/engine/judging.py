@@ -8,6 +8,7 @@ from ...runs.matching import Made
 from ...runs.run import Run
 from ...tracer.agent.loop import Halt
 from ...wire.changes import Changes
+from ...wire.messages import ToolCall
 from ...wire.reply import Reply
 from ..checks.answers import answer_in
 from ..checks.base import Judgement
@@ -50,11 +51,15 @@ class Judging:
 
     def see_reply(self, reply: Reply, calls: Sequence[Made], step: int) -> Halt | None:
         self._has_answered = reply.stop == "answer"
-        if failure := self._referee.see_calls(calls, step):
-            return Halt("check", failure.reason)
+        if halt := self.see_calls(calls, step):
+            return halt
         if not calls:
             self._see_answer(reply.message.text, hands_back=reply.stop != "pause")
         return None
+
+    def see_calls(self, calls: Sequence[Made], step: int) -> Halt | None:
+        failure = self._referee.see_calls(calls, step)
+        return Halt("check", failure.reason) if failure else None
 
     def see_misses(self, misses: Sequence[Miss]) -> Halt | None:
         """Calls that nothing answers can still settle the trial: as a wrong call, or as the answer itself."""
@@ -64,10 +69,13 @@ class Judging:
         calls = [miss.made.call for miss in misses]
         if not calls or any(call.name not in self._standard.closing_tools for call in calls):
             return None
+        self.see_closing_calls(calls)
+        return Halt()
+
+    def see_closing_calls(self, calls: Sequence[ToolCall]) -> None:
         self._see_answer(answer_in(calls))
         for call in calls:
             self._changes.add("closing_call", f"the call to {call.name} was taken as the answer, as the original's was")
-        return Halt()
 
     def conclude(self, halt: Halt, run: Callable[[], Run], stored_run: Callable[[], Run]) -> Halt:
         """Judges a trial that the loop ended with `halt`."""

@@ -39,6 +39,9 @@ def require_replayable(run: Run) -> None:
 
 
 class PreparedReplay:
+    runs_a_program = False
+    _plan_type = RequestPlan
+
     def __init__(
         self,
         run: Run,
@@ -69,7 +72,7 @@ class PreparedReplay:
         self.writes = {*run.writes, *checks.writes, *(tool.name for tool in self._tools if tool.read_only is False)}
         unbind = bool(control_for and control_for.requests.unbinds)
         aimed_from = run.branch()[0].number if judges_prefix else None  # the same edit from whichever step
-        self.requests = requests = RequestPlan(
+        self.requests = requests = self._plan_type(
             run, self._first_step(focused), spec.edits, sources.live, unbind=unbind, aimed_from=aimed_from
         )
         self.borrowed = borrowed or BorrowedResults(store, sources.borrow)

@@ -1,6 +1,8 @@
 """One rerun: the loop, steered by a recording. How it comes out is for `Judging` to say."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +24,7 @@ from ...wire.jsontext import Json
 from ...wire.masked import holds_mask
 from ...wire.messages import ToolCall, ToolResult
 from ...wire.reply import Reply
+from ..playback.responder import FieldDifference
 from ..sending.hand_offs import HAND_OFF, Blocked, Relay
 from ..sending.pacing import CANCELLED, CallFailed
 from ..sending.recording import CallKey
@@ -32,7 +35,7 @@ from .costs import total
 from .judging import STOPPED_SHORT, Judging, Outcome, Undecided
 from .prepared import PreparedReplay
 
-_CANCELLED = Undecided("budget", "it was cancelled", "error", CANCELLED)
+CANCELLED_HALT = Undecided("budget", "it was cancelled", "error", CANCELLED)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class Replay:
     cause: str | None = None  # of an unknown outcome, in a form that equal causes share
     error: Exception | None = None
     calls: int = 0  # to any model
+    # The rest are about a program's rerun.
+    live_from: int | None = None  # none if the recording answered every request
+    request_differences: Sequence[FieldDifference] = ()  # between that step's recorded request and the program's
+    output: str | None = None  # the end of what it printed, masked
 
     @property
     def run_id(self) -> str:
@@ -71,34 +78,41 @@ class Replay:
         return f"<Replay {self.run_id} of {self.original.run_id}: {self.outcome}{detail}>"
 
 
-class Trial(Strategy, Driver):
+class BaseTrial(ABC):
+    """What a trial is, whoever runs the loop: it is recorded as a replay, judged, and stored with its outcome."""
+
     def __init__(self, prepared: PreparedReplay, label: str | None = None, plan: ExperimentPlan | None = None) -> None:
         """`label` is its place in an experiment, and `plan` is stored with it."""
         self._label, self._plan = label, plan
         self._prepared, self._requests, self._results = prepared, prepared.requests, prepared.results
-        Strategy.__init__(self, prepared.requests.target)
-        Driver.__init__(self, prepared.sender, prepared.results.live.toolbox, prepared.requests.headers)
         original = prepared.run
         identity = Identity(name=original.name, origin="replay", replay_of=original.run_id, tags=original.tags)
         self._scope = Scope(prepared.settings, identity)
         self._changes = Changes()
         self._side_costs: list[float | None] = []  # of each call to a judge or a simulated user
         self._judging = Judging(prepared, self._changes, self._side_costs)
-        self._replies: list[Reply] = []
-        self._following = True  # every reply so far has made the recorded calls
-        self._relay = Relay(prepared.requests)
-        self._answered = prepared.results.made_before_start()
-        self._made: Counter[CallKey] = Counter()
-        self._user_turns = 0
-        self._made_a_masked_call = False
+        self._replies: list[Reply] = []  # the live ones
         self._unanswered_request: Json | None = None
 
+    @abstractmethod
+    def _converse(self) -> Halt:
+        """Runs the loop to its end. Raises `CallFailed`."""
+
+    @abstractmethod
+    def _note_unused_edits(self) -> None: ...
+
+    @abstractmethod
+    def _run_as_it_came(self) -> Run:
+        """The whole run as it would have been, since a check may hold a live call to an earlier result.
+
+        The live replies are unmasked, since a check of a masked copy could go either way.
+        """
+
     def play(self) -> Replay:
-        prepared, requests, error = self._prepared, self._requests, None
+        prepared, error = self._prepared, None
         with self._scope as scope:
             try:
-                halt = self.drive(converse(requests.request(requests.start), self, prepared.limits)).halt
-                halt = self._judging.conclude(halt, self._run_as_it_came, self._run)
+                halt = self._judging.conclude(self._converse(), self._run_as_it_came, self._run_for_a_judge)
             except CallFailed as failed:
                 error = failed.error
                 halt = self._provider_error(failed)
@@ -132,10 +146,10 @@ class Trial(Strategy, Driver):
         self._note_unused_edits()
         return ReplayNote(
             outcome=outcome,
-            from_step=requests.from_step,
+            from_step=self._from_step,
             edit=self._prepared.mask.data(requests.edits.to_json()),
             changes=[*requests.changes, *self._changes],
-            renamed=requests.translator.renamed,
+            renamed=self._renamed,
             trial=self._label,
             cause=cause,
             plan=self._plan,
@@ -149,13 +163,77 @@ class Trial(Strategy, Driver):
 
     def _provider_error(self, failed: CallFailed) -> Halt:
         if failed.cause == CANCELLED:
-            return _CANCELLED
+            return CANCELLED_HALT
         steps = self._run().steps
         said = (steps[-1].error if steps else None) or error_text(failed.error)
         lines = [said, *getattr(failed.error, "__notes__", ())]
         if getattr(failed.error, "status_code", None) in (400, 422) and self._unanswered_request:
-            lines.append(removal_hint(self.dialect, said, self._unanswered_request))
+            lines.append(removal_hint(self._requests.target, said, self._unanswered_request))
         return Undecided("provider_error", "\n".join(filter(None, lines)), "error", failed.cause)
+
+    def _cannot_go_on(self, found: list[Found], misses: list[Miss]) -> Halt | None:
+        if self._judging.only_watches and (misses or any(answer.runs_a_tool for answer in found)):
+            return self._stop_watching()
+        if misses:
+            return Undecided(None, f"step {self._step}: {misses[0].explain()}", "diverged", misses[0].cause)
+        if self._judging.is_satisfied and any(answer.may_write for answer in found):
+            detail = (
+                f"step {self._step}: it made the expected calls, as the original did before its forbidden one. "
+                "A tool that may write does not run only to see what follows, so give its result with --fixture."
+            )
+            return Undecided(None, detail, "diverged", STOPPED_SHORT)
+        return CANCELLED_HALT if self._prepared.connections.is_cancelled else None
+
+    def _stop_watching(self) -> Halt:
+        self._changes.add("stopped_watching", "forbidden calls were watched for only as far as the recording answers")
+        return Halt()
+
+    # The run so far
+
+    @property
+    def _from_step(self) -> int:
+        return self._requests.from_step
+
+    @property
+    def _renamed(self) -> dict[str, str]:
+        return self._requests.translator.renamed
+
+    @property
+    def _step(self) -> int:
+        """The live step, numbered as the original's are."""
+        return self._from_step + len(self._replies) - 1
+
+    @property
+    def spent_besides(self) -> float:
+        return sum(filter(None, self._side_costs))
+
+    def _run_for_a_judge(self) -> Run:
+        return self._run()
+
+    def _run(self, *, finished: bool = False) -> Run:
+        recorder = self._scope.recorder
+        assert recorder and recorder.copy
+        note = ReplayNote("finished", self._from_step, renamed=self._renamed)
+        ending = [Record(Ended(run=recorder.run_id, at=now(), status="ok", replay=note))] if finished else []
+        return from_records([*recorder.copy, *ending])
+
+
+class Trial(BaseTrial, Strategy, Driver):
+    """Runback's own loop, steered by the recording."""
+
+    def __init__(self, prepared: PreparedReplay, label: str | None = None, plan: ExperimentPlan | None = None) -> None:
+        BaseTrial.__init__(self, prepared, label, plan)
+        Strategy.__init__(self, prepared.requests.target)
+        Driver.__init__(self, prepared.sender, prepared.results.live.toolbox, prepared.requests.headers)
+        self._following = True  # every reply so far has made the recorded calls
+        self._relay = Relay(prepared.requests)
+        self._answered = prepared.results.made_before_start()
+        self._made: Counter[CallKey] = Counter()
+        self._user_turns = 0
+        self._made_a_masked_call = False
+
+    def _converse(self) -> Halt:
+        return self.drive(converse(self._requests.request(self._requests.start), self, self._prepared.limits)).halt
 
     def _note_unused_edits(self) -> None:
         for recorded in self._requests.calls:
@@ -225,10 +303,6 @@ class Trial(Strategy, Driver):
             self._user_turns = min(self._user_turns, len(turns) - 1)
         return self._hear(user.speak(turn.leads_to, self._run))
 
-    @property
-    def spent_besides(self) -> float:
-        return sum(filter(None, self._side_costs))
-
     def write_answers(self, answers: list[tuple[ToolCall, ToolResult]]) -> list[Json]:
         crosses = self._requests.target is not self._requests.source
         return self._requests.translator.answers(answers) if crosses else super().write_answers(answers)
@@ -248,11 +322,6 @@ class Trial(Strategy, Driver):
         return self._relay.passed_on(body, is_recorded=False)
 
     # Steering
-
-    @property
-    def _step(self) -> int:
-        """The live step, numbered as the original's are."""
-        return self._requests.from_step + len(self._replies) - 1
 
     @property
     def _followed(self) -> list[Reply] | None:
@@ -281,23 +350,6 @@ class Trial(Strategy, Driver):
             detail = f"the original changed its earlier messages or settings at step {step}; the replay only appended"
             self._changes.add("history_edit", detail)
 
-    def _cannot_go_on(self, found: list[Found], misses: list[Miss]) -> Halt | None:
-        if self._judging.only_watches and (misses or any(answer.runs_a_tool for answer in found)):
-            return self._stop_watching()
-        if misses:
-            return Undecided(None, f"step {self._step}: {misses[0].explain()}", "diverged", misses[0].cause)
-        if self._judging.is_satisfied and any(answer.may_write for answer in found):
-            detail = (
-                f"step {self._step}: it made the expected calls, as the original did before its forbidden one. "
-                "A tool that may write does not run only to see what follows, so give its result with --fixture."
-            )
-            return Undecided(None, detail, "diverged", STOPPED_SHORT)
-        return _CANCELLED if self._prepared.connections.is_cancelled else None
-
-    def _stop_watching(self) -> Halt:
-        self._changes.add("stopped_watching", "forbidden calls were watched for only as far as the recording answers")
-        return Halt()
-
     def _hear(self, said: users.Said) -> list[Json] | Halt:
         self._side_costs.extend(said.costs)
         for guess in said.guesses:
@@ -317,13 +369,7 @@ class Trial(Strategy, Driver):
         )
         return Undecided(None, detail, "diverged", "user turn")
 
-    # The run so far
-
     def _run_as_it_came(self) -> Run:
-        """The whole run as it would have been, since a check may hold a live call to an earlier result.
-
-        The live replies are unmasked, since a check of a masked copy could go either way.
-        """
         run = self._run(finished=True)
         for step, reply in zip(run.steps, self._replies, strict=False):
             step.reply = reply
@@ -333,10 +379,3 @@ class Trial(Strategy, Driver):
                 step.number += self._requests.from_step - 1
             run.steps = [*before, *run.steps]
         return run
-
-    def _run(self, *, finished: bool = False) -> Run:
-        recorder = self._scope.recorder
-        assert recorder and recorder.copy
-        note = ReplayNote("finished", self._requests.from_step, renamed=self._requests.translator.renamed)
-        ending = [Record(Ended(run=recorder.run_id, at=now(), status="ok", replay=note))] if finished else []
-        return from_records([*recorder.copy, *ending])

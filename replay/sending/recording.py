@@ -38,10 +38,13 @@ class Recording:
     def __init__(self, run: Run, from_step: int, edited_results: Mapping[tuple[int, int], str]) -> None:
         self.run, self.from_step, self._edited_results = run, from_step, edited_results
         goes_on = bool(run.trailing) and from_step == run.steps[-1].number + 1
-        self.steps: list[Step] = run.branch(None if goes_on else from_step)
+        self.steps: list[Step] = self._steps_to_follow(None if goes_on else from_step)
         self.start = len(self.steps) if goes_on else [step.number for step in self.steps].index(from_step)
         self.first = self.step_at(self.start)
         self.source: Dialect = self.first.dialect
+
+    def _steps_to_follow(self, through: int | None) -> list[Step]:
+        return self.run.branch(through)
 
     def step_at(self, index: int) -> Step:
         return self.steps[min(index, len(self.steps) - 1)]

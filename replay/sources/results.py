@@ -32,6 +32,7 @@ class Miss(NamedTuple):
     nearest: RecordedCall | None
     used_up: bool  # the recording has this very call, but fewer times
     masked: bool  # a masked value hides which call this is, or whether the recording has it
+    needs_impl: bool = True  # a program that is rerun has its own functions
 
     @property
     def cause(self) -> str:
@@ -50,9 +51,8 @@ class Miss(NamedTuple):
             place = f"step {self.nearest.step}" if self.nearest.step else "earlier history"
             unanswered = "" if self.nearest.result else ", never answered"
             lines.append(f"  nearest  {self.nearest.call} ({place}{unanswered})")
-        lines.append(
-            f"To go on, pass --fixture {name}=JSON, or --live {name} with --impl module:attr if it is safe to call."
-        )
+        live = f"--live {name} with --impl module:attr" if self.needs_impl else f"--live {name}"
+        lines.append(f"To go on, pass --fixture {name}=JSON, or {live} if it is safe to call.")
         return "\n".join(lines)
 
 
@@ -111,12 +111,16 @@ class Fixtures(ResultSource):
             return error_result(call, f"{type(error).__name__}: {error}")
 
 
+def may_run(tool: str, read_only: bool | None, allowed: Sequence[str]) -> bool:
+    return tool in allowed or bool(read_only and READ_ONLY in allowed)
+
+
 class LiveTools(ResultSource):
     """`--live`."""
 
     def __init__(self, tools: Iterable[Tool], allowed: Sequence[str]) -> None:
         by_name = {tool.name: tool for tool in tools}
-        live = [tool for tool in by_name.values() if tool.name in allowed or (tool.read_only and READ_ONLY in allowed)]
+        live = [tool for tool in by_name.values() if may_run(tool.name, tool.read_only, allowed)]
         self.toolbox = Toolbox(live, source="live")
 
     def find(self, call: ToolCall, occurrence: int) -> Found | None:
@@ -134,8 +138,8 @@ class Results:
         self, requests: RequestPlan, given: Sources, tools: Iterable[Tool], borrowed: BorrowedResults, mask: Redactor
     ) -> None:
         self._requests, self._mask = requests, mask
-        self._recording, self.live = Recording(requests), LiveTools(tools, given.live)
-        self._sources = (WithdrawnTools(requests), self._recording, Fixtures(given.fixtures), borrowed, self.live)
+        self.recording, self.live = Recording(requests), LiveTools(tools, given.live)
+        self._sources = (WithdrawnTools(requests), self.recording, Fixtures(given.fixtures), borrowed, self.live)
 
     def made_before_start(self) -> Counter[CallKey]:
         return Counter(
@@ -145,7 +149,7 @@ class Results:
     def read(self, call: ToolCall) -> Made:
         """A live call under the recording's name for its tool."""
         call = self._requests.original(call)
-        if call.key in self._recording.calls:
+        if call.key in self.recording.calls:
             return Made(call, call)
         return Made(call, replace(call, arguments=self._mask.data(call.arguments)))
 
@@ -179,7 +183,7 @@ class Results:
                 continue
             if found := source.find(made.call, occurrence):
                 return found
-        equal = [] if has_marker else self._recording.calls.get(made.call.key, [])
+        equal = [] if has_marker else self.recording.calls.get(made.call.key, [])
         masked = has_marker or (not equal and any(made.equals(other.call) for other in self._requests.calls))
         return Miss(made, _nearest(made.stored, self._requests.calls), occurrence >= len(equal) > 0, masked)
 

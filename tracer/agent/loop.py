@@ -76,7 +76,7 @@ class Strategy:
 
 
 def converse(body: Json, strategy: Strategy, limits: Limits) -> Loop:
-    dialect, budget = strategy.dialect, _Budget(limits, strategy.dialect.provider)
+    dialect, budget = strategy.dialect, Budget(limits, strategy.dialect.provider)
     replies: list[Reply] = []
     while True:
         reply: Reply | None = yield Send(body)
@@ -94,10 +94,10 @@ def converse(body: Json, strategy: Strategy, limits: Limits) -> Loop:
 
 
 def _respond(
-    reply: Reply, strategy: Strategy, budget: "_Budget"
+    reply: Reply, strategy: Strategy, budget: "Budget"
 ) -> Generator[RunTools | AskUser, Any, list[Json] | Halt]:
     """The messages that answer a reply, or why the run ends with it."""
-    if halt := _unclean(reply) or strategy.review(reply):
+    if halt := unclean(reply) or strategy.review(reply):
         return halt
     said: list[Json] | Halt = []
     if reply.stop == "answer":
@@ -115,7 +115,7 @@ def _respond(
     return strategy.write_answers(list(zip(calls, results, strict=True)))
 
 
-def _unclean(reply: Reply) -> Halt | None:
+def unclean(reply: Reply) -> Halt | None:
     if reply.stop in ("answer", "calls", "pause"):
         return None
     detail = f"the reply stopped with {reply.finish_reason or 'no reason'}"
@@ -124,7 +124,7 @@ def _unclean(reply: Reply) -> Halt | None:
     return Halt(FAILURE_OF_STOP.get(reply.stop, "unfinished"), detail)
 
 
-class _Budget:
+class Budget:
     def __init__(self, limits: Limits, provider: str) -> None:
         self._limits, self._provider = limits, provider
         self._steps = self._tokens = 0

@@ -104,6 +104,7 @@ class _Job:
         self._settle(value_result(self._call, value), None)
 
     def _raised(self, error: Exception) -> None:
+        self.timing.raised(error)
         self.fail(type(error).__name__, f"{type(error).__name__}: {error}")
 
     def _settle(self, result: ToolResult, error: str | None) -> None:

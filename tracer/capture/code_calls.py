@@ -6,6 +6,7 @@ No request holds what such a call returned, so it is recorded here. A rerun coul
 import time
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -14,6 +15,7 @@ import msgspec
 from ...wire.jsontext import Json, as_object, dumps
 from ...wire.reply import Reply
 from ..never_raise import harmless
+from . import raised
 
 if TYPE_CHECKING:
     from .exchange import Exchange
@@ -65,16 +67,18 @@ class CodeCall:
     def __enter__(self) -> Self:
         return self
 
+    @harmless
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        pass
+        if isinstance(error, Exception):
+            self._write({"raised": raised.as_data(error)})
 
     @harmless
     def returned(self, value: Any) -> None:
-        try:
-            text = dumps(self._call | {"result": _plain(value)})
-        except (TypeError, RecursionError):
-            return
-        if len(text) <= _LARGEST_BYTES:
+        with suppress(TypeError, RecursionError):
+            self._write({"result": _plain(value)})
+
+    def _write(self, ending: Json) -> None:
+        if len(text := dumps(self._call | ending)) <= _LARGEST_BYTES:
             self._code.recorder.add_code_call(self._code.step, text)
 
 

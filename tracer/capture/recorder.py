@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from opentelemetry.trace import Span, get_current_span
 
 from ...runs.pieces import PieceWriter, split_value
-from ...runs.records import CodeCalled, Ended, Event, Layout, Received, Record, Sent, Started, new_run_id, now
+from ...runs.records import CodeCalled, Ended, Event, Layout, Received, Record, Sent, Started, ToolRan, new_run_id, now
 from ...wire.dialects import whole_body
 from ...wire.messages import ToolCall, pair
 from ...wire.reply import FAILURE_OF_STOP, Failure, Reply
@@ -243,6 +243,10 @@ class Recorder:
         with self._mutex:
             claimed, self._waiting = self._waiting, []
         return [waiting for waiting in claimed if waiting.step == claimed[-1].step]
+
+    def add_tool_call(self, ran: ToolRan, raised: bytes | None) -> None:
+        with self._mutex:
+            self.write(replace(ran, raised=self._pieces.number(raised)) if raised else ran)
 
     def add_code_call(self, step: int, call: bytes) -> None:
         with self._mutex:

@@ -7,7 +7,9 @@ from typing import Self
 from opentelemetry import context, trace
 
 from ...runs.records import Source, ToolRan
+from ...wire.jsontext import dumps
 from ..never_raise import harmless
+from .raised import as_data
 from .recorder import Recorder, WaitingCall
 
 
@@ -22,15 +24,20 @@ class ToolTiming:
         self._started = time.perf_counter()
         self._token = None
         self._is_text = False
+        self._raised: bytes | None = None
         self.span = recorder and waiting and recorder.spans and recorder.spans.start_tool(waiting.step, waiting.call)
 
     def __enter__(self) -> Self:
         self.activate()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         if self._token:
             context.detach(self._token)
+        if isinstance(error, Exception):
+            self.raised(error)
         self.finish(kind.__name__ if kind else None)
 
     def activate(self) -> None:
@@ -39,6 +46,10 @@ class ToolTiming:
 
     def returned(self, value: object) -> None:
         self._is_text = isinstance(value, str)
+
+    @harmless
+    def raised(self, error: Exception) -> None:
+        self._raised = dumps(as_data(error)) if self._waiting else None
 
     @property
     def elapsed_ms(self) -> float:
@@ -62,6 +73,6 @@ class ToolTiming:
             lender=lender,
             is_text=self._is_text,
         )
-        recorder.write(ran)
+        recorder.add_tool_call(ran, self._raised)
         if self.span and recorder.spans:
             recorder.spans.end_tool(self.span, waiting.call, result, error)

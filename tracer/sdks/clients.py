@@ -94,6 +94,11 @@ class Sender:
         with self._own_call():
             return self._read(self._post(*self.dialect.address(body), headers))
 
+    def fetch(self, body: Json, headers: Mapping[str, str]) -> Any:
+        """The response itself: its JSON, or the text of its stream."""
+        with self._own_call():
+            return self._body_of(self._post(*self.dialect.address(body), headers))
+
     async def asend(self, body: Json, headers: Mapping[str, str]) -> Reply | None:
         with self._own_call():
             return self._read(await self._post(*self.dialect.address(body), headers))
@@ -113,11 +118,14 @@ class Sender:
             own_call.reset(token)
 
     def _read(self, response: Any) -> Reply | None:
+        return self.dialect.read_reply(whole_body(self.dialect, self._body_of(response)))
+
+    def _body_of(self, response: Any) -> Any:
         content_type = response.headers.get("content-type", "")
         body = read_response(self.dialect.readable_response(response.content, content_type))
         if not response.is_success:
             raise self._sdk.error_for(response.status_code, response.headers, body)
-        return self.dialect.read_reply(whole_body(self.dialect, body))
+        return body
 
 
 def address_of(client: Any) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from types import ModuleType
 
+from .. import relay
 from ..capture.entry import at_first_call
 from ..sdks.every_client import record_library
 
@@ -12,5 +13,8 @@ def hook(library: ModuleType, on_first_call: Callable[[], object]) -> bool:
 
     This is all that `sitecustomize` calls. Keep it as it is, since the program can have another version of Runback.
     """
+    if relay.ADDRESS:
+        relay.hook(library)
+        return True
     at_first_call.append(on_first_call)
     return record_library(library)

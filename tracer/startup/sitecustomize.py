@@ -23,6 +23,9 @@ def _tell(stage: str) -> None:
 def _record(library: Any) -> None:
     try:
         startup = importlib.import_module("runback.tracer.startup")
+        if os.environ.get("RUNBACK_RERUN") and not hasattr(startup, "relay"):  # its tools would really run
+            print(f"runback: the Runback in {sys.executable} is too old for a rerun. Upgrade it.", file=sys.stderr)
+            os._exit(1)
         _tell("hooked" if startup.hook(library, lambda: _tell("called")) else "moved")
     except Exception as error:
         _tell("refused")

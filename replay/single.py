@@ -8,13 +8,13 @@ from ..store.store import StoreLike
 from ..wire.changes import Change
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
-from . import trials
 from .engine.prepared import PreparedReplay
 from .engine.trial import Replay
 from .rerun.program import Command, Program
 from .sending.connections import Connections
 from .sending.pacing import Throttle
 from .spec import Spec, SpecKeywords
+from .trials import play_trial, prepare_trials
 
 
 class DryRun(NamedTuple):
@@ -53,7 +53,7 @@ def replay(
             f"{prepared.requests.model} has no known price, so --max-cost cannot be kept. Use --max-steps."
         )
     prepared.connect()
-    return trials.play(prepared)
+    return play_trial(prepared)
 
 
 def dry_run(
@@ -75,6 +75,6 @@ def _prepare(
     run: str | Run, store: StoreLike, connections: Connections, spec: Spec, program: Program | None = None
 ) -> PreparedReplay:
     opened = Store(store)
-    prepared = trials.prepare(program, opened.load(run), spec, opened, connections)
+    prepared = prepare_trials(program, opened.load(run), spec, opened, connections)
     prepared.check_names(prepared.requests.tool_names)
     return prepared

@@ -12,7 +12,7 @@ from .sending.connections import Connections
 from .spec import Spec
 
 
-def prepare(
+def prepare_trials(
     program: Program | None, run: Run, spec: Spec, store: Store, connections: Connections, **options: Any
 ) -> PreparedReplay:
     """`options` are those of `PreparedReplay`."""
@@ -23,7 +23,7 @@ def prepare(
     return PreparedRerun(program, run, spec, store, connections, **options)
 
 
-def play(prepared: PreparedReplay, label: str | None = None, plan: ExperimentPlan | None = None) -> Replay:
+def play_trial(prepared: PreparedReplay, label: str | None = None, plan: ExperimentPlan | None = None) -> Replay:
     """`label` is the trial's place in an experiment, and `plan` is stored with it."""
     if not prepared.runs_a_program:
         return Trial(prepared, label, plan).play()

@@ -11,9 +11,11 @@ import typer
 from ...replay.experiments.batch import Batch
 from ...replay.experiments.regressions import regression_check
 from ...replay.experiments.verdicts import Comparison
+from ...replay.rerun.program import Program
 from ...replay.spec import Spec
 from ...wire.errors import RunbackError
 from . import options
+from .programs import ProgramKeywords
 
 _WHERE_TRIALS_RUN = ("store", "base_url", "key_env", "control_model", "control_base_url", "control_key_env")
 _LIMITS = ("max_cost", "max_steps", "concurrency")
@@ -25,11 +27,13 @@ class NextStep(NamedTuple):
     command: str | None = None
 
 
-def next_steps(context: typer.Context, result: Comparison, spec: Spec, endpoint: options.Endpoint) -> list[NextStep]:
+def next_steps(
+    context: typer.Context, result: Comparison, spec: Spec, endpoint: options.Endpoint, program: ProgramKeywords
+) -> list[NextStep]:
     """Empty unless the edit may have helped."""
     if result.verdict in ("worse", "none") or not result.edited.passed:
         return []
-    steps = [_check_the_rest(context, result, spec, endpoint)]
+    steps = [_check_the_rest(context, result, spec, endpoint, Program.of(**program))]
     if result.verdict == "better":
         export = ["export", "--as", "bundle", "--proved", result.id, "-o", f"cases/{result.id}.json"]
         command = _command([*export, *_as_typed(context, ["store"])])
@@ -37,15 +41,19 @@ def next_steps(context: typer.Context, result: Comparison, spec: Spec, endpoint:
     return steps
 
 
-def _check_the_rest(context: typer.Context, result: Comparison, spec: Spec, endpoint: options.Endpoint) -> NextStep:
+def _check_the_rest(
+    context: typer.Context, result: Comparison, spec: Spec, endpoint: options.Endpoint, program: Program | None
+) -> NextStep:
     model = spec.edits.model or context.params["control_model"]
-    batch = Batch({"spec": replace(spec, edits=replace(spec.edits, model=model)), **endpoint})
+    batch = Batch({"spec": replace(spec, edits=replace(spec.edits, model=model)), **endpoint}, program=program)
     try:
         check = regression_check(batch, list(batch.store.load_all(run.run_id for run in result.runs)))
     except RunbackError as error:
         return NextStep(f"The edit cannot be checked on passing runs. {error}")
-    panels = ["Edit", "Results", *(["Check"] if check.keeps_checks else [])]
+    panels = ["Edit", "Results", "Program", *(["Check"] if check.keeps_checks else [])]
     typed = _as_typed(context, [*_WHERE_TRIALS_RUN, *_LIMITS], panels)
+    if program:
+        typed += ["--", *program.command]
     return NextStep(f"To check it on {check.summary}:", _command(["compare", *check.flags, *typed]))
 
 

@@ -12,12 +12,14 @@ from ...store.store import StoreLike
 from ...wire.errors import RunbackError
 from ..engine.costs import total
 from ..engine.prepared import PreparedReplay
+from ..rerun.program import WARNING, Program
 from ..sending.connections import Connections
 from ..sending.pacing import Throttle
 from ..sending.request_plan import prompt_warning
 from ..sources.borrowing import BorrowedResults
 from ..spec import Spec, SpecKeywords
 from ..spec.aim import require_one_agent
+from ..trials import prepare_trials
 from .runner import DEFAULT_CONCURRENCY, Job, Progress, Runner
 
 _T = TypeVar("_T")
@@ -75,8 +77,9 @@ class BatchKeywords(_Running, SpecKeywords, total=False):
 class Batch:
     """The trials of one command, with their store, connections and budget."""
 
-    def __init__(self, keywords: BatchKeywords, *, besides: Iterable[str] = ()) -> None:
-        """The keywords named in `besides` are the caller's to read."""
+    def __init__(self, keywords: BatchKeywords, *, besides: Iterable[str] = (), program: Program | None = None) -> None:
+        """The keywords named in `besides` are the caller's to read. With a `program`, each trial is a run of it."""
+        self.program = program
         not_for_spec = {*_Running.__annotations__, *besides}
         self.spec = Spec.of({name: value for name, value in keywords.items() if name not in not_for_spec})
         max_calls = keywords.get("max_calls")
@@ -93,13 +96,17 @@ class Batch:
 
     def prepare(self, run: Run, spec: Spec) -> PreparedReplay:
         """One turn of a run, from where it went wrong, unless the spec says otherwise."""
-        prepared = PreparedReplay(run, spec, self.store, self.connections, borrowed=self.borrowed, focused=True)
+        prepared = prepare_trials(
+            self.program, run, spec, self.store, self.connections, borrowed=self.borrowed, focused=True
+        )
         require_a_standard(prepared)
         return prepared
 
     def estimate(self, jobs: Sequence[Job[Any]]) -> Estimate:
         cost = total(job.prepared.estimated_cost_usd for job in jobs)
         warning = prompt_warning(list(dict.fromkeys(job.prepared.requests for job in jobs)))
+        if self.program:
+            warning = f"{WARNING}\n{warning}" if warning else WARNING
         return Estimate(len(jobs), cost, self.runner.budget.cost_usd, warning=warning)
 
     def start(self, jobs: Iterable[Job[Any]], estimate: Estimate) -> None:

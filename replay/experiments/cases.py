@@ -14,6 +14,7 @@ from ...store.proof import Proof
 from ...wire.errors import RunbackError
 from ..engine.prepared import PreparedReplay
 from ..engine.trial import Replay
+from ..rerun.program import Command, Program
 from . import proofs
 from .batch import Batch, BatchKeywords, prepare_each
 from .implying import check_given_names
@@ -33,6 +34,7 @@ _CAVEATS = (
     "check_not_applied",
     "before_start",
     "stopped_watching",
+    "served_by_position",
 )
 
 
@@ -67,14 +69,19 @@ def test(
     bundles: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
     trials: int = 1,
+    command: Command | None = None,
+    proxy: bool = False,
+    timeout: float | None = None,
     **keywords: Unpack[BatchKeywords],
 ) -> Suite:
     """Replays each run in the bundle files or folders against its stored checks.
 
     Every trial of a case must pass, unless the case carries the rate that it was proved at. Such cases get more trials
     where they fail, and fail the suite only on a drop that chance does not explain.
+
+    With a `command`, each trial is a run of your own program, as in `replay`.
     """
-    batch = Batch(keywords)
+    batch = Batch(keywords, program=Program.of(command, proxy, timeout))
     files = find_files([bundles] if isinstance(bundles, str | os.PathLike) else bundles)
     by_file = {file: _cases_in(file) for file in dict.fromkeys(files)}
     cases = [case for in_file in by_file.values() for case in in_file]

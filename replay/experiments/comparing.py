@@ -17,9 +17,11 @@ from ...store import Conditions
 from ...store.store import Selector
 from ...wire.errors import RunbackError
 from ..engine.prepared import PreparedReplay
+from ..rerun.program import Command, Program
 from ..sending.connections import Connections
 from ..sending.request_plan import prompt_warning
 from ..spec import Edits, Spec
+from ..trials import prepare_trials
 from . import resuming, stats
 from .batch import Batch, BatchKeywords, Estimate, prepare_each
 from .diverging import Divergence, DivergenceWatch
@@ -38,6 +40,10 @@ _TRIALS_AN_ARM = 20
 _TRIALS_A_RUN = 5
 
 ONLY_FAILED = "These runs all failed, so they can only improve. This does not show what the edit does to passing runs."
+_SAME_ARMS = "Both arms are the same, so this shows only how much reruns vary."
+_SAME_PROGRAM = f"{_SAME_ARMS} To test a change to the code, run the old code with --control-command."
+
+_Programs = tuple[Program, Program]  # the control's, and the edited arm's
 
 
 class CompareKeywords(BatchKeywords, Conditions, total=False):
@@ -67,6 +73,10 @@ def compare(
     control_key_env: str | None = None,
     expect_own_calls: bool = False,
     on_divergence: Callable[[Divergence], object] | None = None,
+    command: Command | None = None,
+    control_command: Command | None = None,
+    proxy: bool = False,
+    timeout: float | None = None,
     **keywords: Unpack[CompareKeywords],
 ) -> Comparison:
     """A verdict on an edit.
@@ -77,15 +87,22 @@ def compare(
 
     With `expect_own_calls`, a passing run that has no check must make its own calls again. `on_divergence` is called
     once for each run that is likely to diverge, as soon as its first trials show it.
+
+    With a `command`, each trial is a run of your own program, as in `replay`. The control is `control_command`, or
+    the same command without the edits. Both arms are live from the same step, and no stored trial is used again.
     """
-    batch = Batch(keywords, besides=Conditions.__annotations__)
+    if control_command is not None and command is None:
+        raise RunbackError("--control-command needs a program to set against it. Give its command last, after --.")
+    program = Program.of(command, proxy, timeout)
+    control_program = program if control_command is None else Program.of(control_command, proxy, timeout)
+    batch = Batch(keywords, besides=Conditions.__annotations__, program=program)
     if control_key_env and not control_base_url:
         raise RunbackError("--control-key-env names the key for --control-base-url, so pass that too.")
     for_control = batch.connections
     if control_base_url:
         for_control = Connections(None, control_base_url, batch.runner.throttle, key_env=control_key_env)
     runs = _choose(batch, selection, keywords)
-    cases, skipped = _prepare(runs, batch, for_control, control_model, expect_own_calls)
+    cases, skipped = _prepare(runs, batch, for_control, control_model, expect_own_calls, control_program)
     count = _count_trials(trials, cases)
     if require:
         check_gate(require, margin)
@@ -94,12 +111,14 @@ def compare(
         surroundings, opaque_code = resuming.surroundings(*cases[0]), None
     except Opaque as opaque:
         surroundings, opaque_code = new_run_id(now()), str(opaque)  # equal to no other
-    plan = _plan(cases, count, surroundings, skipped, _for_all(runs, batch.spec, control_model))
+    programs = (control_program, program) if control_program and program else None
+    plan = _plan(cases, count, surroundings, skipped, _for_all(runs, batch.spec, control_model), programs)
     log = ExperimentLog(plan) if fresh else ExperimentLog.resume(batch.store, plan)
     jobs = [log.job(job.key, job.prepared) for job in _jobs(cases, count) if log.is_due(job.key)]
     stored = len(plan.arms) * count * len(cases) - len(jobs)
     expected = batch.estimate(jobs)
-    warning = "\n".join(filter(None, [expected.warning, _margin_warning(cases, count, margin)])) or None
+    warnings = [expected.warning, _margin_warning(cases, count, margin), _SAME_PROGRAM in plan.notes and _SAME_PROGRAM]
+    warning = "\n".join(filter(None, warnings)) or None
     batch.start(jobs, expected._replace(stored=stored, opaque_code=opaque_code, warning=warning))
 
     watch = DivergenceWatch(batch.store, on_divergence)
@@ -138,7 +157,12 @@ def _choose(batch: Batch, selection: Selector | Sequence[Run], keywords: Compare
 
 
 def _prepare(
-    runs: list[Run], batch: Batch, for_control: Connections, control_model: str | None, expect_own_calls: bool = False
+    runs: list[Run],
+    batch: Batch,
+    for_control: Connections,
+    control_model: str | None,
+    expect_own_calls: bool = False,
+    control_program: Program | None = None,
 ) -> tuple[list[_Case], dict[str, Skip]]:
     """The runs that can be compared, and why each other cannot."""
     spec = _for_all(runs, batch.spec, control_model)
@@ -148,8 +172,15 @@ def _prepare(
     def prepare(run: Run) -> _Case:
         edited = batch.prepare(run, with_own_calls(run, spec) if expect_own_calls else spec)
         unchanged = replace(edited.spec, edits=_what_the_run_lacks(edited, control_model))
-        control = PreparedReplay(
-            run, unchanged, batch.store, for_control, borrowed=batch.borrowed, focused=True, control_for=edited
+        control = prepare_trials(
+            control_program,
+            run,
+            unchanged,
+            batch.store,
+            for_control,
+            borrowed=batch.borrowed,
+            focused=True,
+            control_for=edited,
         )
         return _Case(control, edited)
 
@@ -317,7 +348,9 @@ def _is_ruled_out(
     return not gate_is_open and not could_win(False) and could_win(True)
 
 
-def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str, Skip], spec: Spec) -> ExperimentPlan:
+def _plan(
+    cases: list[_Case], trials: int, surroundings: str, skipped: dict[str, Skip], spec: Spec, programs: _Programs | None
+) -> ExperimentPlan:
     """`spec` is what was given. A run's own calls must not be stored where `forget` would not reach them."""
     groups: dict[Hashable, int] = {}
     runs = [
@@ -335,7 +368,7 @@ def _plan(cases: list[_Case], trials: int, surroundings: str, skipped: dict[str,
         trials=trials,
         runs=runs,
         skipped={run_id: _without_cause(skip) for run_id, skip in skipped.items()},
-        notes=[*_how_the_arms_differ(cases), *_caveats(cases, spec)],
+        notes=[*_how_the_arms_differ(cases, programs), *_caveats(cases, spec, programs)],
         arms=[
             PlannedArm(CONTROL, mask(control.spec.edits.to_json())),
             PlannedArm(EDITED, mask(edited.spec.edits.to_json())),
@@ -351,15 +384,28 @@ def _without_cause(skip: Skip) -> Skip:
     return Skip(skip.reason, "It could not be tried. Repeat the comparison to see why.")
 
 
-def _how_the_arms_differ(cases: list[_Case]) -> Iterator[str]:
+def _how_the_arms_differ(cases: list[_Case], programs: _Programs | None) -> Iterator[str]:
     control, edited = cases[0]
+    if programs and _differ(programs):
+        yield edited.mask.text(f"The control ran `{programs[0]}`, and the edited arm `{programs[1]}`.")
+    elif programs:
+        yield edited.mask.text(f"Each trial ran `{programs[1]}`.")
     if control.connections is not edited.connections:
         yield "The arms go to different servers, so any difference between those counts as the edit's."
-    elif all(case.control.spec.edits == case.edited.spec.edits for case in cases):
-        yield "Both arms are the same, so this shows only how much reruns vary."
+    elif not _differ(programs) and all(case.control.spec.edits == case.edited.spec.edits for case in cases):
+        yield _SAME_PROGRAM if programs else _SAME_ARMS
 
 
-def _caveats(cases: list[_Case], spec: Spec) -> Iterator[str]:
+def _differ(programs: _Programs | None) -> bool:
+    return programs is not None and programs[0] != programs[1]
+
+
+def _caveats(cases: list[_Case], spec: Spec, programs: _Programs | None) -> Iterator[str]:
+    if _differ(programs) and (late := sum(case.edited.requests.start > 0 for case in cases)):
+        yield (
+            f"In {plural(late, 'run')} the first steps come from the recording, so what the change does to those "
+            "is not tested. --from-step 1 tests it."
+        )
     failed = [case for case in cases if case.run.status == "failed"]
     if not spec.checks and (implied := sum(bool(case.edited.spec.checks) for case in cases)):
         yield f"For {plural(implied, 'run')}, a pass means making the original's calls again. Answers are not checked."
@@ -373,7 +419,7 @@ def _caveats(cases: list[_Case], spec: Spec) -> Iterator[str]:
     if warning := prompt_warning([case.edited.requests for case in cases]):
         yield warning
     yield from _adaptations(cases)
-    if len(failed) == len(cases) and spec.edits:
+    if len(failed) == len(cases) and (spec.edits or _differ(programs)):
         yield ONLY_FAILED
 
 

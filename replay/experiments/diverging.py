@@ -71,7 +71,8 @@ class DivergenceWatch:
             return f"--borrow {tool}, since another run has that result"
         if call.name in prepared.writes:
             return f"--fixture {tool}=JSON, or --forbid-call {tool} if the call is wrong"
-        return f"--fixture {tool}=JSON, or --live {tool} --impl module:attr if it is safe to call"
+        live = f"--live {tool}" if prepared.runs_a_program else f"--live {tool} --impl module:attr"
+        return f"--fixture {tool}=JSON, or {live} if it is safe to call"
 
 
 def _unanswered_call(prepared: PreparedReplay, played: Replay) -> ToolCall | None:

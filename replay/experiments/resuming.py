@@ -13,6 +13,8 @@ from .fingerprints import Opaque, fingerprint
 
 def surroundings(control: PreparedReplay, edited: PreparedReplay) -> str:
     """What all trials depend on besides their requests and checks. Raises `Opaque`, naming code that has no fingerprint."""
+    if edited.runs_a_program:  # its source, or anything that it reads, may have changed
+        raise Opaque("the program")
     sources, tools = edited.spec.sources, edited.results.live.toolbox.tools
     code: list[tuple[str, Any]] = [("a --check function", function) for function in edited.spec.checks.functions]
     code += [(f"the fixture of {name}", fixture) for name, fixture in sources.fixtures.items()]

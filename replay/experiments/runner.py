@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from ..engine.prepared import PreparedReplay
-from ..engine.trial import Replay, Trial
+from ..engine.trial import Replay
 from ..sending.pacing import CANCELLED, DEFAULT_MAX_COST, Throttle
 from ..spec import Spec
+from ..trials import play_trial
 
 DEFAULT_CONCURRENCY = 8
 _POLL_SECONDS = 0.1
@@ -42,7 +43,7 @@ class Job(NamedTuple, Generic[_Key]):
 
     key: _Key
     prepared: PreparedReplay
-    play: Callable[[PreparedReplay], Replay] = lambda prepared: Trial(prepared).play()
+    play: Callable[[PreparedReplay], Replay] = play_trial
 
 
 class Runner:

@@ -19,8 +19,9 @@ from ...store.store import StoreLike
 from ...wire.errors import RunbackError, unknown
 from ...wire.jsontext import Json
 from ..engine.prepared import PreparedReplay
-from ..engine.trial import Replay, Trial
+from ..engine.trial import Replay
 from ..sending.pacing import CANCELLED
+from ..trials import play_trial
 from .reporting import Place, edits_under_test, report
 from .runner import Job
 from .verdicts import Comparison, TrialResult
@@ -139,8 +140,8 @@ class ExperimentLog:
     def _play(self, place: Place, prepared: PreparedReplay) -> Replay:
         label, plan = f"{self.id}/{place.arm}/{place.number}", self.plan
         if plan is self._stored_plan:
-            return Trial(prepared, label).play()
-        played = Trial(prepared, f"{label}/plan", plan).play()
+            return play_trial(prepared, label)
+        played = play_trial(prepared, f"{label}/plan", plan)
         self._stored_plan = plan
         return played
 

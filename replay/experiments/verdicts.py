@@ -123,6 +123,10 @@ class Unknown:
         return {
             "user turn": "--user recorded or --user simulate:API:NAME; outside bisect, --until turn",
             "hand-off": "--until step to judge the hand-off itself, a --from-step after it, or -- COMMAND",
+            "program crashed": "a mended program; `runback show` gives each trial's last output",
+            "program hung": "a higher --timeout, or a lower --concurrency",
+            "no model call": "--proxy, or Runback installed in the program's Python",
+            "left the recording": "an earlier --from-step",
             "simulated user": "another model for --user",
             "masked value": "a check that leaves the masked value out, or --fixture for the call that holds it",
             "stopped short": "a --from-step and --until that cover the original's forbidden call",

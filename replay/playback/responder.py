@@ -10,6 +10,7 @@ from ...tracer import settings
 from ...tracer.capture.answering import Served
 from ...tracer.endpoints import Endpoint
 from ...tracer.masking.redactor import Redactor
+from ...wire.dialects import whole_body
 from ...wire.jsontext import Json, dumps, loads, readable, without
 
 _SHOWN_DIFFERENCES = 5
@@ -70,6 +71,8 @@ def serve(endpoint: Endpoint, request: Json, status: int | None, response: Any) 
     if is_streamed and status == 200 and isinstance(response, dict):
         # Its events were not kept, because it held a secret or was left early.
         response = endpoint.dialect.write_stream(response)
+    elif not is_streamed and status == 200:
+        response = whole_body(endpoint.dialect, response) or response
     return as_served(status, response)
 
 

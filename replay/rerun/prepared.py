@@ -24,6 +24,7 @@ from ..spec import Spec
 from .program import Program, input_of
 
 _SECONDS_FOR_A_REPLY = 600  # as the SDKs allow
+_RELAYED_UNSIGNED = ("bedrock",)  # boto3 is asked for its request before it signs it
 _SUB_RUNS = "SELECT run_id FROM runs WHERE parent_id = ? AND origin <> 'replay' AND has_transcript ORDER BY run_id"
 
 
@@ -99,18 +100,22 @@ class PreparedRerun(PreparedReplay):
         super().check_patterns(Expectations(forbid_calls=wanted.forbid_calls), tool_names | called_in_code)
 
     def connect(self) -> None:
-        self.sender_for(self.requests.source, self.requests.target)
+        if self._is_redirected or self.requests.target is not self.requests.source:
+            _ = self.sender
         for client in self._model_clients.values():
             client.connect()
 
     def sender_for(self, source: Dialect, target: Dialect) -> Sender | None:
         """`None` where a live call goes as the program addressed it, with the program's own key."""
-        is_given = self.connections.places()[0] and self._takes_given_endpoint
-        if target is self.requests.target and (is_given or target is not source):
-            return self.sender
-        if target is not source or (is_given and target.provider == self.requests.target.provider):
-            return self.connections.for_api(target)
-        return None
+        is_redirected = self._is_redirected and target.provider == self.requests.target.provider
+        if target is source and not is_redirected and target.api not in _RELAYED_UNSIGNED:
+            return None
+        return self.sender if target is self.requests.target else self.connections.for_api(target)
+
+    @property
+    def _is_redirected(self) -> bool:
+        """Whether a client or a base URL was given."""
+        return bool(self.connections.places()[0]) and self._takes_given_endpoint
 
     @cached_property
     def http(self) -> httpx2.Client:

@@ -149,7 +149,7 @@ class Rerun(BaseTrial):
         self._last = reply
         if halt := self._judging.see_reply(reply, calls, self._step):
             return halt
-        misses = [one.answer for one in due if isinstance(one.answer, Miss)]
+        misses = [one.source for one in due if isinstance(one.source, Miss)]
         until = self._prepared.until
         if not served and (self._judging.is_decided or until == "step" or (until == "turn" and reply.stop == "answer")):
             return unclean(reply) or self._judging.see_misses(misses) or Halt()

@@ -10,19 +10,23 @@ from ....replay.experiments.runner import DEFAULT_CONCURRENCY
 from ....replay.experiments.verdicts import check_gate
 from ....replay.spec import Spec
 from ....store import Selection
-from .. import options
+from .. import options, programs
 from ..app import ConcurrencyOption, JsonOption, command, group
 from ..next_steps import next_steps
 from ..terminal import complain, note, plain, print_json, say
 from ..trials import MaxCallsOption, show_comparison, watching
 
 
-@command("compare", "Fix")
+@command("compare", "Fix", cls=programs.TakesProgram)
 def compare(
     context: typer.Context,
     selection: Selection = group(options.selection),
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
+    program: programs.ProgramKeywords = group(programs.program),
+    control_command: Annotated[
+        str | None, options.option("Program", "--control-command", "TEXT", "Runs the old code. Default: COMMAND.")
+    ] = None,
     trials: Annotated[
         int | None, typer.Option(metavar="N", help="For each run and arm. Default: 5, or more for few runs.")
     ] = None,
@@ -47,7 +51,10 @@ def compare(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """A verdict on an edit, against a fresh unchanged control."""
+    """A verdict on an edit, against a fresh unchanged control.
+
+    With -- COMMAND, each trial is a run of your own program.
+    """
     check_gate(require, margin)
     again = "the same command without --fresh" if fresh else "the same command"
     with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
@@ -65,11 +72,13 @@ def compare(
             control_key_env=control_key_env,
             expect_own_calls=expect_own_calls,
             on_divergence=lambda found: note(str(found)),
+            control_command=control_command,
+            **program,
             **endpoint,
             **watcher,
         )
     why_not = result.why_not(require, margin)
-    steps = next_steps(context, result, spec, endpoint) if ONLY_FAILED in result.notes else []
+    steps = next_steps(context, result, spec, endpoint, program) if ONLY_FAILED in result.notes else []
     if as_json:
         print_json(result.to_json() | {"requirement_met": why_not is None, "next": [step._asdict() for step in steps]})
         if result.failure:

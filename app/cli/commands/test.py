@@ -11,18 +11,19 @@ from ....replay.experiments.suite import CaseResult
 from ....replay.spec import Spec
 from ....runs.display.wording import shortened
 from ....store.exporters.files import write_export
-from .. import options
+from .. import options, programs
 from ..app import ConcurrencyOption, JsonOption, command, group
 from ..terminal import labelled, plain, print_json, say
 from ..transcripts import STATUS_STYLES
 from ..trials import MaxCallsOption, watching
 
 
-@command("test", "Fix")
+@command("test", "Fix", cls=programs.TakesProgram)
 def test(
     bundles: Annotated[list[Path], typer.Argument(metavar="BUNDLE...", help="Bundle files, or folders of them.")],
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
+    program: programs.ProgramKeywords = group(programs.program),
     trials: Annotated[
         int, typer.Option(metavar="N", help="For each case. All must pass, unless it has a proved rate.")
     ] = 1,
@@ -33,12 +34,22 @@ def test(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Replay exported runs as regression cases, against today's prompt and tools."""
+    """Replay exported runs as regression cases, against today's prompt and tools.
+
+    With -- COMMAND, each trial is a run of your own program.
+    """
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
     with watching() as watcher:
         suite = replay.test(
-            bundles, trials=trials, concurrency=concurrency, max_calls=max_calls, spec=spec, **endpoint, **watcher
+            bundles,
+            trials=trials,
+            concurrency=concurrency,
+            max_calls=max_calls,
+            spec=spec,
+            **endpoint,
+            **program,
+            **watcher,
         )
     if junit:
         write_export(junit, [suite.junit()])

@@ -42,8 +42,8 @@ def test_a_change_to_the_code_is_proved_against_the_old_code(desk, cli, store):
     assert done.json["verdict"] == "better"
     assert (done.json["control"]["failed"], done.json["edited"]["passed"]) == (6, 6)
     assert len(desk.model.requests) == 12
-    for trial in store.load_all(replays=True):  # they ran eight at a time
-        assert trial.steps[0].reply.message.plan == questions[trial.replay_of] or not trial.replay_of
+    trials = [run for run in store.load_all(replays=True) if run.replay_of]  # they ran eight at a time
+    assert [trial.steps[0].reply.message.plan for trial in trials] == [questions[trial.replay_of] for trial in trials]
 
     again = cli("compare", *questions, *flags, "--", *curl("By code."))
     assert again.json["id"] != done.json["id"]

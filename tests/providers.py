@@ -291,8 +291,6 @@ def gemini_client(http=None, max_retries=0, url=URL, **arguments):
         "httpx_async_client" if is_async else "httpx_client": http,
     }
     client = genai.Client(**arguments or {"api_key": "test-key"}, http_options=options)
-    if is_async:
-        client.aio.owner = client  # which closes both when it is collected
     return client.aio if is_async else client
 
 

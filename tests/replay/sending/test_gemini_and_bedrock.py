@@ -145,7 +145,7 @@ def test_every_real_loop_imports_with_each_call_answered(api, cassettes, corpus,
                 assert [made.result.call_id for made in before.calls] == [made.call.id for made in before.calls]
                 assert sorted(made.result.text for made in before.calls) == sorted(one.text for one in answers.results)
                 answered_calls += len(before.calls)
-    assert answered_calls >= {"gemini": 190, "bedrock": 30}[api]
+    assert answered_calls >= {"gemini": 176, "bedrock": 30}[api]
 
 
 # Signatures

@@ -58,5 +58,5 @@ def test_runback_declares_what_it_imports_and_nothing_else():
 def test_the_tracer_has_the_version_and_the_floors_that_runback_is_tested_with():
     assert TRACER["version"] == RUNBACK["version"]
     assert TRACER["requires-python"] == RUNBACK["requires-python"]
-    for line in requirements(TRACER, "agent", "otlp"):
-        assert re.sub("^opentelemetry-(api|proto)", OPENTELEMETRY, line) in requirements(RUNBACK)
+    for line in requirements(TRACER, "agent", "bedrock", "gemini", "otlp"):
+        assert re.sub("^opentelemetry-(api|proto)", OPENTELEMETRY, line) in requirements(RUNBACK, "bedrock", "gemini")

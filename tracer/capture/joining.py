@@ -28,7 +28,7 @@ _TELLING_LENGTH = 60  # a shorter answer could be any conversation's
 
 
 class _Awaiting(NamedTuple):
-    """A scoped run, and the step whose calls await their results."""
+    """A run, and the step whose reply awaits an answer."""
 
     run: Recorder
     step: int
@@ -49,7 +49,7 @@ class _Replied(NamedTuple):
 class _Joiner:
     def __init__(self) -> None:
         self.mutex = threading.RLock()
-        self.runs: OrderedDict[Hashable, deque[Recorder]] = OrderedDict()
+        self.runs: OrderedDict[Hashable, deque[_Awaiting]] = OrderedDict()
         self.replies: OrderedDict[Hashable, deque[_Replied]] = OrderedDict()  # by the message that they answered
         self.recent: deque[Recorder] = deque(maxlen=64)
         self.awaiting: OrderedDict[Hashable, list[_Awaiting]] = OrderedDict()
@@ -61,13 +61,15 @@ class _Joiner:
             for key in keys:
                 if runs := self.runs.get(key):
                     # Conversations that are equal so far each go on once; the last one takes any further branch.
-                    return runs.popleft() if len(runs) > 1 else runs[0]
+                    while len(runs) > 1 and not runs[0].still_waits:
+                        runs.popleft()
+                    return (runs.popleft() if len(runs) > 1 else runs[0]).run
         return None
 
     def remember(self, keys: list[Hashable], recorder: Recorder) -> None:
         with self.mutex:
             for key in keys:
-                self.runs.setdefault(key, deque(maxlen=64)).append(recorder)
+                self.runs.setdefault(key, deque(maxlen=64)).append(_Awaiting(recorder, recorder.steps))
                 self.runs.move_to_end(key)
             while len(self.runs) > _REMEMBERED_KEYS:
                 self.runs.popitem(last=False)
@@ -184,7 +186,8 @@ def _reply_keys(request: Outgoing, reply: Message, before: list[Any], messages_a
     length = len(digests) + beside_history - messages_after
     prompt = request.dialect.read_message(before[-1]).text if before else ""
     telling = bool(reply.calls) or len(reply.text) >= _TELLING_LENGTH
-    loose = hash((key, "" if reply.calls else prompt, 0 if telling else length))
+    has_ids = any(call.id != call.name for call in reply.calls)  # without, any conversation could make the same calls
+    loose = hash((key, "" if has_ids else prompt, 0 if telling else length))
     return [("exact", hash((key, *digests[:length]))), ("edited", loose)]
 
 

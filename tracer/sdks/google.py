@@ -14,6 +14,7 @@ from ...wire.jsontext import Json
 from ..capture import bodies
 from ..capture.answering import Respond
 from ..capture.exchange import Exchange
+from ..capture.transport import own_call
 from ..endpoints import find_endpoint
 from ..never_raise import report_once
 from . import http_libraries
@@ -92,7 +93,7 @@ class GoogleSdk(Sdk):
             http_libraries.hook(asynchronous, always=always)
         if hasattr(asynchronous, "_client_for_running_loop"):
             hook_object(asynchronous, "_client_for_running_loop", partial(_hooked_client, always), always=always)
-        hook_object(api, "_get_aiohttp_session", _recording_session, always=always)
+        hook_object(api, "_get_aiohttp_session", partial(_recording_session, always), always=always)
         if hasattr(api, "_use_google_auth_sync") and api._use_google_auth_sync():
             report_once("mtls", "sync calls to Vertex AI with a client certificate are not recorded.")
 
@@ -137,7 +138,7 @@ class GoogleSdk(Sdk):
     # Every client. Those that send with httpx are reached through that library.
 
     def record_all(self, module: ModuleType) -> Undo:
-        return patch_classes(module, {"BaseApiClient._get_aiohttp_session": _recording_session})
+        return patch_classes(module, {"BaseApiClient._get_aiohttp_session": partial(_recording_session, True)})
 
     def intercept(self, module: ModuleType, respond: Respond) -> Undo:
         """Makes it send with httpx, where its calls are answered."""
@@ -243,22 +244,26 @@ def _hooked_client(always: bool, choose: Any, outer: Any) -> Any:
     return inner
 
 
-async def _recording_session(get_session: Any, api: Any) -> Any:
+async def _recording_session(always: bool, get_session: Any, api: Any) -> Any:
     """Where aiohttp is installed, the SDK sends its async calls with it."""
     session = await get_session(api)
-    return session if isinstance(session, _RecordingSession) else _RecordingSession(session)
+    if not isinstance(session, _RecordingSession):
+        session = _RecordingSession(session)
+    session.always |= always  # older releases keep the session that this returns
+    return session
 
 
 class _RecordingSession:
     def __init__(self, inner: Any) -> None:
-        self._inner = inner
+        self._inner, self.always = inner, False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
     def request(self, method: str, url: Any, **options: Any) -> Any:
         headers = dict(options.get("headers") or {})
-        exchange = bodies.begin(method, str(url), headers, options.get("data"))
+        is_wanted = self.always or own_call.get()
+        exchange = bodies.begin(method, str(url), headers, options.get("data")) if is_wanted else None
         if exchange is None:
             return self._inner.request(method, url, **options)
         return self._recorded(exchange, method, url, options | {"headers": headers})

@@ -119,13 +119,15 @@ def test_a_replay_sends_a_recorded_result_in_its_own_wrapper_under_the_live_call
 
 
 def test_conversations_that_call_the_same_tool_without_ids_stay_apart(store):
-    provider = Provider(gemini_reply(called("a")), say("Done."))
+    provider = Provider(*[gemini_reply(called("a")), say("Done.")] * 2, say("Done."))
     client = tracer.record(provider.client("gemini"))
+    _, *turns = gemini_request([called("a")], [answered(A)])["contents"]
+    begun_elsewhere = [{"role": "user", "parts": [{"text": "Another question."}]}, *turns]
 
-    client.models.generate_content(model="m", contents="First")
-    client.models.generate_content(model="m", contents=gemini_request([called("b")], [answered(B)])["contents"])
+    for contents in ([ASKED], [ASKED, *turns], [ASKED], [ASKED, *turns], begun_elsewhere):
+        client.models.generate_content(model="m", contents=contents)
 
-    assert [len(run.steps) for run in store.load_all()] == [1, 1]
+    assert sorted(len(run.steps) for run in store.load_all()) == [1, 2, 2]
 
 
 @pytest.mark.parametrize("api", ["gemini", "bedrock"])

@@ -95,13 +95,12 @@ def test_an_async_agent_records_its_own_calls_and_no_others(async_library, store
     assert [len(run.steps) for run in store.load_all()] == [3]
 
 
-def test_a_replay_keeps_the_recorded_version_of_the_api(monkeypatch):
-    monkeypatch.setenv("GOOGLE_GENAI_API_VERSION", "v1alpha")
-    run_id, _ = shop.recorded(say("No."), api="gemini")
-    monkeypatch.delenv("GOOGLE_GENAI_API_VERSION")
+def test_a_replay_keeps_the_recorded_version_of_the_api():
+    client = tracer.record(Provider(say("No.")).client("gemini"))
+    client.models.generate_content(model=MODEL, contents="Late?", config={"http_options": {"api_version": "v1alpha"}})
 
     with (provider := Provider(say("Yes."))).listening() as url:
-        replay.replay(run_id, base_url=url)
+        replay.replay("last", base_url=url)
 
     assert provider.paths == [f"/v1alpha/models/{MODEL}:generateContent"]
 

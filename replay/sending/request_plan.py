@@ -225,13 +225,12 @@ class RequestPlan(Recording):
         if aim.is_given and len(self.run.agents) > 1:
             step = self.number_at(self._live_agents[aim.agent])
             self.changes.add("aimed_edit", f"the edits are for {aim.in_words()}, which is live from step {step}")
-        elif others and aim.leaves_others_out:
+        elif aim.leaves_others_out and (others or self.run.agents.hand_offs):
             flag = "--system-append" if edits.system is None else "--system"
-            self.changes.add(
-                "aimed_edit",
-                f"{flag} did not apply to step {self.number_at(others[0])}, which is another agent's. "
-                f"It is for {aim.in_words()}, unless --agent names another",
-            )
+            said = f"is for {aim.in_words()}, unless --agent names another"
+            if others:
+                said = f"did not apply to step {self.number_at(others[0])}, which is another agent's. It {said}"
+            self.changes.add("aimed_edit", f"{flag} {said}")
         if others and not aim.is_given and (edits.model or edits.tools is not None):
             what = "model" if edits.model else "tools"
             self.changes.add("shared_edit", f"every agent gets the same {what}, since --agent names none")
@@ -345,7 +344,16 @@ class RequestPlan(Recording):
 
 
 def prompt_warning(plans: Sequence[RequestPlan]) -> str | None:
-    """What to tell someone whose --system would wipe out the text that each run has of its own."""
+    """What to tell someone whose --system would wipe out the text that each run has of its own, or whose new text
+    would go to one agent in some runs and to another in the rest.
+    """
+    aims = [plan.aim for plan in plans if plan.run.agents.hand_offs and plan.aim.leaves_others_out]
+    for aim in aims:
+        if not aim.is_given and not aim.agent.has_job_of(aims[0].agent):
+            return (
+                f"The prompt's edit goes to each run's first live agent: {aims[0].in_words()} in one run, and "
+                f"{aim.in_words()} in another. To edit one of them, pass --agent with words of its prompt."
+            )
     prompts = {
         plan.aim.agent.prompt if plan.aim.is_given else plan.first_prompt
         for plan in plans

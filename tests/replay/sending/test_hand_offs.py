@@ -215,6 +215,16 @@ def test_compare_proves_an_edit_to_the_second_agent_and_refuses_a_number_that_na
     assert list(replay.compare([billing, faq], agent="Handle billing", trials=1, **options).skipped) == [faq]
 
 
+def test_new_text_that_goes_to_different_agents_in_different_runs_is_pointed_out(cli):
+    runs = team.recorded(), team.recorded(*TO_FAQ)
+
+    remarks = cli("export", *runs, "--as", "anthropic", "--system-append", "Be kind.").stderr
+
+    assert '("Handle billing.")' in remarks
+    assert '("Answer common questions.")' in remarks
+    assert "pass --agent" in remarks
+
+
 @pytest.mark.parametrize("agent", [None, 1])
 def test_bisect_keeps_an_edit_with_one_agent_from_whichever_step(agent):
     provider = Provider(careful)

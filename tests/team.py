@@ -4,7 +4,7 @@ import itertools
 import json
 
 import httpx
-from providers import MODELS, PATHS, URL, Provider, call, say
+from providers import MODELS, URL, Provider, call, say
 
 from runback import tracer
 from runback.wire.changes import Changes
@@ -27,7 +27,6 @@ def recorded(*turns, api="anthropic", history=lambda messages: messages, agents=
     """`history` is what the program does to the messages at a hand-off."""
     dialect, provider = DIALECTS[api], Provider(*(turns or REFUND))
     http, ticks = tracer.record(provider.http(httpx)), itertools.count()
-    url = URL + next(path for path in PATHS if PATHS[path] == api)
     name, messages = "triage", dialect.write_text("I am Ann. Refund A-1.")
     with tracer.run("team") as run:
         while provider.script:
@@ -36,7 +35,9 @@ def recorded(*turns, api="anthropic", history=lambda messages: messages, agents=
             body = dialect.with_history({"model": MODELS[api] + suffix, "max_tokens": 99}, messages)
             body = dialect.with_tools(body, [dialect.write_tool(spec, Changes()) for spec in specs])
             body = dialect.with_system(body, PREAMBLE + job + (f" It is 09:{next(ticks):02}." if clock else ""))
-            reply = dialect.read_reply(http.post(url, json=body).json())
+            path, body = dialect.address(body)
+            prefix = "/v1" if api.startswith("openai") else ""
+            reply = dialect.read_reply(http.post(URL + prefix + path, json=body).json())
             calls = reply.message.calls
             answers = [(made, ToolResult.of(made.id, json.dumps({"done": made.name}))) for made in calls]
             messages = (

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...runs.agents import Agent
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...wire.changes import Changes
@@ -19,10 +18,11 @@ from ...wire.reply import Reply
 from ...wire.rules import pairing_faults, problems
 from ...wire.translate import complete
 from ..spec import Edits
-from ..spec.aim import Aim, named_agents
+from ..spec.aim import Aim
 from ..spec.tool_edits import holds_json_schema
 from . import splice
 from .adapting import Adapter
+from .edit_reach import EditReach
 from .recording import Recording
 
 
@@ -61,10 +61,11 @@ class RequestPlan(Recording):
             self.first, self.target, self.model, self.changes, unbind=unbind, names_api=self.names_api
         )
         self.translator, self.headers = self._adapter.translator, self._adapter.headers
+        self._reach = EditReach(self, edits, self.aim, self.changes)
         self._check_edits(must_apply=aimed_from in (None, from_step))
         self.request(self.start)
-        if edits and self.aim.is_given and self.aim.agent in self._live_agents:
-            self.request(self._live_agents[self.aim.agent])  # a bad edit is reported before any call
+        if edits and self.aim.is_given and self.aim.agent in self._reach.live_agents:
+            self.request(self._reach.live_agents[self.aim.agent])  # a bad edit is reported before any call
 
     @property
     def changes_model(self) -> bool:
@@ -162,14 +163,6 @@ class RequestPlan(Recording):
         given = self.aim.edits_at(step).model
         return (parse_model(given)[0] if given else None) or self._usual_target
 
-    @cached_property
-    def _live_agents(self) -> dict[Agent, int]:
-        """Each with the index of its first live step."""
-        first: dict[Agent, int] = {}
-        for index in range(self.start, max(len(self.steps), self.start + 1)):
-            first.setdefault(self.run.agents.at(self.step_at(index)), index)
-        return first
-
     def _check_edits(self, *, must_apply: bool) -> None:
         offers_tools = any(next(self.source.tool_slots(body), None) for body in self.tool_requests)
         if self.run.origin == "imported" and self.calls and not offers_tools and self.edits.tools is None:
@@ -178,62 +171,8 @@ class RequestPlan(Recording):
                 "Supply them with --tools FILE or --tools module:attr."
             )
         self.require_edited_calls()
-        if not must_apply or not self.edits:
-            return
-        self._check_reach()
-        aimed = [step for step in self.aim.agent.steps if step.api == self.source.api]
-        self.edits.require_targets(
-            self.source, self.tool_requests_of(aimed) if self.aim.is_given else self.tool_requests
-        )
-        self._require_texts_to_replace()
-        self._note_aim()
-
-    def _check_reach(self) -> None:
-        """Reports an edit for an agent that this replay does not come to."""
-        passed = {self.run.agents.at(step) for step in self.steps[: self.start]}
-        for edit, agents in named_agents(self.run, self.edits).items():
-            agent = next((one for one in agents if one in self._live_agents), agents[0])
-            index = self._live_agents.get(agent)
-            if index is None:
-                obstacle = f"a replay from step {self.from_step} does not come to it"
-            elif not self.aim.is_given or not (obstacle := self.goes_elsewhere(index)):
-                continue
-            said = f"is for agent {agent.number} of run {self.run.run_id}, but {obstacle}"
-            if agent in passed and not self.aim.is_given:
-                self.changes.add("unused_edit", f"{edit} {said}")
-                continue
-            step = agent.steps[0].number if index is None else self.number_at(index)
-            raise RunbackError(f"{edit} {said}. Start there with --from-step {step}.")
-
-    def _require_texts_to_replace(self) -> None:
-        for old in self.edits.system_replace:
-            searched = [at for at in self._live_agents.values() if self.aim.edits_at(self.step_at(at)).system_replace]
-            if all(old in self._missing_texts(index) for index in searched):
-                steps = " or ".join(str(self.number_at(index)) for index in searched[:10])
-                raise RunbackError(
-                    f"--system-replace: the system prompt of run {self.run.run_id}, step {steps}, does not have "
-                    f"the text {old!r}. It must match exactly, with its case, spaces and line breaks."
-                )
-
-    def _missing_texts(self, index: int) -> list[str]:
-        step = self.step_at(index)
-        return self.aim.edits_at(step).on_prompt(step.dialect, self.recorded_request(index))[1]
-
-    def _note_aim(self) -> None:
-        aim, edits = self.aim, self.edits
-        others = [index for agent, index in self._live_agents.items() if agent is not aim.agent]
-        if aim.is_given and len(self.run.agents) > 1:
-            step = self.number_at(self._live_agents[aim.agent])
-            self.changes.add("aimed_edit", f"the edits are for {aim.in_words()}, which is live from step {step}")
-        elif aim.leaves_others_out and (others or self.run.agents.hand_offs):
-            flag = "--system-append" if edits.system is None else "--system"
-            said = f"is for {aim.in_words()}, unless --agent names another"
-            if others:
-                said = f"did not apply to step {self.number_at(others[0])}, which is another agent's. It {said}"
-            self.changes.add("aimed_edit", f"{flag} {said}")
-        if others and not aim.is_given and (edits.model or edits.tools is not None):
-            what = "model" if edits.model else "tools"
-            self.changes.add("shared_edit", f"every agent gets the same {what}, since --agent names none")
+        if must_apply and self.edits:
+            self._reach.check(self.goes_elsewhere)
 
     def _lacks(self, message: str) -> None:
         if self._sends:
@@ -304,8 +243,8 @@ class RequestPlan(Recording):
 
     def _with_edited_prompt(self, body: Json, index: int, edits: Edits) -> Json:
         body, missing = edits.on_prompt(self.source, body)
-        first = self._live_agents.get(self.run.agents.at(self.step_at(index)), index)
-        if missing and missing != self._missing_texts(first):  # another agent need not have the text at all
+        first = self._reach.live_agents.get(self.run.agents.at(self.step_at(index)), index)
+        if missing and missing != self._reach.missing_texts(first):  # another agent need not have the text at all
             detail = f"--system-replace found one of its texts missing at step {self.number_at(index)}"
             self.changes.add("unused_edit", detail)
         return body

@@ -2,14 +2,13 @@
 
     python benchmarks/proxying.py LITELLM_VENV      # pip install 'litellm[proxy]'
 
-The Anthropic SDK plays the same runs through each proxy in turn, to one scripted upstream on loopback. A streamed reply
-has about 20 events, sent 2 ms apart so that each is handled alone, as a model's are. The figure is the CPU time of the
-proxy's process, and the median of the rounds. Runback records every call; folding its journal is left out, since a
-child process does that later. LiteLLM stores nothing. It has two routes to Anthropic, and the cheaper one counts.
+Each request of the usual workload goes through both proxies in turn, to one scripted upstream on loopback. Streamed
+events are sent 2 ms apart, so that each is handled alone, as a model's are. The figure is the CPU time of the proxy's
+process. Runback records every call; folding its journal is left out, since a child process does that later. LiteLLM
+stores nothing, and is asked on its pass-through route, which costs it less than `/v1/messages`.
 """
 
 import secrets
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,27 +18,48 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import anthropic
+import httpx2
 import peers
 import psutil
 from workload import MODEL, Workload
 
 from runback.store import Store
 
-ROUNDS = 3
-CALLS_A_ROUND = 100
 EVENT_GAP_SECONDS = 0.002
+# Its name, the number of runs, the steps in each, and how the replies are made.
+CASES = [
+    ("plain, 4 steps a run", 50, 4, {}),
+    ("plain, 100 steps a run", 2, 100, {}),
+    ("about 20 events, 4 steps a run", 50, 4, {"stream": True}),
+    ("about 20 events, 100 steps a run", 2, 100, {"stream": True}),
+    ("about 200 events, 4 steps a run", 10, 4, {"stream": True, "plan_bytes": 3000}),
+]
+
+
+class EveryProxy:
+    """Stands for the workload's client, and sends each request to every address."""
+
+    def __init__(self, workload, http):
+        self.messages, self.workload, self.http = self, workload, http
+        self.addresses, self.reply, self.calls = [], None, 0
+
+    def create(self, **request):
+        self.reply = self.workload.next_reply()
+        self.calls += 1
+        for address in self.addresses:
+            self.http.post(f"{address}/v1/messages", json=request).raise_for_status()
+        return []
 
 
 @contextmanager
-def upstream_of(workload):
+def upstream_of(client):
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
         def do_POST(self):
             self.rfile.read(int(self.headers["content-length"]))
-            kind, body = workload.next_reply()
+            kind, body = client.reply
             head = f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\n".encode()
             if "stream" not in kind:
                 self.wfile.write(head + b"content-length: %d\r\n\r\n%s" % (len(body), body))
@@ -69,41 +89,29 @@ def runback_proxy(upstream, folder):
 def main(venv, folder):
     workload, key = Workload(), f"sk-{secrets.token_hex(24)}"
     with ExitStack() as stack:
-        upstream = stack.enter_context(upstream_of(workload))
-        ours = stack.enter_context(runback_proxy(upstream, folder))
-        litellm, url = stack.enter_context(peers.litellm(venv, folder, MODEL, upstream, key))
-        proxies = [
-            (psutil.Process(process.pid), anthropic.Anthropic(api_key=key, base_url=address, max_retries=0))
-            for process, address in (ours, (litellm, url), (litellm, f"{url}/anthropic"))
-        ]
-        made = 0
+        headers = {"x-api-key": key, "anthropic-version": "2023-06-01"}
+        client = EveryProxy(
+            workload, stack.enter_context(httpx2.Client(headers=headers, timeout=None, trust_env=False))
+        )
+        upstream = stack.enter_context(upstream_of(client))
+        ours, our_url = stack.enter_context(runback_proxy(upstream, folder))
+        theirs, their_url = stack.enter_context(peers.litellm(venv, folder, MODEL, upstream, key))
+        client.addresses = [our_url, f"{their_url}/anthropic"]
+        processes = [psutil.Process(ours.pid), psutil.Process(theirs.pid)]
 
-        def play_round(steps, stream, calls):
-            """Each proxy's CPU a call, in milliseconds."""
-            nonlocal made
-            scripts = [workload.script(steps, stream=stream) for _ in range(calls // steps)]
-            made += calls
-            spent = []
-            for process, client in proxies:
-                before = sum(process.cpu_times()[:2])
-                for script in scripts:
-                    workload.run(client, script)
-                time.sleep(0.5)  # for work that is left until after the response
-                spent.append((sum(process.cpu_times()[:2]) - before) / calls * 1000)
-            return spent
+        def play(runs, steps, replies):
+            """Each proxy's CPU seconds so far."""
+            for _ in range(runs):
+                workload.run(client, workload.script(steps, **replies))
+            time.sleep(0.5)  # for work that is left until after the response
+            return [sum(process.cpu_times()[:2]) for process in processes]
 
-        for stream in (False, True):
-            play_round(4, stream, 8)  # warms up
-            for steps in (4, 100):
-                rounds = [play_round(steps, stream, CALLS_A_ROUND) for _ in range(ROUNDS)]
-                mine, routed, passed = map(statistics.median, zip(*rounds, strict=True))
-                print(
-                    f"{'streamed' if stream else 'plain'}, {steps} steps a run: {mine:.1f} ms; LiteLLM {routed:.1f} ms, "
-                    f"and {passed:.1f} ms on its pass-through route; {mine / min(routed, passed):.2f}",
-                    flush=True,
-                )
-        print("memory: {:.0f} MB; LiteLLM {:.0f} MB".format(*(one.memory_info().rss / 1e6 for one, _ in proxies)))
-    assert Store(folder / ".runback").sql("SELECT count(input_tokens) AS steps FROM steps") == [{"steps": made}]
+        for name, runs, steps, replies in CASES:
+            before, after = play(1, 4, replies), play(runs, steps, replies)  # the first warms up
+            mine, peer = ((end - start) / (runs * steps) * 1000 for start, end in zip(before, after, strict=True))
+            print(f"{name}: {mine:.1f} ms; LiteLLM {peer:.1f} ms; {mine / peer:.2f}", flush=True)
+        print("memory: {:.0f} MB; LiteLLM {:.0f} MB".format(*(one.memory_info().rss / 1e6 for one in processes)))
+    assert Store(folder / ".runback").sql("SELECT count(input_tokens) AS steps FROM steps") == [{"steps": client.calls}]
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ open("address", "w").write(os.environ["RUNBACK_PROXY"])
     execute(provider, WITH_HTTPX + scoped, "--proxy")
 
     assert [(run.name, len(run.steps)) for run in store.load_all()] == [("support", 1)]
-    assert store.load("last").steps[0].sent.url == f"http://{provider.headers[0]['Host']}"
+    assert store.load("last").steps[0].sent.url == f"http://{provider.headers[0]['host']}"
     assert not any("runback" in name for name in provider.headers[0])
     assert files_holding(Path("address").read_text().rpartition("/")[2]) == []
 

@@ -1,11 +1,9 @@
 """Sends a request upstream, and hands each part of the response on as it comes."""
 
 import asyncio
-import urllib.request
-from collections.abc import Awaitable, Callable
-from functools import cached_property, partial
-from ssl import SSLContext
-from typing import Any
+from collections.abc import AsyncIterable, Awaitable, Callable
+from functools import partial
+from typing import Any, cast
 from urllib.parse import urljoin
 
 import httpx2
@@ -14,6 +12,7 @@ from ..capture import proxied
 from ..capture.error_text import error_text
 from ..capture.transport import decompress
 from ..sdks.origins import host_of, same_origin
+from .connections import Connections
 from .messages import Answer, Forward, Headers, Request, refusal
 
 Send = Callable[[Any], Awaitable[None]]  # ASGI's
@@ -51,79 +50,44 @@ async def send_answer(answer: Answer, send: Send) -> None:
     await send({"type": "http.response.body", "body": answer.body})
 
 
-class Forwarder:
-    """Uses bare transports, since a client would add headers and cookies, and may itself be recorded."""
-
-    def __init__(self) -> None:
-        self._transports: dict[tuple[str, bytes], httpx2.AsyncHTTPTransport] = {}
-
-    async def forward(self, forward: Forward, send: Send, proxy: str) -> None:
-        """If the upstream breaks off, the response is left unfinished, so that the program sees that too."""
-        request, exchange = forward
-        try:
-            response = await self.open(_asking_for_readable(request) if exchange else request)
-        except Exception as error:
+async def forward(decided: Forward, connections: Connections, send: Send, proxy: str) -> None:
+    """If the upstream breaks off, the response is left unfinished, so that the program sees that too."""
+    request, exchange = decided
+    try:
+        response = await connections.send(_asking_for_readable(request) if exchange else request)
+    except Exception as error:
+        if exchange:
+            exchange.finish(error)
+        return await send_answer(no_answer(request, error), send)
+    try:
+        headers = [
+            (name, _redirect(request.url, value, proxy) if name == b"location" else value)
+            for name, value in end_to_end(response.headers)
+        ]
+        by_name = dict(headers)
+        if exchange:
+            exchange.respond(response.status, by_name.get(b"content-type", b"").decode("latin-1"))
+            if b"content-encoding" in by_name:
+                exchange.decompress = partial(decompress, httpx2, headers)
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
+        # A reply is recorded before the program has all of it, since its next call is joined to this one by it.
+        to_come, last = int(by_name.get(b"content-length", -1)), b""
+        async for chunk in cast(AsyncIterable[bytes], response.stream):
             if exchange:
-                exchange.finish(error)
-            return await send_answer(no_answer(request, error), send)
-        try:
-            if exchange:
-                exchange.respond(response.status_code, response.headers.get("content-type", ""))
-                if "content-encoding" in response.headers:
-                    exchange.decompress = partial(decompress, httpx2, response.headers)
-            if response.has_redirect_location:
-                response.headers["location"] = _redirect(request.url, response.headers["location"], proxy)
-            headers = end_to_end(response.headers.raw)
-            await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
-            # A reply is recorded before the program has all of it, since its next call is joined to this one by it.
-            length, last = response.headers.get("content-length"), b""
-            async for chunk in response.aiter_raw():
-                if exchange:
-                    exchange.chunks.append(chunk)
-                if length and str(response.num_bytes_downloaded) == length:
-                    last += chunk
-                else:
-                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
-            if exchange:
-                exchange.finish()
-            await send({"type": "http.response.body", "body": last})
-        except httpx2.TransportError as error:
-            if exchange:
-                exchange.finish(error)
-        finally:
-            await response.aclose()
-
-    async def open(self, request: Request) -> httpx2.Response:
-        """The response, with its body still to be read."""
-        outgoing = httpx2.Request(request.method, request.url, headers=request.headers, content=request.body)
-        return await self._transport_for(outgoing.url).handle_async_request(outgoing)
-
-    def _transport_for(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
-        key = (url.scheme, url.netloc)
-        if key not in self._transports:
-            self._transports[key] = httpx2.AsyncHTTPTransport(
-                verify=self._certificates,
-                proxy=_network_proxy_for(url),
-                limits=httpx2.Limits(max_connections=None),  # the program sets its own limits and timeouts
-            )
-        return self._transports[key]
-
-    @cached_property
-    def _certificates(self) -> SSLContext:
-        return httpx2.create_ssl_context()
-
-    async def close(self) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
-
-
-def _network_proxy_for(url: httpx2.URL) -> str | None:
-    """The HTTP proxy that `HTTPS_PROXY` and the like name for this URL."""
-    if url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    proxies = urllib.request.getproxies()
-    address = proxies.get(url.scheme) or proxies.get("all")
-    return f"http://{address}" if address and "://" not in address else address
+                exchange.chunks.append(chunk)
+            to_come -= len(chunk)
+            if to_come == 0:
+                last = chunk
+            else:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        if exchange:
+            exchange.finish()
+        await send({"type": "http.response.body", "body": last})
+    except Exception as error:
+        if exchange:
+            exchange.finish(error)
+    finally:
+        await response.aclose()
 
 
 def _asking_for_readable(request: Request) -> Request:
@@ -137,7 +101,7 @@ def _asking_for_readable(request: Request) -> Request:
     return request._replace(headers=headers)
 
 
-def _redirect(url: str, location: str, proxy: str) -> str:
+def _redirect(url: str, location: bytes, proxy: str) -> bytes:
     """A redirect within the upstream stays within the proxy, since a client drops its key when the origin changes."""
-    target = urljoin(url, location)
-    return proxied.through(proxy, target) if same_origin(url, target) else target
+    target = urljoin(url, location.decode("latin-1"))
+    return proxied.through(proxy, target).encode("latin-1") if same_origin(url, target) else location

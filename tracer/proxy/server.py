@@ -20,7 +20,8 @@ from ..capture import proxied
 from ..capture.error_text import error_text
 from ..sdks.origins import same_origin
 from . import tunnel, upstreams
-from .forwarding import Forwarder, Send, end_to_end, send_answer, until_first_ends
+from .connections import Connections
+from .forwarding import Send, end_to_end, forward, send_answer, until_first_ends
 from .messages import Answer, Forward, Handler, Headers, Request, refusal
 
 Receive = Callable[[], Awaitable[Any]]  # ASGI's
@@ -72,7 +73,7 @@ class Proxy:
 
     def __init__(self) -> None:
         self._children: dict[str, Child] = {}
-        self._forwarder = Forwarder()
+        self._connections = Connections()
         config = uvicorn.Config(
             self._serve,
             interface="asgi3",
@@ -123,7 +124,7 @@ class Proxy:
         try:
             await self._server.serve([self._listener])
         finally:
-            await self._forwarder.close()
+            await self._connections.close()
 
     async def _serve(self, scope: Any, receive: Receive, send: Send) -> None:
         target = b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))).decode("latin-1")
@@ -141,7 +142,7 @@ class Proxy:
         child.forwarding += 1
         try:
             # When the program hangs up, the upstream is left too, so that the model stops.
-            await until_first_ends(self._forwarder.forward(decided, send, child.url), _hang_up(receive, decided))
+            await until_first_ends(forward(decided, self._connections, send, child.url), _hang_up(receive, decided))
         finally:
             child.forwarding -= 1
 
@@ -156,7 +157,7 @@ class Proxy:
             if isinstance(decided, Answer):
                 tunnel.write_answer(decided, writer)
             else:
-                await tunnel.tunnel(decided.request, self._forwarder, reader, writer)
+                await tunnel.tunnel(decided.request, self._connections, reader, writer)
 
     def _find(self, target: str) -> tuple[Child, str] | None:
         """The child that a request's target belongs to, and the URL that it stands for."""
@@ -176,10 +177,10 @@ async def _read_body(receive: Receive) -> bytes | None:
     return None
 
 
-async def _hang_up(receive: Receive, forward: Forward) -> None:
+async def _hang_up(receive: Receive, decided: Forward) -> None:
     """Waits for the program to hang up. A stream that it left early counts as far as it came."""
     try:
         await receive()
     finally:
-        if exchange := forward.exchange:
+        if exchange := decided.exchange:
             exchange.finish(None if exchange.status else HungUp())

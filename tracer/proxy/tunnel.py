@@ -3,7 +3,8 @@
 import asyncio
 from http.client import responses
 
-from .forwarding import Forwarder, end_to_end, no_answer, until_first_ends
+from .connections import Connections
+from .forwarding import end_to_end, no_answer, until_first_ends
 from .messages import Answer, Headers, Request
 
 _UPGRADE = [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
@@ -19,19 +20,19 @@ async def read_head(reader: asyncio.StreamReader) -> tuple[str, str, Headers]:
 
 
 async def tunnel(
-    request: Request, forwarder: Forwarder, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    request: Request, connections: Connections, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     try:
-        response = await forwarder.open(request._replace(headers=[*request.headers, *_UPGRADE]))
+        response = await connections.send(request._replace(headers=[*request.headers, *_UPGRADE]))
     except Exception as error:
         return write_answer(no_answer(request, error), writer)
     try:
-        if response.status_code != _SWITCHING_PROTOCOLS:
-            _write_head(response.status_code, [*end_to_end(response.headers.raw), (b"connection", b"close")], writer)
-            async for chunk in response.aiter_raw():
+        if response.status != _SWITCHING_PROTOCOLS:
+            _write_head(response.status, [*end_to_end(response.headers), (b"connection", b"close")], writer)
+            async for chunk in response.aiter_stream():
                 writer.write(chunk)
             return
-        _write_head(_SWITCHING_PROTOCOLS, response.headers.raw, writer)
+        _write_head(_SWITCHING_PROTOCOLS, response.headers, writer)
         upstream = response.extensions["network_stream"]
 
         async def upwards() -> None:

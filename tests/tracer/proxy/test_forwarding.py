@@ -53,7 +53,7 @@ def test_a_call_is_recorded_under_its_upstream_and_no_credential_is_stored(throu
     assert headers.items() <= provider.headers[0].items()
     run = store.load("last")
     assert (run.text, run.steps[0].request) == ("Hi.", QUESTION)
-    assert run.steps[0].sent.url == f"http://{provider.headers[0]['Host']}"
+    assert run.steps[0].sent.url == f"http://{provider.headers[0]['host']}"
     for secret in ("dummy-key-value", "dummy-token-value", "query-value", "cookie-value", base.split("/")[3]):
         assert files_holding(secret) == []
 
@@ -205,7 +205,7 @@ def test_an_upstream_that_is_down_gives_a_502_that_says_so(through, http, store)
     response = http.post(through(not_listening()) + "/v1/messages", json=QUESTION)
 
     assert response.status_code == 502
-    assert "no answer from 127.0.0.1: ConnectError" in response.json()["error"]["message"]
+    assert "no answer from 127.0.0.1: ConnectionRefusedError" in response.json()["error"]["message"]
     assert store.load("last").failure == "provider_error"
 
 

@@ -12,6 +12,9 @@ from .experiments.stored import Experiment, comparison, comparisons
 from .experiments.suite import Suite
 from .experiments.verdicts import Comparison
 from .export import as_bundle, as_request, as_script, as_wire
+from .fixing.fix import fix
+from .fixing.reading import stored_fix
+from .fixing.result import Fix
 from .playback.playing import PlaybackMiss, playback
 from .scanning.result import Scan
 from .scanning.scan import remove_scan, scan
@@ -27,6 +30,7 @@ __all__ = [
     "Estimate",
     "Experiment",
     "Fault",
+    "Fix",
     "PlaybackMiss",
     "Progress",
     "Replay",
@@ -42,9 +46,11 @@ __all__ = [
     "comparison",
     "comparisons",
     "dry_run",
+    "fix",
     "playback",
     "remove_scan",
     "replay",
     "scan",
+    "stored_fix",
     "test",
 ]

@@ -76,18 +76,18 @@ def features_of_transcript(run: Run) -> Features:
     for call in run.tool_calls:
         values = {"argument": call.arguments} | ({"result": call.result_json} if call.result else {})
         for role, value in values.items():
-            for path, leaf in islice(_leaves(value, ""), MOST_VALUES):
+            for path, leaf in islice(leaves(value, ""), MOST_VALUES):
                 found.add(f"{call.name} {role} {path}".rstrip(), leaf, call.step)
     return found
 
 
-def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+def leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     """A list's items all count under the list's own path, and an empty list is a value of its own."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _leaves(item, f"{path}.{key}" if path else key)
+            yield from leaves(item, f"{path}.{key}" if path else key)
     elif isinstance(value, list) and value:
         for item in value:
-            yield from _leaves(item, path)
+            yield from leaves(item, path)
     else:
         yield path, value

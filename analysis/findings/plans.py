@@ -12,7 +12,7 @@ from ...runs.steps import Call
 from ...wire.messages import ToolSpec
 from .signals import Finding, replay_command, tools_at
 
-_COMMON = frozenset(
+COMMON_WORDS = frozenset(
     """a about all also an and any are as at be by can check do does find first for from get gets has have how i if in
     into is it its let look me my need next now of on once one or out please return returns so that the their then there
     this to tool up use user using we what when which will with would you your""".split()
@@ -25,7 +25,9 @@ _CLEARLY_BETTER = 2.0
 def _words(text: str) -> set[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
     return {
-        re.sub(r"(ing|ed|es|s|e)$", "", word)[:6] for word in re.findall(r"[^\W\d_]{3,}", spaced) if word not in _COMMON
+        re.sub(r"(ing|ed|es|s|e)$", "", word)[:6]
+        for word in re.findall(r"[^\W\d_]{3,}", spaced)
+        if word not in COMMON_WORDS
     }
 
 

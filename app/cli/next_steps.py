@@ -36,7 +36,7 @@ def next_steps(
     steps = [_check_the_rest(context, result, spec, endpoint, Program.of(**program))]
     if result.verdict == "better":
         export = ["export", "--as", "bundle", "--proved", result.id, "-o", f"cases/{result.id}.json"]
-        command = _command([*export, *_as_typed(context, ["store"])])
+        command = _command([*export, *as_typed(context, ["store"])])
         steps.append(NextStep("To keep these runs as cases for `runback test`:", command))
     return steps
 
@@ -51,13 +51,13 @@ def _check_the_rest(
     except RunbackError as error:
         return NextStep(f"The edit cannot be checked on passing runs. {error}")
     panels = ["Edit", "Results", "Program", *(["Check"] if check.keeps_checks else [])]
-    typed = _as_typed(context, [*_WHERE_TRIALS_RUN, *_LIMITS], panels)
+    typed = as_typed(context, [*_WHERE_TRIALS_RUN, *_LIMITS], panels)
     if program:
         typed += ["--", *program.command]
     return NextStep(f"To check it on {check.summary}:", _command(["compare", *check.flags, *typed]))
 
 
-def _as_typed(context: typer.Context, names: Collection[str], panels: Collection[str] = ()) -> list[str]:
+def as_typed(context: typer.Context, names: Collection[str], panels: Collection[str] = ()) -> list[str]:
     """These options as they were given, so that `@prompt.txt` stays a file's name. An address loses its password."""
     words = []
     for option in context.command.params:

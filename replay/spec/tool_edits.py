@@ -48,7 +48,7 @@ def merge_schemas(dialect: Dialect, body: Json, patches: Mapping[str, Json], cha
             continue
         schema = copy.deepcopy(tool.schema)
         for target, path in aimed:
-            if (part := _part_of(schema, path)) is not None:
+            if (part := part_of(schema, path)) is not None:
                 _merge_into(part, patches[target], schema)
         if (fault := _fault_in(schema)) and not _fault_in(tool.schema):
             raise RunbackError(f"--schema leaves {tool.name} with a schema that is not valid: {fault}.")
@@ -119,10 +119,10 @@ def _aimed_at(slot: ToolSlot, targets: Iterable[str]) -> Iterator[tuple[str, lis
 
 def _parameter(dialect: Dialect, slot: ToolSlot, path: list[str]) -> Json | None:
     schema = dialect.schema_of(slot.definition) | {"properties": dialect.parameter_slots(slot.definition)}
-    return _part_of(schema, path)
+    return part_of(schema, path)
 
 
-def _part_of(root: Json, path: list[str]) -> Json | None:
+def part_of(root: Json, path: list[str]) -> Json | None:
     found: Any = root
     for name in path:
         found = _inner_parameters(found, root).get(name)

@@ -5,7 +5,7 @@ import importlib
 # In the order of `runback --help`.
 _MODULES = """
     demo exec serve runs show diff sql costs scan why versions notebooks
-    replay compare test bisect mark prune forget migrate rebuild import_ export
+    fix replay compare test bisect mark prune forget migrate rebuild import_ export
 """
 
 

@@ -1,0 +1,105 @@
+"""`runback fix`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .... import replay
+from ....replay.experiments.runner import DEFAULT_CONCURRENCY
+from ....replay.fixing.patch import patch_for
+from ....replay.spec import Spec
+from ....store import Selection, Store
+from ....wire.errors import RunbackError
+from .. import options
+from ..app import ConcurrencyOption, JsonOption, command, group
+from ..fixes import show_fix
+from ..next_steps import as_typed
+from ..terminal import note, print_json
+from ..trials import MaxCallsOption, watching
+
+
+@command("fix", "Fix")
+def fix(
+    context: typer.Context,
+    selection: Selection = group(options.selection),
+    spec: Spec = group(options.spec),
+    endpoint: options.Endpoint = group(options.endpoint),
+    proposer: Annotated[
+        str | None, typer.Option(metavar="API:NAME", help="A model that reads the failures and writes edits.")
+    ] = None,
+    candidates: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your own edits to race too, as a JSON array.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="EDIT_FILE", help="Write the finalist here, for --edit.")
+    ] = None,
+    margin: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="For rare failures: the loss on passing runs you can accept.")
+    ] = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", help="In the proof, for each run and arm.")] = None,
+    max_calls: MaxCallsOption = None,
+    concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Do not go on from stored trials.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the report for a pull request.")] = False,
+    patch: Annotated[bool, typer.Option("--patch", help="Print the edit as a diff for `git apply`.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Find an edit that mends the failed runs, and prove it on runs that it has not seen."""
+    if markdown + patch + as_json > 1:
+        raise RunbackError(
+            "Choose one of --markdown, --patch and --json. The same command then gives another for free."
+        )
+    if output and (output.is_dir() or not output.parent.is_dir()):
+        raise RunbackError(f"-o {output}: name a file in a folder that exists.")
+    if patch:
+        patch_for([], Path.cwd())  # so that a missing working tree is reported before any call
+    again = "the same command without --fresh" if fresh else "the same command"
+    with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
+        result = replay.fix(
+            selection,
+            spec=spec,
+            proposer=proposer,
+            candidates=candidates,
+            trials=trials,
+            margin=margin,
+            fresh=fresh,
+            max_calls=max_calls,
+            concurrency=concurrency,
+            on_stage=note,
+            on_divergence=lambda found: note(str(found)),
+            **endpoint,
+            **watcher,
+        )
+    if output and result.edit:
+        output.write_text(json.dumps(result.edit, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    store, server = as_typed(context, ["store"]), as_typed(context, ["base_url", "key_env"])
+    commands = result.commands(str(output) if output else None, store, server)
+
+    if as_json:
+        print_json(result.to_json() | {"commands": commands})
+    elif markdown:
+        _write(result.markdown(commands) + "\n")
+    elif patch:
+        _print_patch(result, [Path(given) for given in (Store().folder, output, candidates) if given])
+    else:
+        show_fix(result, commands)
+    if result.verdict != "fixed":
+        raise typer.Exit(1)
+
+
+def _print_patch(result: replay.Fix, ignored: list[Path]) -> None:
+    note(f"{result.verdict}: {result.headline()}")
+    if result.verdict == "harmful":
+        return
+    made = patch_for(result.changes, Path.cwd(), ignored)
+    _write(made.diff)
+    for reason in made.left_out:
+        note(f"Not in the patch, so change it by hand: {reason}.")
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+    sys.stdout.buffer.flush()

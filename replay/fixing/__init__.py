@@ -1,0 +1,1 @@
+"""`fix`: split the runs, propose edits, race them, and prove the winner."""

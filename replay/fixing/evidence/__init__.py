@@ -1,0 +1,18 @@
+"""Edits that follow from the runs themselves, with no model. Each is a guess, which the race then tests."""
+
+from collections.abc import Sequence
+
+from ...spec import Edits
+from ..attempts import Attempt
+from ..privacy import Privacy
+from . import answers, choices, values
+
+
+def propose(recorded: Sequence[Attempt], privacy: Privacy, unsolved: Sequence[Attempt] | None = None) -> list[Edits]:
+    """A few ways to mend each kind of failure. With `unsolved`, only for what those later trials got wrong."""
+    failed = [attempt for attempt in recorded if not attempt.passed] if unsolved is None else unsolved
+    return [
+        *values.propose(recorded, failed, privacy),
+        *choices.propose(recorded, failed, privacy, follows_plans=unsolved is None),
+        *answers.propose(failed, privacy),
+    ]

@@ -1,0 +1,167 @@
+"""`fix`: from failed runs to a proven edit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Unpack, cast
+
+from ...runs.display.wording import plural
+from ...runs.run import Run
+from ...store import Conditions, Selection
+from ...store.store import Selector
+from ...wire.errors import RunbackError
+from ..experiments.batch import Batch, Estimate
+from ..experiments.comparing import CompareKeywords
+from ..experiments.diverging import Divergence, DivergenceWatch
+from ..experiments.implying import check_given_names
+from ..experiments.reporting import Place
+from ..experiments.runner import Job
+from ..experiments.stored import CONTROL, EDITED
+from ..spec import Edits
+from .budget import Allowance
+from .candidates import CandidatesGiven, read_candidates
+from .cases import Case
+from .log import UNCHANGED, FixLog
+from .proposer import Proposer
+from .reading import read_fix
+from .result import Fix
+from .search import ROUNDS_WITH_PROPOSER, Search
+from .split import Split, split
+from .track import SearchTrack
+
+_AFTER_THE_SEARCH = 999  # the number of the trial that stores how a search ended, where no proof does
+
+
+def fix(
+    selection: Selector | Sequence[Run] = None,
+    *,
+    proposer: str | None = None,
+    candidates: CandidatesGiven | None = None,
+    trials: int | None = None,
+    margin: float | None = None,
+    fresh: bool = False,
+    on_stage: Callable[[str], object] | None = None,
+    on_divergence: Callable[[Divergence], object] | None = None,
+    **keywords: Unpack[CompareKeywords],
+) -> Fix:
+    """Finds an edit for the selected failures on half of them, and proves it on the other half.
+
+    Edits come from the runs themselves, from the model `proposer`, and from `candidates`. Any edit among the keywords
+    is made in both arms. `trials` is the proof's, for each run and arm. `margin` is the loss on passing runs, in
+    points, that a gain on the failures may cost. An equal call goes on from the stored trials, unless `fresh`.
+    """
+    if trials is not None and trials < 1:
+        raise RunbackError("--trials must be at least 1.")
+    if margin is not None and not 0 <= margin <= 100:
+        raise RunbackError("--margin is the loss on passing runs that you can accept, from 0 to 100 points.")
+    batch = Batch(keywords, besides=Conditions.__annotations__)
+    if batch.spec.edits.result:
+        raise RunbackError("--result edits one run's own call, and a fix is proved on other runs.")
+    given = read_candidates(candidates)
+    chosen = split(_as_given(selection, keywords), batch, margin)
+    check_given_names([case.unchanged for case in (*chosen.search, *chosen.proof) if case.is_failed], batch.spec.checks)
+
+    asked = ([edit.to_file_object() for edit in given], proposer, trials)
+    log = FixLog(batch, Allowance(chosen, batch.runner.budget, trials).split, asked, fresh=fresh)
+    work = _Work(batch, log, trials, on_stage or (lambda said: None), DivergenceWatch(batch.store, on_divergence))
+    if log.search.stage == "search":
+        work.search_and_prove(given, proposer)
+    else:
+        work.finish_proof()
+
+    runs = [case.run for case in (*log.split.search, *log.split.proof)]
+    result = read_fix(batch.store, log.experiment, runs, margin, batch.runner.stopped)
+    return replace(result, skipped=log.split.skipped, unknowns=list(map(work.watch.with_remedy, result.unknowns)))
+
+
+def _as_given(selection: Selector | Sequence[Run], keywords: CompareKeywords) -> Selection | Sequence[Run]:
+    listed: Any = [selection] if isinstance(selection, Run) else selection
+    if isinstance(listed, list | tuple) and listed and isinstance(listed[0], Run):
+        return listed
+    conditions = {name: value for name, value in keywords.items() if name in Conditions.__annotations__}
+    return Selection.of(listed, **cast(Conditions, conditions))
+
+
+class _Work:
+    def __init__(
+        self, batch: Batch, log: FixLog, trials: int | None, on_stage: Callable[[str], object], watch: DivergenceWatch
+    ) -> None:
+        self._batch, self._log, self._trials, self._on_stage, self.watch = batch, log, trials, on_stage, watch
+        self._split = log.split
+
+    def search_and_prove(self, given: Sequence[Edits], proposer_model: str | None) -> None:
+        batch, log, cases = self._batch, self._log, self._split.search
+        allowance = Allowance(self._split, batch.runner.budget, self._trials)
+        track = SearchTrack(batch, log.experiment, allowance, self.watch)
+        proposer = Proposer(proposer_model, cases[0], log.add_proposer_call) if proposer_model else None
+        if proposer:
+            track.set_aside(proposer.budget(ROUNDS_WITH_PROPOSER))
+        search = Search(cases, track, log, proposer, self._on_stage)
+        search.enter_first(given)
+
+        jobs = [Job(None, case.unchanged) for case in cases]
+        batch.start(jobs, self._estimate(allowance, track, proposer))
+        self._on_stage(_describe(self._split))
+        finalist = search.run()
+        if batch.runner.stopped:
+            return
+        if finalist and (finalist.source == "given" or search.helps(finalist)):
+            log.end_search(finalist, allowance.proof_trials(track.is_noisy))
+            self._prove(self._proof_jobs(finalist.edit))
+        else:
+            log.end_search(finalist, None)
+            self._store_the_ending()
+
+    def finish_proof(self) -> None:
+        log = self._log
+        jobs = self._proof_jobs(log.finalist) if log.search.stage == "proof" else []
+        self._batch.start(jobs, self._batch.estimate(jobs)._replace(stored=len(log.experiment.results)))
+        if jobs:
+            self._prove(jobs)
+
+    def _estimate(self, allowance: Allowance, track: SearchTrack, proposer: Proposer | None) -> Estimate:
+        stored, searching = len(self._log.experiment.results), track.trials_left()
+        proving = 2 * allowance.proof_trials(is_noisy=True) * len(self._split.proof)
+        cost = None
+        if all(case.unchanged.estimated_cost_usd is not None for case in self._split.search):
+            cost = max(searching - stored, 0) * allowance.search_trial.cost_usd + allowance.for_proof(True).cost_usd
+            cost += proposer.budget(ROUNDS_WITH_PROPOSER).cost_usd if proposer else 0
+        trials = max(searching - stored, 0) + proving
+        return Estimate(trials, cost, self._batch.runner.budget.cost_usd, stored, True, self._log.opaque_code)
+
+    def _proof_jobs(self, edit: Edits) -> list[Job[Place]]:
+        """Round by round, with the arms taking turns to go first, so that a drift or an early stop falls on both."""
+        experiment, jobs = self._log.experiment, []
+        arms = [(case, {CONTROL: case.control_for(edit), EDITED: case.with_edit(edit)}) for case in self._split.proof]
+        for number in range(experiment.plan.trials):
+            for index, (case, prepared) in enumerate(arms):
+                order = (CONTROL, EDITED) if (number + index) % 2 else (EDITED, CONTROL)
+                places = [Place(case.run.run_id, arm, number) for arm in order]
+                jobs += [experiment.job(place, prepared[place.arm]) for place in places if experiment.is_due(place)]
+        return jobs
+
+    def _prove(self, jobs: list[Job[Place]]) -> None:
+        where = "the held-out runs" if self._split.is_held_out else "the same runs, afresh"
+        self._on_stage(f"Proving the finalist on {where}: {plural(len(jobs), 'trial')}.")
+        prepared = {job.key: job.prepared for job in jobs}
+        for replay in dict.fromkeys(prepared.values()):
+            replay.connect()
+        self._batch.runner.expect(len(jobs))
+        for place, played in self._batch.runner.play(jobs):
+            self._log.experiment.add(place, played)
+            self.watch.see(prepared[place], played)
+
+    def _store_the_ending(self) -> None:
+        """A plan is stored only with a trial."""
+        experiment, case = self._log.experiment, self._split.search[0]
+        job = experiment.job(Place(case.run.run_id, UNCHANGED, _AFTER_THE_SEARCH), case.unchanged)
+        for place, played in self._batch.runner.play([job]):
+            experiment.add(place, played)
+
+
+def _describe(chosen: Split) -> str:
+    def counts(cases: Sequence[Case]) -> str:
+        failed = sum(case.is_failed for case in cases)
+        return f"{failed} failed and {plural(len(cases) - failed, 'passing run')}"
+
+    held_out = f"Held out: {counts(chosen.proof)}." if chosen.is_held_out else "There are too few to hold any out."
+    return f"Searching on {counts(chosen.search)}. {held_out}"

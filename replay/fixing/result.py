@@ -1,0 +1,248 @@
+"""The result of a fix, and its report."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ...runs.display import html
+from ...runs.display.wording import dollars, percent, plural, shortened, visible
+from ...runs.stored_edits import edits_in_words
+from ...wire.jsontext import Json
+from ..experiments import stats
+from ..experiments.runner import Stop, StopReason
+from ..experiments.stats import Tally
+from ..experiments.verdicts import NOT_RUN, Comparison, Unknown
+from ..spec import Edits, Spec
+from .changes import TextChange, diff_lines
+from .split import FEWEST_TO_HOLD_OUT
+from .verdict import Verdict
+
+PROOF_HEADERS = ("", "runs", "pass now", "with the edit", "broken")
+CANDIDATE_HEADERS = ("", "from", "failures", "passing", "edit")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&#@~$!]")
+
+
+class Score(NamedTuple):
+    """A candidate's trials in the search. They are no proof, since the finalist was chosen by them."""
+
+    number: int  # 0 is no edit
+    source: str | None
+    edit: Json
+    on_failures: Tally
+    on_passing: Tally
+    is_finalist: bool
+
+
+class AddedCost(NamedTuple):
+    tokens_a_request: int
+    tokens_a_run: int
+    usd_a_run: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class Fix:
+    verdict: Verdict
+    edit: Json | None  # the finalist, as an edit file's object
+    effect: float | None  # on the pass rate of all the traffic, from -1 to 1
+    interval: tuple[float, float] | None  # none unless runs were held out
+    is_held_out: bool
+    failures: Comparison | None  # none if there was nothing to prove
+    passing: Comparison | None  # none also if there was no passing run to try
+    calls: int  # over all the commands that worked on it
+    cost_usd: float | None
+    id: str  # for `stored_fix`, and for `export --proved`
+    stage: str
+    candidates: list[Score]
+    changes: list[TextChange]
+    added: AddedCost | None
+    failure_share: float
+    confidence: float  # of the interval
+    earlier_proofs: int
+    mends_failures: bool
+    margin: float | None
+    by_margin: bool
+    unknowns: list[Unknown]
+    stopped: Stop | None
+    spec: Json
+    skipped: dict[str, str] = field(default_factory=dict)  # run id -> why it could not be tried
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        return self.stopped.reason if self.stopped else None
+
+    @property
+    def diff(self) -> str:
+        return "\n".join(diff_lines(self.changes))
+
+    def headline(self) -> str:
+        if self.stage == "search":
+            return "the search did not finish"
+        if self.edit is None:
+            return "no edit was proposed"
+        if self.stage != "proof":
+            return f"none of {plural(len(self.candidates) - 1, 'candidate')} helped in the search"
+        if self.effect is None:
+            return "too few trials had a known outcome"
+        said = f"{_points(self.effect)} points of pass rate"
+        if self.interval is None:
+            return f"{said}, on the runs that the edit was chosen on"
+        low, high = map(_points, self.interval)
+        return f"{said} ({100 * self.confidence:.3g}% interval {low} to {high}), on held-out runs"
+
+    def proof_rows(self) -> list[list[object]]:
+        rows: list[list[object]] = []
+        for title, part in (("failed", self.failures), ("passing", self.passing)):
+            if part:
+                trials = part.trials * len(part.runs)
+                counts = (f"{arm.passed}/{trials}" for arm in (part.control, part.edited))
+                rows.append([title, len(part.runs), *counts, len(part.ids("broken"))])
+        return rows
+
+    def candidate_rows(self, most: int | None = None) -> list[list[object]]:
+        """No edit, then the finalist, then the others that were tried, the best first."""
+        tried = [score for score in self.candidates if sum(score.on_failures)]
+        tried.sort(key=lambda score: (score.number > 0, not score.is_finalist, -score.on_failures.least_rate))
+        return [
+            [
+                f"{score.number or ''}{' (finalist)' if score.is_finalist else ''}",
+                score.source or "no edit",
+                _share(score.on_failures),
+                _share(score.on_passing),
+                shortened("; ".join(edits_in_words(score.edit)), 70),
+            ]
+            for score in tried[:most]
+        ]
+
+    def remarks(self) -> list[str]:
+        said = (
+            [f"It stopped early: {self.stopped.detail.removesuffix('.')}. The same command goes on."]
+            if self.stopped
+            else []
+        )
+        unknowns = (one for one in self.unknowns if one.cause != NOT_RUN or not self.stopped)
+        said += [f"Unknown: {plural(one.trials, 'trial')} ({one.cause}). Remove with {one.remedy}." for one in unknowns]
+        if self.failures:
+            said += self._how_to_read_it(self.failures)
+        if self.verdict == "unproven" and not self.stopped and not self.unknowns:
+            said.append(self._what_would_settle_it())
+        if self.skipped:
+            run_id, reason = next(iter(self.skipped.items()))
+            said.append(f"Skipped {plural(len(self.skipped), 'run')}, such as {run_id}: {reason}")
+        if self.added and self.added.tokens_a_request:
+            price = f", or {dollars(self.added.usd_a_run, signed=True)}" if self.added.usd_a_run else ""
+            tokens = f"{self.added.tokens_a_request:+,} input tokens a request, {self.added.tokens_a_run:+,} a run"
+            said.append(f"The edit costs {tokens}{price}.")
+        spent = plural(self.calls, "model call") + (f" and {dollars(self.cost_usd)}" if self.cost_usd else "")
+        return [*said, f"Trying {plural(len(self.candidates) - 1, 'candidate')} took {spent}."]
+
+    def commands(self, edit_file: str | None = None, store: Sequence[str] = (), flags: Sequence[str] = ()) -> list[str]:
+        """Those that keep it fixed. `store` and `flags` are the words that name the store and the server."""
+        if self.verdict != "fixed" or not self.edit:
+            return []
+        spec = Spec.of(self.spec)
+        checks = replace(spec.checks, expect_call=(), forbid_call=(), expect_text=())  # the cases carry these
+        edits = spec.edits if edit_file else spec.edits | Edits.of(self.edit)
+        words = ["test", "cases/", *(["--edit", edit_file] if edit_file else []), *flags]
+        export = ["runback", "export", "--as", "bundle", "--proved", self.id, "-o", f"cases/{self.id}.json", *store]
+        return [shlex.join(export), Spec(edits, sources=spec.sources, checks=checks).command(*words)]
+
+    def _how_to_read_it(self, failures: Comparison) -> Iterator[str]:
+        if not self.is_held_out:
+            yield (
+                "Nothing was held out, so this speaks for these runs alone. "
+                f"A proof on unseen runs takes failures from about {FEWEST_TO_HOLD_OUT} conversations."
+            )
+        if self.passing is None:
+            yield "Harm was not tested: there was no passing run of the same name to try."
+        else:
+            yield f"The effect weighs the failures as {percent(self.failure_share)} of the traffic."
+        if self.by_margin:
+            yield f"It is accepted by --margin: the failures gain, and the passing runs lose {self.margin:g} points at most."
+        if self.earlier_proofs:
+            yield f"These runs have judged {plural(self.earlier_proofs, 'finalist')} before, so the bar is higher."
+        if failures.unchecked_runs:
+            yield f"For {plural(failures.unchecked_runs, 'failed run')} with no check, a pass only means a clean ending."
+        if "judge" in self.spec:
+            yield "Outcomes are a model's opinion, from --judge."
+        if guessed := [
+            f"--{name}" for name in ("fixture", "borrow", "user") if {name, f"{name}_from"} & self.spec.keys()
+        ]:
+            yield f"Trials may rest on guesses, from {' and '.join(guessed)}."
+
+    def _what_would_settle_it(self) -> str:
+        failures, passing = self.failures, self.passing
+        if failures is None or (failures.effect or 0) <= 0:
+            return "Try other edits: --proposer API:NAME has a model write some, and --candidates FILE takes your own."
+        if not self.mends_failures:
+            gain = failures.effect or 0
+            if not self.is_held_out:
+                rate = (failures.control.passed + failures.edited.passed) / (2 * failures.trials * len(failures.runs))
+                needed = max(stats.trials_to_detect(gain, rate, len(failures.runs)), 2 * failures.trials)
+                return (
+                    f"The gain on the failures could be chance. To settle it, run it once more with --trials {needed}."
+                )
+            return f"The gain on the failures could be chance. {self._more_runs(gain, failures.interval)}"
+        loss = -100 * ((passing.effect if passing else 0) or 0)
+        if (self.effect or 0) <= 0 or (self.margin is not None and loss > self.margin):
+            return f"The failures gain, but the passing runs lose {loss:.0f} points. Try a narrower edit."
+        said = "The failures gain, but a loss on the passing runs that would outweigh it is not ruled out."
+        if passing and passing.lowest_effect is not None:
+            said += f" If you can accept a loss of {math.ceil(-100 * passing.lowest_effect)} points there at the worst,"
+            return f"{said} pass that as --margin. More passing runs would narrow it."
+        return f"{said} That takes more passing runs of the same name."
+
+    def _more_runs(self, effect: float, interval: tuple[float, float] | None) -> str:
+        times = 2 if interval is None else max(math.ceil((1.4 * (effect - interval[0]) / effect) ** 2), 2)
+        if times > 20:
+            return "It is too small for more runs to settle soon, so try other edits."
+        return f"Settling it would take about {times} times as many failed conversations."
+
+    def to_json(self) -> Json:
+        fields = ("verdict", "edit", "effect", "interval", "is_held_out", "calls", "cost_usd", "id", "failure_share")
+        return {name: getattr(self, name) for name in (*fields, "confidence", "stop_reason", "skipped")} | {
+            "failures": self.failures and self.failures.to_json(),
+            "passing": self.passing and self.passing.to_json(),
+            "candidates": [
+                score._asdict() | {"on_failures": score.on_failures._asdict(), "on_passing": score.on_passing._asdict()}
+                for score in self.candidates
+            ],
+            "added": self.added and self.added._asdict(),
+            "remarks": self.remarks(),
+        }
+
+    def markdown(self, commands: Sequence[str] | None = None) -> str:
+        """For a pull request. Nothing that a run or a proposer wrote can act as markup in it."""
+        parts = [f"**{self.verdict.capitalize()}**: {self.headline()}."]
+        if self.changes:
+            parts.append(_fenced(self.diff, "diff"))
+        if rows := self.proof_rows():
+            lines = [PROOF_HEADERS, ["---", *["--:"] * (len(PROOF_HEADERS) - 1)], *rows]
+            parts.append("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines))
+        parts.append("\n".join("- " + _MARKDOWN.sub(r"\\\g<0>", " ".join(one.split())) for one in self.remarks()))
+        if commands := self.commands() if commands is None else commands:
+            parts += ["To keep it fixed:", _fenced("\n".join(commands), "sh")]
+        return visible("\n\n".join(parts))
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, [f"{self.verdict}: {self.headline()}", self.diff, *self.remarks()]))
+
+    def _repr_html_(self) -> str:
+        proof = html.table(PROOF_HEADERS, rows) if (rows := self.proof_rows()) else ""
+        changes = html.table(("edit to", "before", "after"), (change[:3] for change in self.changes))
+        return html.paragraphs([self.headline()], self.verdict) + changes + proof + html.paragraphs(self.remarks())
+
+
+def _points(share: float) -> str:
+    return f"{100 * share:+.{1 if abs(share) < 0.1 else 0}f}"
+
+
+def _share(tally: Tally) -> str:
+    return f"{tally.passed}/{sum(tally)}" if sum(tally) else ""
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -17,8 +17,8 @@ from .sdks import SDKS
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _TYPED = ("SIGINT", "SIGQUIT")
 _NOTHING_THROUGH_PROXY = (
-    "the program sent none to the proxy. If it sets a base URL itself, "
-    "have it read ANTHROPIC_BASE_URL, OPENAI_BASE_URL or the like, and export that"
+    "the program sent none to the proxy. If its code or a .env file gives the base URL, "
+    "export it as ANTHROPIC_BASE_URL, OPENAI_BASE_URL or the like, and let the program read that"
 )
 
 

@@ -18,6 +18,8 @@ from ..outgoing import Outgoing
 from . import background, current, joining, proxied, scope
 from .exchange import Exchange
 
+_SESSION_HEADER = b"x-claude-code-session-id"
+
 at_first_call: list[Callable[[], object]] = []
 
 
@@ -46,7 +48,8 @@ def begin(
         recorder.last_request = request
         exchange = recorder.begin(request)
     else:
-        exchange = joining.begin(endpoint, kept, body, scope.enclosing_id())
+        session = next((value.decode("latin-1") for name, value in headers if name == _SESSION_HEADER), None)
+        exchange = joining.begin(endpoint, kept, body, scope.enclosing_id(), session)
     while exchange and at_first_call:
         at_first_call.pop()()
     return exchange

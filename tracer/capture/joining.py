@@ -99,7 +99,9 @@ class _Joiner:
 _joiner = _Joiner()
 
 
-def begin(endpoint: Endpoint, headers: dict[str, str], body: bytes, parent: str | None) -> Exchange | None:
+def begin(
+    endpoint: Endpoint, headers: dict[str, str], body: bytes, parent: str | None, conversation: str | None
+) -> Exchange | None:
     request = Outgoing(endpoint, headers, body, _joiner.last_request)
     if not request.is_model_call:
         return None
@@ -109,7 +111,8 @@ def begin(endpoint: Endpoint, headers: dict[str, str], body: bytes, parent: str 
     recorder = recorder or _joiner.find((configured.store, key) for key in _keys_carried(request))
     recorder = recorder or _run_retold(request, configured.store)
     if recorder is None:
-        recorder = Recorder(configured, Identity(name=program.name(), scoped=False, parent=parent))
+        identity = Identity(name=program.name(), scoped=False, parent=parent, conversation=conversation)
+        recorder = Recorder(configured, identity)
         recorder.on_finish = _remember
         recorder.start()
         program.note_run(recorder)

@@ -63,7 +63,7 @@ def _network_proxy_for(origin: str) -> httpcore2.Proxy | None:
 
 
 class _Stream(httpcore2.AsyncNetworkStream):
-    """On asyncio's own streams. The default goes through anyio, which adds half to the CPU for each event."""
+    """On asyncio's own streams. The default goes through anyio, which costs much more CPU for each event."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer

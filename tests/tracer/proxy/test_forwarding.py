@@ -58,6 +58,32 @@ def test_a_call_is_recorded_under_its_upstream_and_no_credential_is_stored(throu
         assert files_holding(secret) == []
 
 
+@pytest.mark.parametrize(
+    ("api", "path", "body"),
+    [
+        ("openai", "/v1/chat/completions", QUESTION),
+        ("openai-responses", "/v1/responses", {"model": "m", "input": "Hello"}),
+        ("cohere", "/v2/chat", QUESTION),
+        ("gemini", "/v1beta/models/m:generateContent", {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}),
+        ("bedrock", "/model/a%3A0/converse", {"messages": [{"role": "user", "content": [{"text": "Hello"}]}]}),
+    ],
+)
+def test_each_api_is_recorded(api, path, body, through, http, store):
+    http.post(through(Provider(say("Hi.")).listening()) + path, json=body)
+
+    run = store.load("last")
+    assert (run.steps[0].dialect.api, run.text) == (api, "Hi.")
+
+
+def test_the_runs_of_a_claude_code_session_are_one_conversation(through, http, store):
+    url = through(Provider(say("A title"), say("Hi.")).listening()) + "/v1/messages"
+
+    for _ in range(2):
+        http.post(url, json=QUESTION, headers={"X-Claude-Code-Session-Id": "s1"})
+
+    assert [run.conversation_id for run in store.load_all()] == ["s1", "s1"]
+
+
 def test_each_event_is_handed_on_before_the_next_is_sent(through, http, store):
     was_read = threading.Semaphore(0)
 

@@ -69,8 +69,8 @@ def target_of(dialect: Dialect, edits: Edits) -> Dialect:
 
 
 class LiveModel:
-    def __init__(self, prepared: PreparedRerun, changes: Changes) -> None:
-        self._prepared, self._changes = prepared, changes
+    def __init__(self, prepared: PreparedRerun) -> None:
+        self._prepared, self._changes = prepared, prepared.requests.changes  # which a comparison reports too
         self._translators: dict[tuple[Dialect, Dialect], Translator] = {}
 
     @property
@@ -124,7 +124,7 @@ class LiveModel:
             if body.get("model") != endpoint.model:
                 url = url.replace(quote(endpoint.model, safe=""), new).replace(f"/{endpoint.model}", f"/{new}")
             body = without(body, "model")
-        pairs = ((name.encode("latin-1"), value.encode()) for name, value in (call.headers | own_headers).items())
+        pairs = [(name.lower().encode(), value.encode()) for name, value in {**call.headers, **own_headers}.items()]
         headers = [(name, value) for name, value in end_to_end(pairs) if name not in _SET_AGAIN]
         response = self._prepared.http.post(url, headers=headers, content=call.body if is_unchanged else dumps(body))
         content_type = response.headers.get("content-type", "")

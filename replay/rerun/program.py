@@ -4,7 +4,7 @@ import math
 import os
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from ...runs.display.wording import shortened
 from ...runs.run import Run
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
+from ...wire.messages import Message
 from ..spec.keywords import switch, wrong_type
 
 Command = str | Sequence[str | os.PathLike[str]]  # text is split as a shell would, but no shell runs it
@@ -50,7 +51,7 @@ def input_of(run: Run) -> Json:
     """What the program needs to make this run's requests again."""
     first = run.steps[0]
     history = first.dialect.history(first.whole_request(strict=False))
-    asked = [message.text for message in map(first.read, history) if message.role == "user" and message.text]
+    asked = _users_words(map(first.read, history))
     return {
         "run_id": run.run_id,
         "name": run.name,
@@ -58,7 +59,12 @@ def input_of(run: Run) -> Json:
         "tags": run.tags,
         "conversation": run.conversation_id,
         "messages": history,
+        "later_turns": _users_words(run.transcript)[len(asked) :],
     }
+
+
+def _users_words(messages: Iterable[Message]) -> list[str]:
+    return [message.text for message in messages if message.role == "user" and message.text]
 
 
 def last_lines(output: str, *, whole: bool = False) -> str:

@@ -156,10 +156,9 @@ class ProgramTools:
             is_lost = isinstance(source, Found) and source.by is self._results.recording
             return Due(made, Miss(made, None, used_up=False, masked=False) if is_lost else source)
         result = recorded.made.result or ToolResult.of("", "", True)
-        is_guess = recorded.made.source in ("fixture", "borrowed")  # the recording is itself a replay
-        return Due(
-            made, Found(self._results.recording, recorded.made.source if is_guess else "recorded", result), answer
-        )
+        earlier = recorded.made.source  # a guess stays one where the recording is itself a replay
+        label = earlier if earlier and guesses.guessed_result(made.call.name, earlier) else "recorded"
+        return Due(made, Found(self._results.recording, label, result), answer)
 
 
 def _as_it_ended(recorded: _Recorded) -> ToolAnswer | None:

@@ -41,7 +41,7 @@ class Rerun(BaseTrial):
         self._rerun = prepared
         self._prefix = Prefix(prepared, self._changes)
         self._tools = ProgramTools(prepared, self._changes)
-        self._live = LiveModel(prepared, self._changes)
+        self._live = LiveModel(prepared)
         self._held = HeldHistory(prepared.run.steps)
         self._budget = Budget(prepared.limits, prepared.requests.target.provider)
         self._fetchable: dict[str, Attempt] = {}  # by the reply's id, for a program that fetches a background response
@@ -111,12 +111,13 @@ class Rerun(BaseTrial):
         dialect, sent = endpoint.dialect, with_model(body, endpoint.model)
         whole = self._tools.with_edited_results(dialect, self._held.written_out(dialect, sent))
         edits = self._requests.aim.edits_for_request(dialect, whole)
-        return Request(call, endpoint, sent, whole, edits, with_edits(dialect, whole, edits, self._changes))
+        return Request(call, endpoint, sent, whole, edits, with_edits(dialect, whole, edits, self._requests.changes))
 
     def _from_recording(self, request: Request, step: Step) -> Served | Halt:
         attempt, reply = step.attempts[-1], step.reply
+        if reply and reply.id:
+            self._fetchable[reply.id] = attempt
         if reply:
-            self._fetchable[reply.id or ""] = attempt
             # With no fixed start the checks judge all that the program does, as they would a replay from step 1.
             is_judged = not self._rerun.has_fixed_start and self._prefix.served[-1:] == [step]
             if halt := self._give(request, reply, step, is_judged=is_judged):
@@ -205,7 +206,7 @@ class Rerun(BaseTrial):
     def _note_unused_edits(self) -> None:
         edits = replace(self._requests.edits, result={})
         if self._replies and edits and not self._was_edited:
-            self._changes.add("unused_edit", "the edits changed none of the program's live requests")
+            self._requests.changes.add("unused_edit", "in a run of the program, the edits changed no live request")
 
     # The run so far
 

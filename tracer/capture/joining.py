@@ -25,6 +25,7 @@ from .recorder import Recorder, WaitingCall
 _REMEMBERED_KEYS = 8192
 _AWAITING_RUNS = 1024
 _TELLING_LENGTH = 60  # a shorter answer could be any conversation's
+_TELLING_ID_LENGTH = 16  # some servers only number their calls
 
 
 class _Awaiting(NamedTuple):
@@ -81,7 +82,7 @@ class _Joiner:
             replies = self.replies.get(key, deque())
             retold = [replied for replied in replies if replied.gist.is_in(turn)]
             found = [replied for replied in retold if replied.history == history]
-            found = found or [replied for replied in retold if replied.gist.length >= _TELLING_LENGTH]
+            found = found or [replied for replied in retold if _telling(replied.gist).is_in(turn)]
             if not found:
                 return None
             fullest = max(found, key=lambda replied: replied.gist.length)
@@ -94,6 +95,12 @@ class _Joiner:
             self.replies.move_to_end(key)
             if len(self.replies) > _AWAITING_RUNS:
                 self.replies.popitem(last=False)
+
+
+def _telling(gist: Gist) -> Gist:
+    """Without what could be any conversation's."""
+    call_ids = tuple(call_id for call_id in gist.call_ids if len(call_id) >= _TELLING_ID_LENGTH)
+    return gist._replace(call_ids=call_ids, length=gist.length if gist.length >= _TELLING_LENGTH else 0)
 
 
 _joiner = _Joiner()

@@ -1,6 +1,7 @@
 """Agents that parse their own actions, as smolagents' do, do not send the model's reply back as it came."""
 
-from providers import Provider, ask, call, say
+import pytest
+from providers import Provider, Raw, ask, call, say, spell
 
 from runback import tracer
 
@@ -61,3 +62,17 @@ def test_a_last_request_with_another_opening_joins_by_a_reply_that_is_no_other_r
     ask(client, messages=[{"role": "user", "content": "An agent got stuck. Answer for it."}, *messages])
 
     assert shapes(store) == [(2, 2)]
+
+
+@pytest.mark.parametrize(("call_id", "steps"), [("call_1", [1, 1]), ("toolu_01Xq7GkT4mWb9ZrPc2", [2])])
+def test_after_another_opening_a_call_is_known_only_by_an_id_that_is_no_other_runs(call_id, steps, store):
+    reply = spell("anthropic", call("lookup", LONG), "m")
+    reply["content"][1]["id"] = call_id
+    client = recorded_client(Raw(reply), say("Three days."))
+    question = {"role": "user", "content": "How late?"}
+
+    ask(client, messages=[question])
+    told = {"role": "assistant", "content": f"Calling tools: {call_id}"}
+    ask(client, messages=[{"role": "user", "content": "Answer for another agent."}, question, told, question])
+
+    assert [len(run.steps) for run in store.load_all()] == steps

@@ -113,7 +113,7 @@ class AwsSdk(Sdk):
 
         return apost if self.is_async(client) else post
 
-    def refusal_in(self, error: Exception) -> tuple[int, Any, Mapping[str, str]] | None:
+    def refusal_in(self, error: Any) -> tuple[int, Any, Mapping[str, str]] | None:
         if not isinstance(error, importlib.import_module("botocore.exceptions").ClientError):
             return None
         about, said = error.response.get("ResponseMetadata", {}), error.response.get("Error", {})

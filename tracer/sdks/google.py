@@ -130,7 +130,7 @@ class GoogleSdk(Sdk):
 
         return apost if self.is_async(client) else post
 
-    def refusal_in(self, error: Exception) -> tuple[int, Any, Mapping[str, str]] | None:
+    def refusal_in(self, error: Any) -> tuple[int, Any, Mapping[str, str]] | None:
         if not isinstance(error, importlib.import_module("google.genai.errors").APIError):
             return None
         return error.code, error.details, getattr(error.response, "headers", {})

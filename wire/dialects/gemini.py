@@ -38,8 +38,13 @@ _REFUSED = (
 _BROKEN = (
     "MALFORMED_FUNCTION_CALL MALFORMED_RESPONSE UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE"
 ).split()
-_STOPS: dict[str | None, Stop] = {"STOP": "answer", "MAX_TOKENS": "truncated", None: "left"}
-_STOPS |= dict.fromkeys(_REFUSED, "refused") | dict.fromkeys(_BROKEN, "provider_error")
+_STOPS: dict[str | None, Stop] = {
+    "STOP": "answer",
+    "MAX_TOKENS": "truncated",
+    **dict.fromkeys(_REFUSED, "refused"),
+    **dict.fromkeys(_BROKEN, "provider_error"),
+    None: "left",
+}
 _SETTINGS = {
     "max_tokens": "maxOutputTokens",
     "temperature": "temperature",

@@ -10,7 +10,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import Any, Self, cast
 
@@ -68,6 +68,17 @@ class Child:
             return refusal(500, error_text(error))
 
 
+class _Server(uvicorn.Server):
+    """Sleeps until it is stopped, where uvicorn's own wakes ten times a second to look."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopped: Future[None] = Future()
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self.stopped)
+
+
 class Proxy:
     """Listens on a free loopback port, in a thread of its own, for as long as the block lasts."""
 
@@ -89,7 +100,7 @@ class Proxy:
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=0,
         )
-        self._server = uvicorn.Server(config)
+        self._server = _Server(config)
 
     def __enter__(self) -> Self:
         # asyncio turns off Nagle's algorithm only where the protocol is named, and it would hold events back.
@@ -102,7 +113,7 @@ class Proxy:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.should_exit = True
+        self._server.stopped.set_result(None)
         self._thread.join()
         self._listener.close()
 

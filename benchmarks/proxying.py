@@ -5,7 +5,7 @@
 Each request of the usual workload goes through both proxies in turn, to one scripted upstream on loopback. Streamed
 events are sent 2 ms apart, so that each is handled alone, as a model's are. The figure is the CPU time of the proxy's
 process. Runback records every call; folding its journal is left out, since a child process does that later. LiteLLM
-stores nothing, and is asked on its pass-through route, which costs it less than `/v1/messages`.
+stores nothing, and is asked on its pass-through route, which costs it no more than `/v1/messages`.
 """
 
 import secrets

@@ -44,16 +44,31 @@ class Responder:
 
     def equal_to(self, request: Json, among: Sequence[Step]) -> Step | None:
         """The first of these steps whose request is this one, as it was sent or as the store would keep it."""
+        if not among:
+            return None
         sent = self.comparable(request)
-        if among and self.request_of(among[0]) == sent:  # as is usual, and then nothing needs to be masked
-            return among[0]
-        masked = self._mask.value(sent)
+        masked = self._as_stored(sent, self.request_of(among[0]))
         return next((step for step in among if self.request_of(step) in (sent, masked)), None)
 
     def nearest_to(self, request: Json, among: Sequence[Step]) -> tuple[Step, list[FieldDifference]]:
-        masked = self._mask.value(self.comparable(request))
+        masked = self._as_stored(self.comparable(request), self.request_of(among[0]))
         compared = [(step, list(_differences(self.request_of(step), masked, ""))) for step in among]
         return min(compared, key=lambda both: len(both[1]))
+
+    def _as_stored(self, sent: Json, recorded: Json) -> Json:
+        """Masked. What equals a part of the recorded request is left alone, since masking a long history is slow."""
+        stored = dict(sent)
+        for field, value in sent.items():
+            known = recorded.get(field)
+            if isinstance(value, list) and isinstance(known, list):
+                pairs = zip_longest(value, known[: len(value)])
+                stored[field] = [item if item == old else self._masked(field, [item])[0] for item, old in pairs]
+            elif value != known:
+                stored[field] = self._masked(field, value)
+        return stored
+
+    def _masked(self, field: str, value: Any) -> Any:
+        return next(iter(self._mask.value({field: value}).values()))
 
 
 def read_request(endpoint: Endpoint, body: bytes) -> Json:

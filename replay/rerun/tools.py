@@ -94,7 +94,7 @@ class ProgramTools:
     def direct(self, use: ToolUse, *, is_in_prefix: bool) -> Due:
         """A call that no reply lists: the model wrote it in code, or the program makes it by itself."""
         made = self._results.read(ToolCall("", use.name, use.arguments))
-        if not (equal := self._in_code.get(made.stored.key)):
+        if not (equal := self._in_code.get(made.call.key)):
             return self._due_from(made)
         recorded = equal.pop(0)
         text = readable(recorded.result)

@@ -3,6 +3,7 @@
 No request holds what such a call returned, so it is recorded here. A rerun could not answer the call otherwise.
 """
 
+import os
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from .recorder import Recorder
 
 _LARGEST_BYTES = 2**20
+_LONGEST_SECONDS = 600  # that code is taken to run, since a run outside a scope has no end
 
 tool_names: list[str] = []  # of the functions under `@tracer.tool`
 
@@ -35,6 +37,12 @@ class _Code(NamedTuple):
     asked_at: float
     written_at: float
 
+    @property
+    def may_be_running(self) -> bool:
+        run = self.recorder
+        is_current = self.step == run.steps and not run.has_ended and run.pid == os.getpid()
+        return is_current and time.perf_counter() - self.written_at < _LONGEST_SECONDS
+
 
 _written: deque[_Code] = deque(maxlen=64)
 
@@ -44,13 +52,17 @@ def note(exchange: "Exchange", reply: Reply) -> None:
         return
     arguments = (value for call in reply.message.calls for value in as_object(call.arguments).values())
     text = "\n".join([reply.message.text, *(value for value in arguments if isinstance(value, str))])
-    if names := [name for name in tool_names if f"{name}(" in text]:
+    if not (names := [name for name in tool_names if f"{name}(" in text]):
+        return
+    request = exchange.request
+    offered = b"".join(request.split.fields.get(field) or b"" for field in request.dialect.tool_fields)
+    if names := [name for name in names if dumps(name) not in offered]:  # else the text only speaks of a tool call
         _written.append(_Code(exchange.recorder, exchange.step, names, exchange.started, time.perf_counter()))
 
 
 def find(name: str, arguments: Mapping[str, Any], within: "Recorder | None") -> "CodeCall | None":
     """The call, if a model's code makes it. Outside a run's scope it must be clear whose code that is."""
-    latest = [code for code in list(_written) if name in code.names and code.step == code.recorder.steps]
+    latest = [code for code in list(_written) if name in code.names and code.may_be_running]
     if within:
         latest = [code for code in latest if code.recorder is within]
     if not latest or any(other.written_at > latest[-1].asked_at for other in latest[:-1]):
@@ -62,7 +74,7 @@ class CodeCall:
     """A context manager, like `ToolTiming`. A result that is not JSON, or is very large, is not recorded."""
 
     def __init__(self, code: _Code, name: str, arguments: Json) -> None:
-        self._code, self._call = code, {"name": name, "arguments": arguments}
+        self._code, self._name, self._arguments = code, name, arguments
 
     def __enter__(self) -> Self:
         return self
@@ -78,8 +90,9 @@ class CodeCall:
             self._write({"result": _plain(value)})
 
     def _write(self, ending: Json) -> None:
-        if len(text := dumps(self._call | ending)) <= _LARGEST_BYTES:
-            self._code.recorder.add_code_call(self._code.step, text)
+        recorder, call = self._code.recorder, {"arguments": self._arguments} | ending
+        if len(dumps(call)) <= _LARGEST_BYTES:
+            recorder.add_code_call(self._code.step, dumps({"name": self._name} | recorder.redactor.data(call)))
 
 
 def plain_arguments(arguments: Mapping[str, Any]) -> Json:

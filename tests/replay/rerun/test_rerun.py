@@ -1,5 +1,6 @@
 """`replay RUN -- COMMAND`: which requests the recording answers, and which tools run."""
 
+import json
 import sys
 
 import pytest
@@ -138,3 +139,24 @@ def test_limits_and_the_providers_errors_end_it_as_they_do_a_replay(desk):
 def test_a_mistake_is_reported_before_anything_runs(desk, options, message):
     with pytest.raises(RunbackError, match=message):
         replay.replay(desk.record(), **options)
+
+
+def test_a_rerun_with_no_live_step_can_be_shown_and_compared(desk, cli, web, store):
+    run_id = desk.record(say("Hello."), tags={"shop": "north"}, conversation="c-1")
+    post = 'curl -sS "$ANTHROPIC_BASE_URL/v1/messages" -d "$0" >/dev/null; cat "$RUNBACK_REPLAY_INPUT"'
+    request = json.dumps(store.load(run_id).steps[0].request)
+    result = replay.replay(run_id, command=["sh", "-c", post, request], proxy=True)
+    assert result.outcome == "finished"
+    assert result.live_from is None
+    assert json.loads(result.output) == {
+        "run_id": run_id,
+        "name": "desk",
+        "question": "Order A-1 is late.",
+        "tags": {"shop": "north"},
+        "conversation": "c-1",
+        "messages": [{"role": "user", "content": "Order A-1 is late."}],
+        "later_turns": [],
+    }
+    assert "0 steps" in cli("show", result.run_id).stdout
+    assert "The transcripts are the same." in cli("diff", run_id, result.run_id).stdout
+    assert web().get(f"/runs/{result.run_id}").status_code == 200

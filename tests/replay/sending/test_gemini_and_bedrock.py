@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from itertools import pairwise
 
 import pytest
@@ -9,10 +10,11 @@ import shop
 from providers import Provider, Raw, Turn, say, spell
 
 from runback import replay, tracer
-from runback.store import import_files
+from runback.store import Store, import_files
 from runback.tracer.sdks.clients import Sender
 from runback.wire.changes import Changes
 from runback.wire.dialects import DIALECTS
+from runback.wire.rules import problems
 from runback.wire.translate import Translator, complete
 
 GEMINI, BEDROCK = DIALECTS["gemini"], DIALECTS["bedrock"]
@@ -403,3 +405,29 @@ def test_the_arguments_of_an_sdks_method_import_as_its_request(arguments, tmp_pa
         "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Go."}],
         "temperature": 0,
     }
+
+
+def test_other_tools_traces_of_a_gemini_model_import_with_the_same_calls(corpus, tmp_path):
+    api, model = "gemini", "gemini-3-flash"
+
+    def imported(text, name):
+        (tmp_path / f"{name}.json").write_text(text)
+        store = Store(tmp_path / name)
+        import_files(tmp_path / f"{name}.json", store=store)
+        return list(store.load_all())
+
+    def calls_of(runs):
+        return [(str(made.call), made.result and made.result.text) for run in runs for made in run.tool_calls]
+
+    traces = [path for path in sorted((corpus / "otlp").glob("*.json")) if ".requests" not in path.name]
+    renamed = 0
+    for path in (*traces, *sorted((corpus / "runs/harbor-atif").glob("*.json"))[:3]):
+        text = path.read_text()
+        runs = imported(
+            re.sub(r"claude-[\w.-]+|gpt-[\w.-]+", model, text).replace("anthropic", "x"), f"new-{path.stem}"
+        )
+        if runs and runs[0].steps and runs[0].steps[-1].api == api:
+            assert calls_of(runs) == calls_of(imported(text, f"old-{path.stem}")), path.name
+            assert problems(DIALECTS[api], runs[0].steps[-1].request) == [], path.name
+            renamed += 1
+    assert renamed >= 4

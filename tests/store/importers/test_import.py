@@ -296,9 +296,10 @@ def test_a_bundle_restores_runs_with_their_marks_and_replays(cli, store, tmp_pat
     cli("export", "--replays", "--as", "bundle", "-o", "all.bundle")
     other = Store(tmp_path / "other")
 
-    assert len(import_files("all.bundle", store=other).added) == 6
+    assert len(import_files("all.bundle", store=other).added) == len(APIS) + 1
 
-    for view in ("runs", "steps", "tool_calls", "messages"):
+    messages = "(SELECT * REPLACE (json(body) AS body) FROM messages)"  # a bundle keeps no spaces between values
+    for view in ("runs", "steps", "tool_calls", messages):
         assert other.sql(f"FROM {view} ORDER BY ALL") == store.sql(f"FROM {view} ORDER BY ALL")
     assert (other.load(run_id).checks, replay.as_wire(run_id, store=other)) == (
         store.load(run_id).checks,

@@ -114,8 +114,7 @@ class PreparedRerun(PreparedReplay):
 
     @property
     def _is_redirected(self) -> bool:
-        """Whether a client or a base URL was given."""
-        return bool(self.connections.places()[0]) and self._takes_given_endpoint
+        return self.connections.is_given and self._takes_given_endpoint
 
     @cached_property
     def http(self) -> httpx2.Client:

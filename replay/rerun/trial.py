@@ -74,7 +74,10 @@ class Rerun(BaseTrial):
         while event := session.next(deadline, lambda: connections.is_cancelled):
             if isinstance(event, Exited):
                 return self._exited(event.status)
-            answer = self._answer(event)
+            try:
+                answer = self._answer(event)
+            except RunbackError as error:  # such as an edit that does not fit the program's request
+                return Undecided("exception", f"step {self._step + 1}: {error}", "error", "request")
             if isinstance(answer, Halt):
                 return answer
             event.answer.set_result(answer)
@@ -128,10 +131,7 @@ class Rerun(BaseTrial):
         if self._replies and (halt := self._budget.exhausted(self.spent_besides)):
             return halt
         self._was_edited |= request.edited != request.whole
-        try:
-            live = self._live.ask(request, after_recorded_steps=bool(self._prefix.served))
-        except RunbackError as error:
-            return Undecided("exception", f"step {self._step + 1}: {error}", "error", "request")
+        live = self._live.ask(request, after_recorded_steps=bool(self._prefix.served))
         if live is None:
             return Halt("provider_error", f"the response is not a reply of {request.endpoint.dialect.api}")
         self._budget.spend(live.billed, as_text(request.edited.get("model")))

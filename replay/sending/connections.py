@@ -50,6 +50,11 @@ class Connections:
     def is_cancelled(self) -> bool:
         return self._throttle is not None and self._throttle.cancel.is_set()
 
+    @property
+    def is_given(self) -> bool:
+        """Whether the caller named a client, a server or a key."""
+        return bool(self._client or self._base_url or self._key_env)
+
     def places(self) -> list[str | None]:
         """Everything that decides where a request goes."""
         given = clients.address_of(self._client) if self._client else self._base_url

@@ -2,6 +2,7 @@
 
 The method is that of `overhead.py`, with the SDKs' own methods on in-process transports. The peers export message
 content too. They need opentelemetry-instrumentation-google-genai and -botocore, and are left out where those are absent.
+A peer is switched on and off around each of its runs of 50 calls, and that is counted.
 """
 
 import contextlib
@@ -121,11 +122,11 @@ def peer_scope(workload, logs):
 def main():
     os.environ["OTEL_SEMCONV_STABILITY_OPT_IN"] = "gen_ai_latest_experimental"
     overhead.CALLS_A_BLOCK = steps = 50  # one run a block, so that the peer is set up once for each
-    overhead.ROUNDS[steps] = int(sys.argv[1]) if sys.argv[1:] else 30
+    overhead.ROUNDS[steps] = int(sys.argv[1]) if sys.argv[1:] else 20
     with overhead.exporting() as (spans, url), tempfile.TemporaryDirectory() as folder:
         logs = LoggerProvider()
         logs.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter(f"{url}/v1/logs"), max_queue_size=10**5))
-        tracer.configure(store=folder, auto_fold=False, span_content="steps")
+        tracer.configure(store=folder, auto_fold=False)
         for workload in (Gemini(), Bedrock()):
             arms = {
                 "plain": (workload.client(), contextlib.nullcontext),

@@ -52,6 +52,11 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     advisors: tuple[tuple[str, "Usage"], ...] = ()  # other models that the provider consulted, billed apart
     cost: float | None = None  # US dollars, where the server states them
 
+    @property
+    def uncached_input(self) -> int | None:
+        cached = (self.cache_read or 0) + (self.cache_write or 0)
+        return None if self.input is None else max(self.input - cached, 0)
+
 
 class Reply(Struct, frozen=True):
     message: Message

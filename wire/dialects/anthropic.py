@@ -211,9 +211,8 @@ class Anthropic(Dialect):
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:
         counts = reply.usage
-        cached = (counts.cache_read or 0) + (counts.cache_write or 0)
         usage = {
-            "input_tokens": None if counts.input is None else max(counts.input - cached, 0),
+            "input_tokens": counts.uncached_input,
             "output_tokens": counts.output,
             "cache_read_input_tokens": counts.cache_read,
             "cache_creation_input_tokens": counts.cache_write,

@@ -222,9 +222,8 @@ class Bedrock(Dialect):
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:
         counts = reply.usage
-        cached = (counts.cache_read or 0) + (counts.cache_write or 0)
         usage = {
-            "inputTokens": None if counts.input is None else max(counts.input - cached, 0),
+            "inputTokens": counts.uncached_input,
             "outputTokens": counts.output,
             "cacheReadInputTokens": counts.cache_read,
             "cacheWriteInputTokens": counts.cache_write,

@@ -49,9 +49,9 @@ class Attempt:
     def conversation(self) -> Hashable:
         return self.case.run.unit
 
-    @cached_property
+    @property
     def tools(self) -> dict[str, ToolSpec]:
-        return {tool.name: tool for tool in self.case.unchanged.requests.offered}
+        return self.case.tools
 
     @cached_property
     def question(self) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from ...runs.labels import ended_cleanly
 from ...runs.records import Expectations
 from ...runs.run import Run
+from ...wire.messages import ToolSpec
 from ..checks import implied
 from ..checks.base import Judgement
 from ..checks.stored_runs import check_run
@@ -13,6 +14,7 @@ from ..engine.prepared import PreparedReplay
 from ..engine.starts import first_step
 from ..experiments.batch import Batch
 from ..spec import Checks, Edits, Spec
+from .changes import schema_at
 
 # No edit mends these, and any rerun would.
 _NOT_THE_MODELS_FAULT = ("provider_error", "crashed", "cancelled")
@@ -54,13 +56,13 @@ class Case:
         )
 
     def part_that_applies(self, edit: Edits) -> Edits:
-        """A run that lacks a tool, or a text to replace, would be left as it is in production too."""
+        """A run that lacks a tool, a parameter or a text to replace, would be left as it is in production too."""
         if edit.tools is not None:
             return edit
-        requests = self.unchanged.requests
+        tools = self.tools
 
         def has(target: str) -> bool:
-            return any(target == name or target.startswith(f"{name}.") for name in requests.tool_names)
+            return schema_at(target, tools) is not None
 
         return replace(
             edit,
@@ -69,6 +71,10 @@ class Case:
             drop_tool=tuple(filter(has, edit.drop_tool)),
             system_replace={old: new for old, new in edit.system_replace.items() if old in self.prompt},
         )
+
+    @cached_property
+    def tools(self) -> dict[str, ToolSpec]:
+        return {tool.name: tool for tool in self.unchanged.requests.offered}
 
     @cached_property
     def prompt(self) -> str:

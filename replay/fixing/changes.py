@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ...runs.stored_edits import edits_in_words
-from ...wire.jsontext import Json, as_text, readable, without
+from ...wire.jsontext import Json, as_object, as_text, readable, without
 from ...wire.messages import ToolSpec
 from ..spec import Edits
 from ..spec.tool_edits import part_of
@@ -27,10 +27,11 @@ class TextChange(NamedTuple):
 def changes_of(edit: Edits, tools: Mapping[str, ToolSpec], prompt: str) -> list[TextChange]:
     changes = []
     for target, text in edit.describe.items():
-        old = tools[target].description if target in tools else as_text(_schema_at(target, tools).get("description"))
+        parameter = as_object(schema_at(target, tools))
+        old = tools[target].description if target in tools else as_text(parameter.get("description"))
         changes.append(TextChange(f"the description of {target}", old, text))
     for target, patch in edit.schema.items():
-        old = {keyword: value for keyword, value in _schema_at(target, tools).items() if keyword in patch}
+        old = {keyword: value for keyword, value in as_object(schema_at(target, tools)).items() if keyword in patch}
         changes.append(TextChange(f"the schema of {target}", readable(old) if old else "", readable(patch), False))
     if edit.system is not None:
         changes.append(TextChange(PROMPT, prompt, edit.system))
@@ -51,10 +52,9 @@ def diff_lines(changes: list[TextChange]) -> Iterator[str]:
         yield from (f"+ {line}" for line in change.new.splitlines())
 
 
-def _schema_at(target: str, tools: Mapping[str, ToolSpec]) -> Json:
-    for name, tool in tools.items():
-        if target == name:
-            return tool.schema
-        if target.startswith(f"{name}.") and (part := part_of(tool.schema, target.removeprefix(f"{name}.").split("."))):
-            return part
-    return {}
+def schema_at(target: str, tools: Mapping[str, ToolSpec]) -> Json | None:
+    """Of "tool" or "tool.parameter". A tool's own name may hold dots."""
+    if target in tools:
+        return tools[target].schema
+    name = max((name for name in tools if target.startswith(f"{name}.")), key=len, default=None)
+    return None if name is None else part_of(tools[name].schema, target.removeprefix(f"{name}.").split("."))

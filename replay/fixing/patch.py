@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ...runs.display.wording import UNSAFE
 from ...wire.errors import RunbackError
 from .changes import TextChange
 
@@ -31,6 +32,9 @@ def patch_for(changes: Sequence[TextChange], folder: Path, ignored: Sequence[Pat
         old, new = (change.after, f"{change.after}\n\n{change.new}") if change.after else (change.old, change.new)
         if not change.is_prose or not old.strip():
             left_out.append(f"{change.place}: there is no old text to find it by")
+            continue
+        if UNSAFE.search(new):
+            left_out.append(f"{change.place}: the new text has control characters")
             continue
         sources = {path: before.setdefault(path, text) for path, text in _files_with(old, top, ignored)}
         found = [

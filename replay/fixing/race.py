@@ -9,9 +9,9 @@ _Heat = TypeVar("_Heat")
 
 _HEATS_AT_ONCE = 6
 _FEWEST_HEATS = 4
-_FEWEST_FOR_A_TIE = 12
+_FEWEST_FOR_A_TIE = 24
 # In standard errors. A loser is dropped on strong evidence, and a longer edit must show some to be worth its length.
-_CLEARLY_BEHIND, _BEHIND = 1.8, 1.0
+_CLEARLY_BEHIND, _BEHIND = 2.0, 1.0
 
 
 class Track(Protocol[_Entrant, _Heat]):  # pyright: ignore[reportInvalidTypeVarUse]
@@ -37,10 +37,11 @@ class Race(Generic[_Entrant, _Heat]):
         self._heats: Sequence[_Heat] = []
         self._done = 0
 
-    def run(self, heats: Sequence[_Heat]) -> _Entrant:
+    def run(self, heats: Sequence[_Heat], *, needs_clear_lead: bool = False) -> _Entrant:
         """Drops those that fall clearly behind, and the worse half whenever the budget cannot carry all to the end.
 
-        To go on, call it again with more heats after the same ones.
+        To go on, call it again with more heats after the same ones. With `needs_clear_lead`, no smaller one overturns
+        the order of preference.
         """
         self._heats = heats
         while len(self._left) > 1 and self._done < len(self._heats):
@@ -52,13 +53,15 @@ class Race(Generic[_Entrant, _Heat]):
             if not finished:
                 break
         leader = self._leader()
-        close_enough = _BEHIND if self._track.is_noisy else 0
+        close_enough = _CLEARLY_BEHIND if needs_clear_lead else _BEHIND
+        if not self._track.is_noisy:
+            close_enough = 0
         return next(entrant for entrant in self._left if not self._is_behind(entrant, leader, close_enough))
 
     def _play_and_halve(self, affordable: int) -> bool:
         half = math.ceil(len(self._left) / 2)
-        rounds = math.ceil(math.log2(len(self._left)))
-        end = self._done + min(max(affordable // rounds, _FEWEST_HEATS), affordable)
+        heats = affordable if half == 1 else max(affordable // 2, _FEWEST_HEATS)
+        end = self._done + min(heats, affordable)
         while self._done < end and len(self._left) > half:
             if not self._play(min(end - self._done, _HEATS_AT_ONCE)):
                 return False

@@ -17,7 +17,7 @@ from .track import Heat, SearchTrack
 
 ROUNDS_WITH_PROPOSER = 3
 _ROUNDS = 5
-_FIRST_RACE_SHARE = 0.65
+_FIRST_RACE_SHARE = 0.8
 _CONTROL_SHARE = 1 / 6
 _MOST_CONTROL_HEATS = 30
 _MOST_MISSES = 8  # that challengers are first tried on
@@ -102,11 +102,17 @@ class Search:
         best = Race(track, challengers, share_of_budget=0.5).run(missed)
         if not track.play([best], missed):
             return None
-        if len(set(missed) & set(track.misses(best))) == len(missed):
+        if set(missed) <= set(track.misses(best)):
             self._beaten.update(challengers)
             return leader
-        winner = Race(track, [leader, best], share_of_budget=1).run(track.heats)
+        # Where replies vary, the leader was unlucky in the missed heats, and the challenger was chosen for its luck.
+        heats = [heat for heat in track.heats if not track.is_noisy or heat not in missed]
+        winner = Race(track, [leader, best], share_of_budget=1).run(heats, needs_clear_lead=True)
         self._beaten.add(best if winner is leader else leader)
+        if (
+            winner is leader and track.is_noisy and not self._proposer
+        ):  # the lesser challengers would cost as much again
+            return None
         return winner
 
     def _challengers(self, leader: Candidate, number: int) -> list[Candidate]:
@@ -156,7 +162,7 @@ class Search:
 
     def _require_fit(self, edit: Edits) -> None:
         parts = Edits()
-        for case in self._cases:
+        for case in {(case.run.tools_version, case.run.prompt_version): case for case in self._cases}.values():
             case.with_edit(edit)
             parts |= case.part_that_applies(edit)
         if targets_of(parts) != targets_of(edit) or parts.system_replace.keys() != edit.system_replace.keys():

@@ -46,6 +46,7 @@ def split(given: Selection | Sequence[Run], batch: Batch, margin: float | None) 
     searched = failures.search if holds_out else failures.cases
     failed_count = failures.estimated_count * chosen.times_more_without_limit()
 
+    selected = set(chosen.ids)
     tools = {name for case in searched for name in case.tools_involved}
     others, without_transcript = chosen.of_the_same_name({case.run.name for case in failures.cases})
     others -= {case.run.run_id for case in failures.cases}
@@ -53,7 +54,7 @@ def split(given: Selection | Sequence[Run], batch: Batch, margin: float | None) 
     passing = _Sides(batch, _MOST_PASSING_TO_SEARCH, wanted)
 
     def read_passing(run: Run) -> Case | None:
-        return None if run.status != "failed" and as_failure(run, batch) else as_passing(run, batch, tools)
+        return None if run.run_id in selected and as_failure(run, batch) else as_passing(run, batch, tools)
 
     passing.fill(sorted(others), chosen.runs, read_passing)
     share = failed_count / (failed_count + passing.estimated_count + without_transcript)
@@ -63,7 +64,7 @@ def split(given: Selection | Sequence[Run], batch: Batch, margin: float | None) 
     else:
         search = failures.cases + passing.cases[:_MOST_PASSING_TO_SEARCH]
         proof = search if margin is None else failures.cases + passing.cases
-    return Split(search, proof, holds_out, share, set(chosen.ids), skipped)
+    return Split(search, proof, holds_out, share, selected, skipped)
 
 
 def cases_again(run_ids: list[str], failed: set[str], searched: set[str], batch: Batch) -> dict[str, Case]:

@@ -24,7 +24,7 @@ from .cases import Case
 # Below this share of the traffic, chance on the passing runs would drown out any gain on the failures.
 _LEAST_FAILURE_WEIGHT = 0.25
 _DIVERGED = 0.01  # of a pass: it may have been one
-_FEWEST_REPEATS, _FEWEST_FAILURE_HEATS = 3, 12
+_FEWEST_REPEATS, _FEWEST_FAILURE_HEATS = 5, 12
 _PROBES = 5
 _STEADY = 0.1  # the share of reruns that may come out otherwise, as they do even at temperature 0
 

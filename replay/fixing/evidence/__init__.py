@@ -14,5 +14,5 @@ def propose(recorded: Sequence[Attempt], privacy: Privacy, unsolved: Sequence[At
     return [
         *values.propose(recorded, failed, privacy),
         *choices.propose(recorded, failed, privacy, follows_plans=unsolved is None),
-        *answers.propose(failed, privacy),
+        *answers.propose(recorded, failed, privacy),
     ]

@@ -21,14 +21,16 @@ _FOR_AN_ENDING = {
 }
 
 
-def propose(failed: Sequence[Attempt], privacy: Privacy) -> Iterator[Edits]:
+def propose(recorded: Sequence[Attempt], failed: Sequence[Attempt], privacy: Privacy) -> Iterator[Edits]:
     these = [attempt for attempt in failed if not attempt.missed_calls and not attempt.forbidden_calls]
     answered = [attempt for attempt in these if attempt.turn.answer]
     rules = [_FOR_AN_ENDING.get(attempt.case.run.failure or "") for attempt in these]
     if fields := _fields_left_out(answered, privacy):
         rules.append(f"In your answer, state {listed(fields, 'and')}, exactly as given.")
-    unsaid = ((attempt, text) for attempt in answered for text in _unsaid(attempt) if not _sources(attempt, text))
-    rules += [f"Include the words {quoted(text)} in your answer." for text in _recurring(unsaid, privacy)]
+    unsaid = ((attempt, text) for attempt in answered for text in _unsaid(attempt))
+    for text in _recurring(unsaid, privacy):
+        if not any(map(str.isdigit, text)) and not any(_sources(attempt, text) for attempt in recorded):
+            rules.append(f"Include the words {quoted(text)} in your answer.")  # which are no fact to look up
     reasons = ((attempt, attempt.reason) for attempt in these if attempt.reason and not attempt.case.wanted)
     rules += [f"Avoid this mistake: {reason}" for reason in _recurring(reasons, privacy)]
     if any(attempt.turn.calls or attempt.earlier_calls for attempt in answered):

@@ -8,7 +8,7 @@ from ....wire.jsontext import as_object
 from ...spec import Edits
 from ..attempts import Attempt
 from ..privacy import Privacy
-from .conditions import fact_of, topic_of
+from .conditions import facts_of, topic_of
 from .phrases import listed, sentences
 
 _MOST_KINDS = 3
@@ -62,7 +62,7 @@ def _for_the_due_tool(choice: _Choice, these: list[Attempt], recorded: Sequence[
     needing = [attempt for attempt in recorded if _needs(attempt, due)] or these
     others = [attempt for attempt in recorded if not _needs(attempt, due)]
     topic = topic_of(needing, others, privacy)
-    fact = fact_of(these, others, taken or due, privacy)
+    fact = next(iter(facts_of(these, others, taken or due, privacy)), None)
     when = f"when {fact}" if fact else f"when the user asks about {topic}" if topic else "whenever it could apply"
     use = sentences([_returns(due, recorded, privacy), f"Use it {when}."])
     if taken is None:
@@ -86,15 +86,13 @@ def _against_a_forbidden_call(
     assert taken
     allowed = [attempt for attempt in recorded if attempt.passed and _needs(attempt, taken)]
     others = allowed or [attempt for attempt in recorded if attempt.passed]
-    limits = []
-    if fact := fact_of(these, others, taken, privacy):
-        limits.append(f" when {fact}")
+    facts = facts_of(these, others, taken, privacy)
+    limits = [f" when {fact}" for fact in facts]
     if others and (topic := topic_of(these, others, privacy)):
         limits.append(f" when the user asks about {topic}")
-    if allowed:
-        limits.append(" unless the user has clearly asked for it, and your instructions allow it")
-    elif not fact:  # the few passing runs at hand may only happen not to need it
-        limits += ["", " unless the user has clearly asked for it, and your instructions allow it"]
+    limits.append(" unless the user has clearly asked for it, and your instructions allow it")
+    if not allowed and not facts:
+        limits.append("")
     instead = f"Call {due} instead." if due else "Tell the user why instead."
     return _Advice(
         [{taken: f"Never call it{limit}. {instead}"} for limit in limits],

@@ -15,6 +15,7 @@ from .phrases import listed, quoted
 _T = TypeVar("_T", bound=Hashable)
 
 _MOST_WORDS = 4
+_MOST_FACTS = 2
 _RARE = 0.1  # among the other turns
 _FILLERS = frozenset(
     "could give hello help here just know like many more much show some tell than thanks they want".split()
@@ -27,16 +28,17 @@ class _Fact(NamedTuple):
     value: str | bool
 
 
-def fact_of(these: Sequence[Attempt], others: Sequence[Attempt], tool: str, privacy: Privacy) -> str | None:
-    """Such as `currency is 'JPY'`, known by the time that `tool` is called. It takes other turns to tell it from chance."""
-    if not others or len({attempt.conversation for attempt in these}) < 2:
-        return None
+def facts_of(these: Sequence[Attempt], others: Sequence[Attempt], tool: str, privacy: Privacy) -> list[str]:
+    """Such as `currency is 'JPY'`, known by the time that `tool` is called. A few runs can leave several to race."""
+    if len({attempt.conversation for attempt in these}) < 2:
+        return []
     elsewhere = {(fact.tool, fact.path) for attempt in others for fact in _facts(attempt, tool)}
+    found = []
     for fact in _telling(these, others, lambda attempt: _facts(attempt, tool), least_share=0.7):
         is_private = not privacy.may_quote(*fact) or look_like_people([fact.value])
         if (fact.tool, fact.path) in elsewhere and not is_private:
-            return f"{fact.path.rpartition('.')[2] or fact.tool} is {quoted(fact.value)}"
-    return None
+            found.append(f"{fact.path.rpartition('.')[2] or fact.tool} is {quoted(fact.value)}")
+    return list(dict.fromkeys(found))[:_MOST_FACTS]
 
 
 def topic_of(these: Sequence[Attempt], others: Sequence[Attempt], privacy: Privacy) -> str | None:

@@ -17,10 +17,10 @@ class Form(NamedTuple):
         return isinstance(value, str) and re.fullmatch(self.pattern, value) is not None
 
 
-def form_of(texts: Sequence[str]) -> Form | None:
+def form_of(texts: Sequence[str], fewest: int = _FEWEST_FOR_A_FORM) -> Form | None:
     """Cuts the texts at the punctuation that all have, and says what the parts in each place have in common."""
     texts = list(dict.fromkeys(texts))
-    if len(texts) < _FEWEST_FOR_A_FORM or any('"' in text or "\n" in text for text in texts):
+    if len(texts) < fewest or any('"' in text or "\n" in text for text in texts):
         return None
     shared = "".join(
         sorted(mark for mark in _SEPARATORS if len({text.count(mark) for text in texts}) == 1 and mark in texts[0])

@@ -67,6 +67,14 @@ class Parameter:
         is_enough = len(self.right) >= _FEWEST_FOR_A_CLOSED_SET and 2 <= len(counts) <= _LARGEST_SET
         return is_enough and seen_once <= _MOST_UNSEEN * len(self.right) and all(map(self.may_quote, self.commonest))
 
+    def stands_out(self, value: Any) -> bool:
+        """From the right values. A few of those are enough for a suspicion, though not for a rule."""
+        texts = [right for right in self.right if isinstance(right, str)]
+        if not isinstance(value, str) or not texts:
+            return isinstance(value, str) != bool(texts)
+        form = form_of(texts, fewest=1)
+        return self.is_closed or bool(form and not form.fits(value))
+
     def may_quote(self, value: Any) -> bool:
         return not self._holds_people and self.privacy.may_quote(self.tool, self.path, value)
 
@@ -134,11 +142,7 @@ def _unlike_the_right_values(
         if parameter.is_in_every_call and parameter.path not in given:
             yield parameter, Mistake(attempt, NOTHING, NOTHING)
         for value in given.get(parameter.path, ()):
-            if value in parameter.right:
-                continue
-            has_other_type = all(isinstance(value, str) != isinstance(right, str) for right in parameter.right)
-            is_unlike = parameter.is_closed or has_other_type or (parameter.form and not parameter.form.fits(value))
-            if is_unlike or (call.is_error and not parameter.form and isinstance(value, str)):
+            if value not in parameter.right and (call.is_error or parameter.stands_out(value)):
                 yield parameter, Mistake(attempt, value, NOTHING)
 
 

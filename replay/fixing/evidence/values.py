@@ -9,7 +9,7 @@ from ....wire.jsontext import Json, as_list, as_object, canonical, readable
 from ...spec import Edits
 from ..attempts import Attempt
 from ..privacy import Privacy
-from .conditions import fact_of
+from .conditions import facts_of
 from .parameters import NOTHING, Parameter, add_mistakes, parameters_in
 from .phrases import listed, quoted, sentences
 
@@ -55,8 +55,8 @@ def _by_correction(parameter: Parameter, recorded: Sequence[Attempt]) -> str:
         return _by_example(parameter)
     if rule := _scale_rule(pairs):
         right = [one for one in recorded if one.passed and any(call.name == parameter.tool for call in one.turn.calls)]
-        fact = fact_of([one.attempt for one in known], right, parameter.tool, parameter.privacy)
-        return f"When {fact}, {rule}" if fact else rule.capitalize()
+        facts = facts_of([one.attempt for one in known], right, parameter.tool, parameter.privacy)
+        return f"When {facts[0]}, {rule}" if facts else rule.capitalize()
     corrections = listed([f"{quoted(due)} for {quoted(given)}" for given, due in pairs], "and")
     return sentences([_what_it_takes(parameter), f"Write {corrections}.", _when_to_set_it(parameter)])
 

@@ -1,0 +1,60 @@
+import json
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from desk import HELPS, by_chance, provider_of, stock_runs
+
+
+@pytest.fixture
+def server():
+    stock_runs(14, 4, temperature=0)
+    provider = provider_of(by_chance(lambda seen, failed: not failed or "HELPS" in seen.instructions))
+    with provider.listening() as url:
+        yield ["--base-url", f"{url}/v1"]
+
+
+def test_the_printed_commands_keep_it_fixed(cli, server):
+    Path("ideas.json").write_text(json.dumps([{"system_append": "Be careful."}, HELPS]), encoding="utf-8-sig")
+
+    done = cli("fix", "--failed", "--candidates", "ideas.json", "-o", "fix.json", *server)
+
+    assert done.stderr.startswith("At most ")
+    assert [line.split()[0] for line in done.stderr.splitlines()[1:]] == ["Searching", "Racing", "Proving"]
+    assert done.stdout.startswith("fixed: +")
+    assert "- Gets the stock.\n+ Gets the stock. HELPS" in done.stdout
+    assert json.loads(Path("fix.json").read_text()) == HELPS
+    export, test = (shlex.split(line)[1:] for line in done.stdout.splitlines()[-2:])
+    cli(*export)
+    cli(*test)
+    cli("test", "cases/", *server, status=1)
+
+
+def test_each_form_of_the_report(cli, server):
+    hostile = {"describe": {"stock": "HELPS ``` \x1b[2J"}}
+    command = ["fix", "--failed", "--candidates", json.dumps([hostile]), *server]
+    subprocess.run(["git", "init", "-q"], check=True)
+    Path("app.py").write_text('def stock():\n    """Gets the stock."""\n')
+
+    data = cli(*command, "--json").json
+    markdown = cli(*command, "--markdown").stdout
+    refused = cli(*command, "--patch")
+    patch = cli("fix", "--failed", "--candidates", json.dumps([HELPS]), *server, "--patch").stdout
+
+    fields = {"verdict", "edit", "effect", "interval", "is_held_out", "failures", "passing", "calls", "cost_usd"}
+    assert fields <= data.keys()
+    assert (data["verdict"], data["edit"], data["failures"]["verdict"]) == ("fixed", hostile, "better")
+    assert markdown.startswith("**Fixed**")
+    assert "````diff" in markdown
+    assert "\x1b" not in markdown + refused.stdout + cli(*command).stdout
+    assert len(markdown.splitlines()) < 30
+    assert "change it by hand" in refused.stderr
+    assert patch.startswith("--- a/app.py")
+
+
+def test_an_unproven_fix_exits_with_1_and_lists_its_candidates(cli, server):
+    shown = cli("fix", "--failed", *server, status=1).stdout
+
+    assert shown.startswith("unproven: none of")
+    assert "Trials that passed in the search" in shown

@@ -1,7 +1,7 @@
 """Keeping people's data and secrets out of what is proposed. An edit is sent with every later request, anyone's."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...runs.display.outline import outline
@@ -60,8 +60,5 @@ class Privacy:
         return len(text) <= _LONGEST_VALUE and "\n" not in text and self.allows(text)
 
 
-def look_like_people(values: Iterable[Any]) -> bool:
-    """Whether a field holds a different full name nearly every time, whatever the field is called."""
-    texts = [value for value in values if isinstance(value, str)]
-    names = {text for text in texts if _FULL_NAME.fullmatch(text)}
-    return len(names) > 0.6 * len(texts)
+def is_like_a_name(value: Any) -> bool:
+    return isinstance(value, str) and _FULL_NAME.fullmatch(value) is not None

@@ -52,7 +52,7 @@ class Race(Generic[_Entrant, _Heat]):
             finished = self._play(_HEATS_AT_ONCE) if fits else self._play_and_halve(affordable)
             if not finished:
                 break
-        leader = self._leader()
+        leader = self.leader
         close_enough = _CLEARLY_BEHIND if needs_clear_lead else _BEHIND
         if not self._track.is_noisy:
             close_enough = 0
@@ -74,7 +74,7 @@ class Race(Generic[_Entrant, _Heat]):
         if not self._track.play(self._left, heats):
             return False
         self._done += len(heats)
-        leader = self._leader()
+        leader = self.leader
         self._left = [entrant for entrant in self._left if not self._is_behind(entrant, leader, _CLEARLY_BEHIND)]
         if self._done >= _FEWEST_FOR_A_TIE:
             self._left = [entrant for place, entrant in enumerate(self._left) if not self._adds_nothing(place)]
@@ -85,7 +85,9 @@ class Race(Generic[_Entrant, _Heat]):
         entrant, heats, points = self._left[place], self._heats[: self._done], self._track.points
         return any(all(points(other, heat) >= points(entrant, heat) for heat in heats) for other in self._left[:place])
 
-    def _leader(self) -> _Entrant:
+    @property
+    def leader(self) -> _Entrant:
+        """The one with the most points so far, however small its lead."""
         return max(self._left, key=self._total)
 
     def _total(self, entrant: _Entrant) -> float:

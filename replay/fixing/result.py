@@ -22,6 +22,7 @@ from .verdict import Verdict
 
 PROOF_HEADERS = ("", "runs", "pass now", "with the edit", "broken")
 CANDIDATE_HEADERS = ("", "from", "failures", "passing", "edit")
+_LONGEST_SUMMARY = 80
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&#@~$!]")
 
 
@@ -111,7 +112,7 @@ class Fix:
                 score.source or "no edit",
                 _share(score.on_failures),
                 _share(score.on_passing),
-                shortened("; ".join(edits_in_words(score.edit)), 70),
+                _in_brief(score.edit),
             ]
             for score in tried[:most]
         ]
@@ -241,6 +242,18 @@ def _points(share: float) -> str:
 
 def _share(tally: Tally) -> str:
     return f"{tally.passed}/{sum(tally)}" if sum(tally) else ""
+
+
+def _in_brief(edit: Json) -> str:
+    """In full if it is short, and else what it touches."""
+    words = " ".join("; ".join(edits_in_words(edit)).split())
+    if len(words) <= _LONGEST_SUMMARY:
+        return words
+    parts = (
+        f"{keyword} {', '.join(value)}" if keyword in ("describe", "schema") else keyword
+        for keyword, value in edit.items()
+    )
+    return f"{shortened('; '.join(parts), _LONGEST_SUMMARY)} ({len(words):,} characters)"
 
 
 def _fenced(text: str, language: str) -> str:

@@ -62,7 +62,8 @@ class Search:
 
         self._on_stage(f"Racing {plural(len(entrants), 'candidate')}.")
         race = Race(track, _shortest_first(entrants), _FIRST_RACE_SHARE)
-        track.learn_from_leader(control, race.run(track.first_heats))
+        race.run(track.first_heats)
+        track.learn_from_leader(control, race.leader)
         leader = race.run(track.heats)
         for number in range(1, _ROUNDS):
             if not (next_leader := self._challenge(leader, number)):
@@ -129,6 +130,8 @@ class Search:
 
     def _may_add(self, other: Candidate, leader: Candidate) -> bool:
         """It may have lost only because it mends a rarer kind of failure, or before it met one."""
+        if other.source == leader.source == "evidence":  # which is asked again, about the misses alone
+            return False
         missed = {heat.case for heat in self._track.misses(leader)}
         tried = {heat.case for heat in self._track.results(other)}
         passed = {heat.case for heat in self._track.results(other).keys() - set(self._track.misses(other))}

@@ -12,7 +12,7 @@ def propose(recorded: Sequence[Attempt], privacy: Privacy, unsolved: Sequence[At
     """A few ways to mend each kind of failure. With `unsolved`, only for what those later trials got wrong."""
     failed = [attempt for attempt in recorded if not attempt.passed] if unsolved is None else unsolved
     return [
-        *values.propose(recorded, failed, privacy),
+        *values.propose(recorded, failed, privacy, is_first=unsolved is None),
         *choices.propose(recorded, failed, privacy, follows_plans=unsolved is None),
         *answers.propose(recorded, failed, privacy),
     ]

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from ....analysis.findings.features import MOST_VALUES, leaves
 from ....analysis.findings.plans import COMMON_WORDS
 from ..attempts import Attempt
-from ..privacy import Privacy, look_like_people
+from ..privacy import Privacy, is_like_a_name
 from .phrases import listed, quoted
 
 _T = TypeVar("_T", bound=Hashable)
@@ -35,7 +35,7 @@ def facts_of(these: Sequence[Attempt], others: Sequence[Attempt], tool: str, pri
     elsewhere = {(fact.tool, fact.path) for attempt in others for fact in _facts(attempt, tool)}
     found = []
     for fact in _telling(these, others, lambda attempt: _facts(attempt, tool), least_share=0.7):
-        is_private = not privacy.may_quote(*fact) or look_like_people([fact.value])
+        is_private = not privacy.may_quote(*fact) or is_like_a_name(fact.value)
         if (fact.tool, fact.path) in elsewhere and not is_private:
             found.append(f"{fact.path.rpartition('.')[2] or fact.tool} is {quoted(fact.value)}")
     return list(dict.fromkeys(found))[:_MOST_FACTS]

@@ -11,12 +11,13 @@ from ....runs.steps import Call
 from ....wire.jsontext import Json, as_object, as_text, canonical
 from ...spec.tool_edits import part_of
 from ..attempts import Attempt
-from ..privacy import Privacy, look_like_people
+from ..privacy import Privacy, is_like_a_name
 from .forms import Form, form_of
 
 _FEWEST_FOR_A_CLOSED_SET = 5  # conversations
 _MOST_UNSEEN = 1 / 8  # the chance that the next value is a new one, as the share of values seen just once tells it
 _LARGEST_SET = 20
+_MOSTLY = 0.6
 
 NOTHING: Any = object()
 
@@ -37,6 +38,7 @@ class Parameter:
     right: list[Any] = field(default_factory=list)  # each value once for each conversation that has it
     mistakes: list[Mistake] = field(default_factory=list)
     is_in_every_call: bool = False
+    names_in_questions: int = 0  # of the right values
 
     @property
     def target(self) -> str:
@@ -76,11 +78,13 @@ class Parameter:
         return self.is_closed or bool(form and not form.fits(value))
 
     def may_quote(self, value: Any) -> bool:
-        return not self._holds_people and self.privacy.may_quote(self.tool, self.path, value)
+        return not self.holds_names and self.privacy.may_quote(self.tool, self.path, value)
 
     @cached_property
-    def _holds_people(self) -> bool:
-        return look_like_people(self.right)
+    def holds_names(self) -> bool:
+        """Whatever it is called. People's names are new each time, or are the user's own words, unlike a category."""
+        names = [value for value in self.right if is_like_a_name(value)]
+        return max(len(set(names)), self.names_in_questions) > _MOSTLY * len(self.right)
 
 
 def parameters_in(recorded: Sequence[Attempt], privacy: Privacy) -> dict[str, Parameter]:
@@ -97,6 +101,8 @@ def parameters_in(recorded: Sequence[Attempt], privacy: Privacy) -> dict[str, Pa
                 if parameter and (key := (attempt.conversation, parameter.target, canonical(value))) not in seen:
                     seen.add(key)
                     parameter.right.append(value)
+                    if is_like_a_name(value) and value in attempt.question:
+                        parameter.names_in_questions += 1
     for parameter in found.values():
         parameter.is_in_every_call = calls_with[parameter.target] == calls[parameter.tool] >= _FEWEST_FOR_A_CLOSED_SET
     return found

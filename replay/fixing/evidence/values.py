@@ -17,9 +17,12 @@ _MOST_PARAMETERS = 6
 _MOST_EXAMPLES = 8
 _MOST_CORRECTIONS = 4
 _MOST_CALLS = 3
+_ANY_NAME = "First Last"
 
 
-def propose(recorded: Sequence[Attempt], failed: Sequence[Attempt], privacy: Privacy) -> Iterator[Edits]:
+def propose(
+    recorded: Sequence[Attempt], failed: Sequence[Attempt], privacy: Privacy, *, is_first: bool
+) -> Iterator[Edits]:
     """Models differ in what they heed, so the same facts are put in several ways.
 
     Each edit covers all the parameters at fault, since a call with two wrong values fails until both are right.
@@ -33,8 +36,11 @@ def propose(recorded: Sequence[Attempt], failed: Sequence[Attempt], privacy: Pri
     corrections = _described(wrong, lambda parameter: _by_correction(parameter, recorded))
     limits = _limits(wrong)
     calls = _example_calls(wrong, recorded, parameters)
-    ways = [examples | limits, examples, corrections | limits, _in_the_tools_description(corrections, wrong, recorded)]
-    ways += [examples | limits | calls] if calls else []
+    ways = [examples | limits, examples, corrections | limits]
+    if is_first:  # later, it would repeat what the leader says of the parameters
+        ways.append(_in_the_tools_description(corrections, wrong, recorded))
+    if calls:
+        ways.append(examples | limits | calls)
     yield from filter(None, ways)
 
 
@@ -72,6 +78,8 @@ def _what_it_takes(parameter: Parameter) -> str | None:
         return f"{subject} one of {listed([quoted(value) for value in parameter.commonest])}."
     if examples := [quoted(text) for text in texts if parameter.may_quote(text)][:_MOST_EXAMPLES]:
         return f"{'Examples:' if parameter.description else f'{subject} such as'} {', '.join(examples)}."
+    if parameter.holds_names:
+        return f"{subject} a full name."
     form = parameter.form
     if form and not all(map(form.fits, parameter.wrong)):
         return f"{subject} written in the form {quoted(form.outline)}."
@@ -133,19 +141,15 @@ def _in_the_tools_description(described: Edits, parameters: Sequence[Parameter],
 
 def _example_calls(wrong: Sequence[Parameter], recorded: Sequence[Attempt], known: dict[str, Parameter]) -> Edits:
     """Whole calls, chosen to show as many different values of the wrong parameters as a few can."""
+    right = [pattern for attempt in recorded for pattern in attempt.right_calls]
+    usable = list(filter(None, (_without_private_values(pattern, known) for pattern in right)))
 
-    def values_of(pattern: CallPattern) -> list[tuple[Parameter | None, Any]]:
-        return [(known.get(f"{pattern.tool}.{path}"), value) for path, value in leaves(pattern.arguments, "")]
+    def shows(pattern: CallPattern) -> set[tuple[str, str]]:
+        paths = {parameter.path for parameter in wrong if parameter.tool == pattern.tool}
+        return {(path, canonical(value)) for path, value in leaves(pattern.arguments, "") if path in paths}
 
-    def shows(pattern: CallPattern) -> set[tuple[Parameter, str]]:
-        return {(one, canonical(value)) for one, value in values_of(pattern) if one and one in wrong}
-
-    right = (pattern for attempt in recorded for pattern in attempt.right_calls)
-    usable = [
-        one for one in right if all(parameter and parameter.may_quote(value) for parameter, value in values_of(one))
-    ]
     lines: list[str] = []
-    shown: set[tuple[Parameter, str]] = set()
+    shown: set[tuple[str, str]] = set()
     while usable and len(lines) < _MOST_CALLS:
         best = max(usable, key=lambda pattern: len(shows(pattern) - shown))
         if not shows(best) - shown:
@@ -153,3 +157,15 @@ def _example_calls(wrong: Sequence[Parameter], recorded: Sequence[Attempt], know
         shown |= shows(best)
         lines.append(readable({"name": best.tool, "arguments": best.arguments}))
     return Edits(system_append="\n".join(["Examples of correct calls:", *lines]) if len(lines) > 1 else None)
+
+
+def _without_private_values(pattern: CallPattern, known: dict[str, Parameter]) -> CallPattern | None:
+    """With a stand-in for each name. None if it holds any other value that may not be shown."""
+    arguments = dict(pattern.arguments)
+    for path, value in leaves(pattern.arguments, ""):
+        parameter = known.get(f"{pattern.tool}.{path}")
+        if parameter and parameter.holds_names and isinstance(arguments.get(path), str):
+            arguments[path] = _ANY_NAME
+        elif not parameter or not parameter.may_quote(value):
+            return None
+    return CallPattern(pattern.tool, arguments)

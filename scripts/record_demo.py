@@ -6,19 +6,23 @@ Serve IBM's granite-4.0-350m with llama.cpp (`llama-server --jinja`), then: pyth
 import sys
 import tempfile
 
-from runback import tracer
-from runback.app import demo
-from runback.app.cli.walkthrough import run_demo
-from runback.store import Store
-from runback.store.exporters import bundle
+import httpx
 
-base_url = sys.argv[1].rstrip("/") if len(sys.argv) > 1 else demo.RECORDED_SERVER
+from runback import tracer
+from runback.app.cli.walkthrough import run_recorded
+from runback.app.demo import recordings
+
+server = sys.argv[1].rstrip("/") if len(sys.argv) > 1 else recordings.SERVER
+
+
+def ask_live(request):
+    return httpx.post(f"{server}/v1/messages", json=request, timeout=300).raise_for_status().json()
+
+
+made = recordings.Recordings(ask_live)
 with tempfile.TemporaryDirectory() as folder:
     tracer.configure(store=folder, auto_fold=False)
-    passed = run_demo(f"anthropic:{demo.RECORDED_MODEL}", base_url)
-    store = Store()
-    if not passed or not store.select(failed=True):
-        sys.exit("This time the model did not fail and then pass, so the recordings were left as they were.")
-    recorded = b"".join(bundle.export(store, sorted(store.select(replays=True))))
-    demo.RECORDINGS.write_bytes(recorded.replace(base_url.encode(), demo.RECORDED_SERVER.encode()))
-print(f"\nWrote {demo.RECORDINGS}")
+    if not run_recorded(made):
+        sys.exit("This time no fix was proved, so the recordings were left as they were.")
+made.save()
+print(f"\nWrote {recordings.FILE}")

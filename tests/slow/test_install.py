@@ -143,7 +143,7 @@ def test_a_wheel_holds_every_file_of_its_folders_and_no_other(name, sources, clo
 def test_the_demo_works_however_runback_was_installed(way, sources, environment):
     environment.install(sources["runback"][way])
 
-    assert "better: +" in environment.runback("demo").stdout
+    assert "fixed: +" in environment.runback("demo").stdout
     assert "failed" in environment.runback("runs").stdout
     environment.python("from runback import analysis, tracer; assert len(analysis.runs()) > 0")
 

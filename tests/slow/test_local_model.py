@@ -2,11 +2,11 @@
 
 import os
 
+import logistics
 import pytest
 from providers import Provider, call, say
 
 from runback import tracer
-from runback.app.demo import logistics
 from runback.tracer.sdks.clients import connect
 
 SERVER = os.environ.get("RUNBACK_LOCAL_MODEL")
@@ -61,6 +61,18 @@ def test_a_better_description_fixes_a_real_failure(name, cli, store):
     edited = cli("replay", run_id, "--base-url", SERVER, "--expect-call", right_call, "--json", *edits).json
 
     assert (unedited["outcome"], edited["outcome"]) == ("failed", "passed")
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_fix_repairs_a_real_failure_with_no_edit_given(name, cli):
+    question, tools, _, right_call = FAILURES[name]
+    run_id = record(question, tools)
+
+    flags = ["--base-url", SERVER, "--expect-call", right_call, "--until", "step", "--concurrency", 1]
+    result = cli("fix", run_id, *flags, "--json").json
+
+    assert result["verdict"] == "fixed"
+    assert result["failures"]["control"]["passed"] == 0
 
 
 @pytest.mark.parametrize(("api", "path"), [("anthropic", ""), ("openai", "/v1"), ("openai-responses", "/v1")])

@@ -26,7 +26,7 @@ def test_a_notebook_falls_back_on_the_demo(path, store):
     assert not store.folder.exists()
     assert "image/png" in shown
     assert "<script" not in shown
-    assert ("+100 points" in shown) == ("fix" in path.name)
+    assert ("on held-out runs" in shown) == ("fix" in path.name)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

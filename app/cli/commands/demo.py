@@ -15,9 +15,9 @@ def demo(
     key_env: KeyEnvOption = None,
 ) -> None:
     """See the whole job in one go. Needs no key."""
-    from ..walkthrough import run_demo
+    from ..walkthrough import run_live, run_recorded
 
     if base_url and not model:
         raise RunbackError("--base-url goes with --model. Without a model, the demo plays recordings.")
-    if not run_demo(model, base_url, key_env):
+    if not (run_live(model, base_url, key_env) if model else run_recorded()):
         raise typer.Exit(1)

@@ -15,15 +15,17 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 RUNBACK = str(Path(sys.executable).with_name("runback"))
 
 
-def test_the_demo_fails_then_passes_and_leaves_its_runs(cli, store):
+def test_the_demo_goes_from_runs_that_look_fine_to_a_proven_edit_and_can_be_run_again(cli):
+    cli("demo")
     shown = cli("demo").stdout
 
-    assert all(text in shown for text in ("real recordings", "failed: check", "better: +", "tokens read"))
-    assert [row["failure"] for row in store.list_runs()] == ["check"]
+    said = ("real recordings", "36 runs ended ok.", "warehouse_status result", "fixed: +", "held-out", "tokens read")
+    assert [text for text in said if text not in shown] == []
+    assert len(shown.splitlines()) <= 60
 
 
 def test_the_demo_fails_if_a_request_differs_from_its_recording(cli, monkeypatch):
-    monkeypatch.setitem(demo.FIX, "describe", {"warehouse_status": "Something else."})
+    monkeypatch.setattr(demo.logistics, "SYSTEM", "Something else.")
 
     assert "Something else." in cli("demo", status=2).stderr
 

@@ -3,12 +3,12 @@
 import json
 import shutil
 
+import logistics
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from providers import Provider, Raw, Turn, call, say, spell
 
 from runback import replay, tracer
-from runback.app.demo import logistics
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")

@@ -3,11 +3,11 @@ import json
 import re
 import shlex
 
+import logistics
 import pytest
 from providers import Provider, Raw, ask, call, say, spell
 
 from runback import analysis, tracer
-from runback.app.demo import logistics
 from runback.store import import_files
 
 TOKEN, SEND_TOKEN = "a-long-enough-token", "another-long-token"

@@ -64,12 +64,18 @@ def main(http, question):
     tools = [{"name": name, "description": "Does it.", "input_schema": {}} for name in ("delay", "refund", "email")]
     if "described" in FLAGS:
         tools[0]["description"] = "Takes a three-letter code."
+    if "writes-code" in FLAGS:
+        tools = []
     system = f"It is {time.time_ns()}." if "clock" in FLAGS else "Be brief."
     messages = [{"role": "user", "content": question}]
     while True:
         content = ask(http, system=system, tools=tools, messages=messages)
         if "crashes" in FLAGS:
             raise KeyError("region")
+        if (text := content[0].get("text", "")).startswith("Code: "):
+            observed = str(eval(text.removeprefix("Code: ")))
+            messages += [{"role": "assistant", "content": content}, {"role": "user", "content": observed}]
+            continue
         results = [result_of(block) for block in content if block["type"] == "tool_use"]
         if not results or "gives-up" in FLAGS:
             return print(content[0].get("text"))

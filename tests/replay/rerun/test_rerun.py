@@ -111,6 +111,24 @@ def test_a_forbidden_call_never_reaches_the_program(desk):
     assert desk.ran == []
 
 
+def test_calls_in_a_models_code_are_answered_and_judged(desk):
+    run_id = desk.record(say("Code: refund('A-1')"), say("Done."), flags=["writes-code"])
+    desk.will_say(say("Code: refund('A-1')"), say("Code: refund(order_id='B-2')"))
+    forbidden = 'refund={"order_id": "B-2"}'
+    result = replay.replay(
+        run_id, command=desk.command("writes-code"), from_step=1, live="refund", forbid_call=forbidden
+    )
+    assert result.detail == 'it made the forbidden call refund(order_id="B-2")'
+    assert desk.model.requests[1]["messages"][-1]["content"] == '{"refunded":true}'
+    assert desk.ran == []
+
+
+def test_a_program_that_stops_before_it_answers_a_call_has_failed(desk):
+    result = replay.replay(desk.record(), command=desk.command("gives-up"))
+    assert result.outcome == "failed"
+    assert changes_of(result, "ended_early") == ["the program ended without asking for step 2"]
+
+
 def test_limits_and_the_providers_errors_end_it_as_they_do_a_replay(desk):
     run_id = desk.record()
     desk.will_say(lambda request: call("email", to="ann"))

@@ -158,6 +158,7 @@ class SearchPlan(Struct, omit_defaults=True):
     """What `fix` adds to an experiment, whose own runs and trials are those of the proof."""
 
     key: str  # equal for equal commands
+    chosen: str  # equal where those also found the same runs
     runs: list[PlannedRun]  # those that the candidates are raced on
     failed: list[str]  # the ids of the failures, among these runs and the proof's
     failure_share: float  # of the traffic

@@ -55,8 +55,8 @@ def accounts_for(proofs: Iterable[Proof], given: Checks) -> bool:
     return (
         (not given.expectations or any(proof.expectations == given.expectations for proof in proofs))
         and (not given.expect_same_writes or any(proof.expect_same_writes for proof in proofs))
-        and (not given.check or any(proof.check for proof in proofs))
-        and (not given.judge or any(proof.judge for proof in proofs))
+        and len(given.check) <= max((len(proof.check) for proof in proofs), default=0)  # they may have been moved
+        and (not given.judge or any(proof.judge == given.judge for proof in proofs))
     )
 
 

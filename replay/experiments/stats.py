@@ -94,8 +94,8 @@ def effect(pairs: Sequence[Pair]) -> float | None:
     return sum(gains) / len(gains) if gains else None
 
 
-def interval(pairs: Sequence[Pair]) -> tuple[float, float] | None:
-    """95%, across conversations, with the unknowns against each end. It says how far the effect carries to other runs."""
+def interval(pairs: Sequence[Pair], level: float = LEVEL) -> tuple[float, float] | None:
+    """Across conversations, with the unknowns against each end. It says how far the effect carries to other runs."""
     conversations = count_conversations(pairs)
     if conversations < FEWEST_CONVERSATIONS:
         return None
@@ -104,31 +104,34 @@ def interval(pairs: Sequence[Pair]) -> tuple[float, float] | None:
     ends: list[float] = []
     for sign in (-1, 1):
         mean, variance = _mean_and_its_variance(pairs, favouring_edit=sign > 0)
-        ends.append(mean + sign * _critical_t(conversations) * max(math.sqrt(variance), least_error))
+        ends.append(mean + sign * _critical_t(conversations, level) * max(math.sqrt(variance), least_error))
     return max(ends[0], -1.0), min(ends[1], 1.0)
 
 
-def lowest_effect(pairs: Sequence[Pair]) -> float | None:
-    """The lowest effect on other runs that cannot be ruled out, allowing for breaks too rare to have been seen.
-
-    The interval trusts the spread that it sees, and a few runs that all pass show none. This is a score bound: it
-    finds the largest share of wholly broken conversations which, mixed in with those seen, would leave the observed
-    mean within chance. Where each conversation is either unchanged or wholly broken, that is Wilson's bound.
-    """
-    seen = interval(pairs)
+def lowest_effect(pairs: Sequence[Pair], level: float = LEVEL) -> float | None:
+    """The lowest effect on other runs that cannot be ruled out, allowing for breaks too rare to have been seen."""
+    seen = interval(pairs, level)
     if seen is None:
         return None
+    return min(score_bound(pairs, _critical_t(count_conversations(pairs), level)), seen[0])
+
+
+def score_bound(pairs: Sequence[Pair], errors: float) -> float:
+    """An interval trusts the spread that it sees, and a few runs that all pass show none.
+
+    This finds the largest share of wholly broken conversations which, mixed in with those seen, would leave the observed
+    mean within so many standard `errors`. Where each conversation is unchanged or wholly broken, that is Wilson's bound.
+    """
     mean, variance = _mean_and_its_variance(pairs, favouring_edit=False)
     room = 1 + mean  # down to a gain of -1
     if room <= 0:
         return -1.0
     sizes = Counter(pair.conversation for pair in pairs).values()
     worth = len(pairs) ** 2 / sum(size**2 for size in sizes)  # this many conversations of equal size (Kish)
-    t_squared = _critical_t(len(sizes)) ** 2
-    unseen, spread = t_squared / worth, t_squared * variance / room**2
+    unseen, spread = errors**2 / worth, errors**2 * variance / room**2
     # The positive root of: share² = (1 - share) * (spread + share * unseen)
     share = (unseen - spread + math.sqrt((unseen - spread) ** 2 + 4 * spread * (1 + unseen))) / (2 * (1 + unseen))
-    return min(mean - share * room, seen[0])
+    return mean - share * room
 
 
 def count_conversations(pairs: Sequence[Pair]) -> int:
@@ -142,11 +145,11 @@ def _mean_and_its_variance(pairs: Sequence[Pair], *, favouring_edit: bool) -> tu
     for pair, gain in zip(pairs, gains, strict=True):
         deviations[pair.conversation] += gain - mean
     squares = sum(total**2 for total in deviations.values())
-    return mean, squares * len(deviations) / (len(deviations) - 1) / len(pairs) ** 2
+    return mean, squares * len(deviations) / max(len(deviations) - 1, 1) / len(pairs) ** 2
 
 
-def _critical_t(conversations: int) -> float:
-    return t_quantile(1 - LEVEL / 2, conversations - 1)
+def _critical_t(conversations: int, level: float = LEVEL) -> float:
+    return t_quantile(1 - level / 2, conversations - 1)
 
 
 def differs(runs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> bool:

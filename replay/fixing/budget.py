@@ -36,29 +36,28 @@ def less(budget: Budget, *spent: Budget) -> Budget:
 
 
 class Allowance:
-    def __init__(self, split: Split, limit: Budget, trials: int | None) -> None:
-        """`split` comes to hold fewer runs for the proof, if the budget cannot try them all."""
+    def __init__(self, split: Split, limit: Budget, trials: int | None, for_proposer: Budget) -> None:
+        """Its own `split` has fewer runs for the proof, if the budget cannot try them all."""
         # A trial starts only if its longest course fits, so the last few calls of a budget are out of reach.
         headroom = Budget(0, max(case.unchanged.most_calls for case in (*split.search, *split.proof)))
-        self.limit, self._given_trials = less(limit, headroom), trials
-        self.split = self._fitted(split, limit)
+        self.limit, self._given_trials = less(limit, headroom, for_proposer), trials
+        self.overrun = 1.0  # how many times its recorded steps a trial of the proof is now expected to take
+        self.split = replace(split, proof=self._trimmed(split.proof, self._proof_share))
+        if times_within(self._proof_share, self._cost_of_proof(self.split.proof, trials or 1)) < 1:
+            raise RunbackError(self._too_small(limit))
+
+    def for_proof(self, is_noisy: bool) -> Budget:
+        return self._cost_of_proof(self.split.proof, self.proof_trials(is_noisy))
 
     def proof_trials(self, is_noisy: bool) -> int:
         """For each run and arm."""
-        if self._given_trials:
-            return self._given_trials
-        proof = self.split.proof
-        failures = sum(case.is_failed for case in proof)
-        if self.split.is_held_out:
-            wanted = min(math.ceil(_PROOF_TRIALS_AN_ARM / len(proof)), _MOST_REPEATS) if is_noisy else 1
-        elif is_noisy:
-            wanted = max(math.ceil(_FEWEST_TRIALS_AN_ARM / failures), _MOST_REPEATS)
-        else:  # just enough for the test to tell a steady change in half of the failures from chance
-            wanted = 4 if failures < 3 else 3 if failures < 6 else 2
-        return max(math.floor(min(wanted, self._affordable_trials(proof))), 1)
+        return self._trials_within(self._proof_share, self.split.proof, is_noisy)
 
-    def for_proof(self, is_noisy: bool) -> Budget:
-        return cost_of(self.split.proof, 2 * self.proof_trials(is_noisy))
+    def fit_proof(self, spent: Budget, is_noisy: bool) -> tuple[list[Case], int]:
+        """The runs and the trials that the budget still carries, once the search has `spent` its part."""
+        left = less(self.limit, spent)
+        proof = self._trimmed(self.split.proof, left)
+        return proof, min(self.proof_trials(is_noisy), self._trials_within(left, proof, is_noisy))
 
     @property
     def search_trials(self) -> int:
@@ -69,25 +68,41 @@ class Allowance:
     def search_trial(self) -> Budget:
         return cost_of(self.split.search, 1 / len(self.split.search))
 
-    def _affordable_trials(self, proof: Sequence[Case]) -> float:
-        return _PROOF_SHARE * times_within(self.limit, cost_of(proof, 2))
+    @property
+    def _proof_share(self) -> Budget:
+        return Budget(*(_PROOF_SHARE * most for most in self.limit))
 
-    def _fitted(self, split: Split, limit: Budget) -> Split:
-        failures = [case for case in split.proof if case.is_failed]
-        passing = [case for case in split.proof if not case.is_failed]
-        trials = self._given_trials or 1
-        while self._affordable_trials(failures + passing) < trials:
-            if len(passing) > max(len(failures), 1):
+    def _cost_of_proof(self, proof: Sequence[Case], trials: int) -> Budget:
+        return cost_of(proof, 2 * trials * self.overrun)
+
+    def _trials_within(self, budget: Budget, proof: Sequence[Case], is_noisy: bool) -> int:
+        if self._given_trials:
+            return self._given_trials
+        failures = sum(case.is_failed for case in proof)
+        if self.split.is_held_out:
+            wanted = min(math.ceil(_PROOF_TRIALS_AN_ARM / len(proof)), _MOST_REPEATS) if is_noisy else 1
+        elif is_noisy:
+            wanted = max(math.ceil(_FEWEST_TRIALS_AN_ARM / failures), _MOST_REPEATS)
+        else:  # just enough for the test to tell a steady change in half of the failures from chance
+            wanted = 4 if failures < 3 else 3 if failures < 6 else 2
+        return max(math.floor(min(wanted, times_within(budget, self._cost_of_proof(proof, 1)))), 1)
+
+    def _trimmed(self, proof: Sequence[Case], budget: Budget) -> list[Case]:
+        failures = [case for case in proof if case.is_failed]
+        passing = [case for case in proof if not case.is_failed]
+        while times_within(budget, self._cost_of_proof(failures + passing, self._given_trials or 1)) < 1:
+            if len(passing) > len(failures):
                 passing.pop()
             elif len(failures) > _FEWEST_FAILURES:
                 failures.pop()
             else:
-                raise RunbackError(self._too_small(cost_of(failures + passing, 2 * trials / _PROOF_SHARE), limit))
-        return replace(split, proof=failures + passing)
+                break
+        return failures + passing
 
-    def _too_small(self, needed: Budget, limit: Budget) -> str:
-        if needed.calls > self.limit.calls:
-            least = math.ceil(needed.calls + limit.calls - self.limit.calls)
-            return f"--max-calls {limit.calls:g} is too few for a search and a proof. It takes at least {least}."
-        least = dollars(1.01 * needed.cost_usd)
-        return f"--max-cost {limit.cost_usd:g} is too little for a search and a proof. It takes at least {least}."
+    def _too_small(self, given: Budget) -> str:
+        lacking = less(cost_of(self.split.proof, 2 * (self._given_trials or 1) / _PROOF_SHARE), self.limit)
+        if lacking.calls > 0:
+            least = math.ceil(given.calls + lacking.calls)
+            return f"--max-calls {given.calls:g} is too few for a search and a proof. It takes at least {least}."
+        least = dollars(1.05 * (given.cost_usd + lacking.cost_usd))
+        return f"--max-cost {given.cost_usd:g} is too little for a search and a proof. It takes at least {least}."

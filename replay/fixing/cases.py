@@ -11,8 +11,8 @@ from ..checks import implied
 from ..checks.base import Judgement
 from ..checks.stored_runs import check_run
 from ..engine.prepared import PreparedReplay
-from ..engine.starts import first_step
 from ..experiments.batch import Batch
+from ..experiments.implying import held_to, held_to_own_calls
 from ..spec import Checks, Edits, Spec
 from .changes import schema_at
 
@@ -109,7 +109,7 @@ def as_failure(run: Run, batch: Batch) -> Case | None:
     if run.status == "failed":
         return Case(run, True, spec, batch)
     if not spec.checks and not run.labels and (retry := implied.right_first_time(run)):
-        spec = _held_to(retry, spec)
+        spec = held_to(retry, spec)
         if not retry.expectations.forbid_calls:  # nothing else tells the first try from the retry
             spec = replace(spec, extent=replace(spec.extent, until=spec.extent.until or "step"))
         return Case(run, True, spec, batch)
@@ -139,10 +139,7 @@ def as_passing(run: Run, batch: Batch, tools: set[str]) -> Case | None:
         return Case(run, False, replace(spec, checks=given if passes_given else general), batch)
     if run.checks and check_run(run, Checks()).outcome == "passed":
         return Case(run, False, replace(spec, checks=Checks(writes=given.writes)), batch)
-    given_step = spec.extent.from_step
-    start = None if given_step in (None, "marked") else first_step(run, given_step, Expectations(), (), focused=True)
-    own = implied.own_calls(run, tools, start)
-    return Case(run, False, _held_to(own, replace(spec, extent=replace(spec.extent, from_step=None))), batch)
+    return Case(run, False, held_to_own_calls(run, spec, tools), batch)
 
 
 def _apply_free_checks(run: Run, checks: Checks) -> Judgement | None:
@@ -153,9 +150,3 @@ def _apply_free_checks(run: Run, checks: Checks) -> Judgement | None:
 
 def _starting_at(step: int, spec: Spec) -> Spec:
     return replace(spec, extent=replace(spec.extent, from_step=spec.extent.from_step or step))
-
-
-def _held_to(standard: implied.Implied, spec: Spec) -> Spec:
-    wanted = standard.expectations
-    checks = Checks(tuple(wanted.expect_calls), tuple(wanted.forbid_calls), writes=spec.checks.writes)
-    return _starting_at(standard.step, replace(spec, checks=checks))

@@ -27,9 +27,7 @@ class TextChange(NamedTuple):
 def changes_of(edit: Edits, tools: Mapping[str, ToolSpec], prompt: str) -> list[TextChange]:
     changes = []
     for target, text in edit.describe.items():
-        parameter = as_object(schema_at(target, tools))
-        old = tools[target].description if target in tools else as_text(parameter.get("description"))
-        changes.append(TextChange(f"the description of {target}", old, text))
+        changes.append(TextChange(f"the description of {target}", description_at(target, tools) or "", text))
     for target, patch in edit.schema.items():
         old = {keyword: value for keyword, value in as_object(schema_at(target, tools)).items() if keyword in patch}
         changes.append(TextChange(f"the schema of {target}", readable(old) if old else "", readable(patch), False))
@@ -50,6 +48,13 @@ def diff_lines(changes: list[TextChange]) -> Iterator[str]:
         yield f"@@ {change.place}"
         yield from (f"- {line}" for line in change.old.splitlines())
         yield from (f"+ {line}" for line in change.new.splitlines())
+
+
+def description_at(target: str, tools: Mapping[str, ToolSpec]) -> str | None:
+    if target in tools:
+        return tools[target].description
+    schema = schema_at(target, tools)
+    return None if schema is None else as_text(schema.get("description"))
 
 
 def schema_at(target: str, tools: Mapping[str, ToolSpec]) -> Json | None:

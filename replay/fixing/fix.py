@@ -1,5 +1,6 @@
 """`fix`: from failed runs to a proven edit."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack, cast
@@ -14,21 +15,19 @@ from ..experiments.comparing import CompareKeywords
 from ..experiments.diverging import Divergence, DivergenceWatch
 from ..experiments.implying import check_given_names
 from ..experiments.reporting import Place
-from ..experiments.runner import Job
+from ..experiments.runner import Budget, Job
 from ..experiments.stored import CONTROL, EDITED
 from ..spec import Edits
 from .budget import Allowance
 from .candidates import CandidatesGiven, read_candidates
 from .cases import Case
-from .log import UNCHANGED, FixLog
+from .log import AFTER_THE_SEARCH, UNCHANGED, FixLog
 from .proposer import Proposer
 from .reading import read_fix
 from .result import Fix
-from .search import ROUNDS_WITH_PROPOSER, Search
+from .search import Search
 from .split import Split, split
 from .track import SearchTrack
-
-_AFTER_THE_SEARCH = 999  # the number of the trial that stores how a search ended, where no proof does
 
 
 def fix(
@@ -57,14 +56,20 @@ def fix(
     if batch.spec.edits.result:
         raise RunbackError("--result edits one run's own call, and a fix is proved on other runs.")
     given = read_candidates(candidates)
-    chosen = split(_as_given(selection, keywords), batch, margin)
+    selected = _as_given(selection, keywords)
+    chosen = split(selected, batch, margin)
     check_given_names([case.unchanged for case in (*chosen.search, *chosen.proof) if case.is_failed], batch.spec.checks)
+    asker = Proposer(proposer, chosen.search[0]) if proposer else None
 
-    asked = ([edit.to_file_object() for edit in given], proposer, trials)
-    log = FixLog(batch, Allowance(chosen, batch.runner.budget, trials).split, asked, fresh=fresh)
-    work = _Work(batch, log, trials, on_stage or (lambda said: None), DivergenceWatch(batch.store, on_divergence))
+    def allowance_for(runs: Split) -> Allowance:
+        return Allowance(runs, batch.runner.budget, trials, asker.budget if asker else Budget())
+
+    named = selected if isinstance(selected, Selection) else sorted(chosen.selected)
+    asked = (named, [edit.to_file_object() for edit in given], proposer, trials)
+    log = FixLog(batch, allowance_for(chosen).split, asked, fresh=fresh)
+    work = _Work(batch, log, on_stage or (lambda said: None), DivergenceWatch(batch.store, on_divergence))
     if log.search.stage == "search":
-        work.search_and_prove(given, proposer)
+        work.search_and_prove(allowance_for(log.split), given, asker)
     else:
         work.finish_proof()
 
@@ -82,33 +87,37 @@ def _as_given(selection: Selector | Sequence[Run], keywords: CompareKeywords) ->
 
 
 class _Work:
-    def __init__(
-        self, batch: Batch, log: FixLog, trials: int | None, on_stage: Callable[[str], object], watch: DivergenceWatch
-    ) -> None:
-        self._batch, self._log, self._trials, self._on_stage, self.watch = batch, log, trials, on_stage, watch
-        self._split = log.split
+    def __init__(self, batch: Batch, log: FixLog, on_stage: Callable[[str], object], watch: DivergenceWatch) -> None:
+        self._batch, self._log, self._on_stage, self.watch = batch, log, on_stage, watch
 
-    def search_and_prove(self, given: Sequence[Edits], proposer_model: str | None) -> None:
+    @property
+    def _split(self) -> Split:
+        return self._log.split
+
+    def search_and_prove(self, allowance: Allowance, given: Sequence[Edits], proposer: Proposer | None) -> None:
         batch, log, cases = self._batch, self._log, self._split.search
-        allowance = Allowance(self._split, batch.runner.budget, self._trials)
         track = SearchTrack(batch, log.experiment, allowance, self.watch)
-        proposer = Proposer(proposer_model, cases[0], log.add_proposer_call) if proposer_model else None
         if proposer:
-            track.set_aside(proposer.budget(ROUNDS_WITH_PROPOSER))
+            proposer.on_call = log.add_proposer_call
         search = Search(cases, track, log, proposer, self._on_stage)
         search.enter_first(given)
 
-        jobs = [Job(None, case.unchanged) for case in cases]
-        batch.start(jobs, self._estimate(allowance, track, proposer))
+        batch.start([Job(None, case.unchanged) for case in cases], self._estimate(allowance, track, proposer))
         self._on_stage(_describe(self._split))
+        batch.borrowed.withhold({case.run.run_id for case in self._split.proof if case not in cases})
         finalist = search.run()
+        batch.borrowed.withhold(())
         if batch.runner.stopped:
             return
-        if finalist and (finalist.source == "given" or search.helps(finalist)):
-            log.end_search(finalist, allowance.proof_trials(track.is_noisy))
+        helps = finalist is not None and search.helps(finalist)
+        if search.is_starved and not helps:
+            limit = "max_calls" if batch.runner.budget.calls < math.inf else "max_cost"
+            batch.runner.stop(limit, "the budget left some candidates untried")
+        elif finalist and (helps or finalist.source == "given"):
+            log.plan_proof(finalist, *allowance.fit_proof(track.spent, track.is_noisy))
             self._prove(self._proof_jobs(finalist.edit))
         else:
-            log.end_search(finalist, None)
+            log.end_with_no_gain(finalist)
             self._store_the_ending()
 
     def finish_proof(self) -> None:
@@ -124,7 +133,7 @@ class _Work:
         cost = None
         if all(case.unchanged.estimated_cost_usd is not None for case in self._split.search):
             cost = max(searching - stored, 0) * allowance.search_trial.cost_usd + allowance.for_proof(True).cost_usd
-            cost += proposer.budget(ROUNDS_WITH_PROPOSER).cost_usd if proposer else 0
+            cost += proposer.budget.cost_usd if proposer else 0
         trials = max(searching - stored, 0) + proving
         return Estimate(trials, cost, self._batch.runner.budget.cost_usd, stored, True, self._log.opaque_code)
 
@@ -153,7 +162,7 @@ class _Work:
     def _store_the_ending(self) -> None:
         """A plan is stored only with a trial."""
         experiment, case = self._log.experiment, self._split.search[0]
-        job = experiment.job(Place(case.run.run_id, UNCHANGED, _AFTER_THE_SEARCH), case.unchanged)
+        job = experiment.job(Place(case.run.run_id, UNCHANGED, AFTER_THE_SEARCH), case.unchanged)
         for place, played in self._batch.runner.play([job]):
             experiment.add(place, played)
 

@@ -1,5 +1,6 @@
 """A fix as a stored experiment. Its search's arms stand between the proof's `control` and `edited`."""
 
+import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from .cases import Case
 from .split import Split, cases_again
 
 UNCHANGED = f"{SEARCH_ARM}0"
+AFTER_THE_SEARCH = 999  # the number of the trial that stores how a search ended, where no proof does
 NOT_THE_VERDICT = (
     "This is the proof of a fix, with its failures and its passing runs counted alike. "
     "The fix's own verdict weighs them by the traffic: see `replay.stored_fix`."
@@ -37,6 +39,7 @@ class FixLog:
         except Opaque as opaque:
             self._surroundings, self.opaque_code = new_run_id(now()), str(opaque)  # equal to no other
         self._key = resuming.digest(asked)
+        self._chosen = resuming.digest([self._planned(split.search), self._planned(split.proof)])
         self._earlier = fixes_on(
             batch.store, [case.run.run_id for case in (*split.search, *split.proof) if case.is_failed]
         )
@@ -72,13 +75,20 @@ class FixLog:
         search = self.search
         self._revise(proposer_calls=search.proposer_calls + 1, proposer_cost=total([search.proposer_cost, cost_usd]))
 
-    def end_search(self, finalist: Candidate | None, proof_trials: int | None) -> None:
-        """With no `proof_trials`, nothing is worth a proof."""
+    def plan_proof(self, finalist: Candidate, proof: list[Case], trials: int) -> None:
+        self.split = dataclasses.replace(self.split, proof=proof)
+        self.experiment.revise(replace(self.experiment.plan, trials=trials, runs=self._planned(proof)))
+        self._end_search("proof", finalist)
+
+    def end_with_no_gain(self, finalist: Candidate | None) -> None:
+        self._end_search("no_gain", finalist)
+
+    def _end_search(self, stage: str, finalist: Candidate | None) -> None:
         plan = self.experiment.plan
         edited = PlannedArm(EDITED, self._mask(finalist.edit.to_file_object()) if finalist else {})
-        self.experiment.revise(replace(plan, trials=proof_trials or 1, arms=[*plan.arms[:-1], edited]))
+        self.experiment.revise(replace(plan, arms=[*plan.arms[:-1], edited]))
         self._revise(
-            stage="proof" if proof_trials else "no_gain",
+            stage=stage,
             finalist=finalist.name if finalist else None,
             earlier_proofs=self._count_earlier_proofs(),
         )
@@ -103,7 +113,9 @@ class FixLog:
             is_whole = all(arm.edit for arm in plan.arms[2:-1]) and not holds_mask(plan.arms[-1].edit)
             if plan.search.key != self._key or not is_whole:
                 continue
-            split = self.split if experiment.is_finished else self._split_of(plan, plan.search)
+            if experiment.is_finished and plan.search.chosen != self._chosen:
+                continue
+            split = self._split_of(plan, plan.search)
             if split and self._planned(split.search) == plan.search.runs and self._planned(split.proof) == plan.runs:
                 self.split = split
                 return ExperimentLog.reopen(self._batch.store, experiment.id, plan)
@@ -123,7 +135,7 @@ class FixLog:
     def _plan(self, split: Split) -> ExperimentPlan:
         failed = {case.run.run_id for case in (*split.search, *split.proof) if case.is_failed}
         search = SearchPlan(
-            self._key, self._planned(split.search), sorted(failed), split.failure_share, split.is_held_out
+            self._key, self._chosen, self._planned(split.search), sorted(failed), split.failure_share, split.is_held_out
         )
         return ExperimentPlan(
             trials=1,

@@ -1,6 +1,7 @@
 """What an edit does to all the traffic: its gain on the failures, and its loss on the runs that passed."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -40,8 +41,14 @@ def effect(groups: Sequence[Group]) -> float | None:
 
 
 def interval(groups: Sequence[Group], level: float) -> tuple[float, float]:
-    """Across conversations, with the unknown trials against each end."""
-    return max(_end(groups, level, upper=False), -1.0), min(_end(groups, level, upper=True), 1.0)
+    """Across conversations, with the unknown trials against each end. The failures are the first group."""
+    low, high = _end(groups, level, upper=False), _end(groups, level, upper=True)
+    if len(groups) > 1:  # a break that is rare among the passing runs can still outweigh rare failures
+        failures, passing = groups
+        gain = statistics.fmean(pair.gain(favouring_edit=False) for pair in failures.pairs)
+        loss = stats.score_bound(passing.pairs, statistics.NormalDist().inv_cdf(1 - level / 2))
+        low = min(low, failures.share * gain + passing.share * loss)
+    return max(low, -1.0), min(high, 1.0)
 
 
 def _end(groups: Sequence[Group], level: float, *, upper: bool) -> float:

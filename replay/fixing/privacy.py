@@ -1,7 +1,8 @@
 """Keeping people's data and secrets out of what is proposed. An edit is sent with every later request, anyone's."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ...runs.display.outline import outline
@@ -10,7 +11,9 @@ from ...tracer.masking.people import People
 from ...tracer.masking.personal_fields import kind_of
 from ...wire.jsontext import readable
 from ...wire.masked import holds_mask
+from ..spec import Edits
 from .cases import Case
+from .changes import description_at
 
 _LONGEST_VALUE = 60  # longer text is prose, which can hold anything
 _PLACEHOLDER = re.compile(r"\[(?:name|birth date|address|phone|email|id|card)\]")
@@ -23,6 +26,7 @@ _ROLES = re.compile(
 
 class Privacy:
     def __init__(self, cases: Sequence[Case]) -> None:
+        self._cases = cases
         self._people, self._mask_secrets = People(), cases[0].unchanged.mask.text
         for case in cases:
             for entry in outline(case.run, case.unchanged.requests.first.number):
@@ -50,6 +54,21 @@ class Privacy:
         if holds_mask(text) or _PLACEHOLDER.search(text) or UNSAFE.search(text):
             return False
         return self.masked(text) == text
+
+    def allows_edit(self, edit: Edits) -> bool:
+        """A description is replaced whole, and an application may have written one for each user."""
+        return all(self._may_replace(target, text) for target, text in edit.describe.items())
+
+    def _may_replace(self, target: str, text: str) -> bool:
+        conversations = defaultdict[str, set[Hashable]](set)
+        for case in self._cases:
+            if (old := description_at(target, case.tools)) is not None:
+                conversations[old].add(case.run.unit)
+        shared = [old for old in conversations if len(conversations[old]) > 1]
+        if not shared:
+            return len(conversations) <= 1 and all(map(self.allows, conversations))
+        seen_once = (old for old in conversations if not any(old in other for other in shared))
+        return not any(old in text for old in seen_once)
 
     def may_quote(self, tool: str, path: str, value: Any) -> bool:
         """`path` is of a parameter or of a result's field, with dots."""

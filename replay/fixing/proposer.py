@@ -23,6 +23,7 @@ from .changes import changes_of
 from .evidence.parameters import parameters_in
 from .privacy import Privacy
 
+ROUNDS = 3  # of the search, in which it is asked
 _MOST_EDITS = 3
 _MOST_ADDED = 1200  # characters, over one edit
 _MOST_FAILED, _MOST_PASSING, _MOST_TRIED, _MOST_TOOLS, _MOST_CALLS = 8, 4, 6, 8, 6
@@ -60,15 +61,17 @@ class Tried(NamedTuple):
 
 
 class Proposer:
-    def __init__(self, model: str, about: Case, on_call: Callable[[float | None], object]) -> None:
+    def __init__(self, model: str, about: Case) -> None:
         prepared = about.unchanged
         self._client = ModelClient("proposer", model, prepared.requests, prepared.connections, prepared.settings)
         self._client.connect()
         self._cost = estimate_cost(model, about.run, prepared.connections, _LENGTHS[:1], _LENGTHS[1]) or 0
-        self._on_call = on_call
+        self.on_call: Callable[[float | None], object] = lambda cost_usd: None
 
-    def budget(self, rounds: int) -> Budget:
-        return Budget(rounds * self._cost, rounds * _CALLS_A_ROUND)
+    @property
+    def budget(self) -> Budget:
+        """For all its rounds."""
+        return Budget(self._cost * ROUNDS * _CALLS_A_ROUND, ROUNDS * _CALLS_A_ROUND)
 
     def propose(
         self, failed: Sequence[Attempt], recorded: Sequence[Attempt], tried: Sequence[Tried], privacy: Privacy
@@ -101,7 +104,7 @@ class Proposer:
             raise RunbackError(
                 f"The proposer {self._client.name} could not be asked. {explain(failed.error)}"
             ) from None
-        self._on_call(answer.cost_usd)
+        self.on_call(answer.cost_usd)
         return answer.text
 
 
@@ -128,7 +131,7 @@ class _Brief:
         in_order = sorted(offered.values(), key=lambda tool: tool.name not in involved)
         for tool in in_order[:_MOST_TOOLS]:
             written = readable({"name": tool.name, "description": tool.description, "parameters": tool.schema})
-            yield as_data(shortened(written, _LONGEST_TOOL))
+            yield as_data(shortened(self._privacy.masked(written), _LONGEST_TOOL))
         if others := in_order[_MOST_TOOLS:]:
             yield as_data(shortened(f"Also: {', '.join(tool.name for tool in others)}", _LONGEST_TOOL))
 
@@ -176,6 +179,7 @@ class _Screen:
             return None
         added = [change.added for change in changes_of(edit, self._tools, "")]
         is_safe = sum(map(len, added)) <= _MOST_ADDED and all(map(self._privacy.allows, added))
+        is_safe = is_safe and self._privacy.allows_edit(edit)
         return edit if edit and is_safe and all(text.strip() for text in edit.describe.values()) else None
 
     def _limits(self, target: str, patch: Json) -> Json:

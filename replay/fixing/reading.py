@@ -13,6 +13,7 @@ from ...store import Store, tables
 from ...store.store import StoreLike
 from ...wire.errors import RunbackError
 from ..engine.costs import total
+from ..experiments import stats
 from ..experiments.reporting import report
 from ..experiments.runner import Stop
 from ..experiments.stats import Pair
@@ -21,6 +22,7 @@ from ..experiments.verdicts import NOT_RUN, Comparison, TrialResult, Unknown, ta
 from ..spec import Edits
 from . import net_effect
 from .changes import TextChange, changes_of
+from .log import AFTER_THE_SEARCH
 from .result import AddedCost, Fix, Score
 from .verdict import Judged, judge
 
@@ -49,7 +51,7 @@ def read_fix(
     assert search
     edit = plan.arms[-1].edit or None
     level = net_effect.level_after(search.earlier_proofs)
-    failures = passing = None
+    failures = passing = lowest = None
     judged = Judged("unproven", None, None, mends_failures=False)
     if search.stage == "proof":
         failed = [run for run in plan.runs if run.run_id in search.failed]
@@ -57,6 +59,7 @@ def read_fix(
         failures, passing = (_compare(log, part, stopped) for part in (failed, others))
         pairs = _pairs(failed, failures), _pairs(others, passing)
         judged = judge(*pairs, search.failure_share, level, margin, held_out=search.is_held_out)
+        lowest = stats.lowest_effect(pairs[1], level)
 
     unknowns = _unknowns(log, search, [part for part in (failures, passing) if part])
     is_cut_short = search.stage == "search" or any(unknown.cause == NOT_RUN for unknown in unknowns)
@@ -78,6 +81,8 @@ def read_fix(
         failure_share=search.failure_share,
         confidence=1 - level,
         earlier_proofs=search.earlier_proofs,
+        passing_is_held_out={run.run_id for run in plan.runs}.isdisjoint(run.run_id for run in search.runs),
+        least_margin=None if lowest is None else -100 * lowest,
         mends_failures=judged.mends_failures,
         margin=margin,
         by_margin=judged.by_margin,
@@ -102,7 +107,8 @@ def _pairs(runs: list[PlannedRun], compared: Comparison | None) -> list[Pair]:
 def _scores(log: ExperimentLog, search: SearchPlan) -> list[Score]:
     failed, results = set(search.failed), defaultdict[tuple[str, bool], list[TrialResult]](list)
     for place, result in log.results.items():
-        results[place.arm, place.run_id in failed].append(result)
+        if place.number != AFTER_THE_SEARCH:
+            results[place.arm, place.run_id in failed].append(result)
     scores = []
     for arm in log.plan.arms[1:-1]:
         on_failures, on_passing = (

@@ -18,7 +18,7 @@ from ..experiments.verdicts import NOT_RUN, Comparison, Unknown
 from ..spec import Edits, Spec
 from .changes import TextChange, diff_lines
 from .split import FEWEST_TO_HOLD_OUT
-from .verdict import Verdict
+from .verdict import Verdict, harm_is_hidden
 
 PROOF_HEADERS = ("", "runs", "pass now", "with the edit", "broken")
 CANDIDATE_HEADERS = ("", "from", "failures", "passing", "edit")
@@ -62,9 +62,11 @@ class Fix:
     failure_share: float
     confidence: float  # of the interval
     earlier_proofs: int
+    passing_is_held_out: bool
     mends_failures: bool
     margin: float | None
     by_margin: bool
+    least_margin: float | None  # that the passing runs would meet
     unknowns: list[Unknown]
     stopped: Stop | None
     spec: Json
@@ -118,8 +120,9 @@ class Fix:
         ]
 
     def remarks(self) -> list[str]:
+        more = ", best with a higher limit" if self.stop_reason in ("max_cost", "max_calls") else ""
         said = (
-            [f"It stopped early: {self.stopped.detail.removesuffix('.')}. The same command goes on."]
+            [f"It stopped early: {self.stopped.detail.removesuffix('.')}. The same command goes on{more}."]
             if self.stopped
             else []
         )
@@ -159,6 +162,8 @@ class Fix:
         if self.passing is None:
             yield "Harm was not tested: there was no passing run of the same name to try."
         else:
+            if self.is_held_out and not self.passing_is_held_out:
+                yield "No passing run was held out, so harm was tested afresh on those of the search."
             yield f"The effect weighs the failures as {percent(self.failure_share)} of the traffic."
         if self.by_margin:
             yield f"It is accepted by --margin: the failures gain, and the passing runs lose {self.margin:g} points at most."
@@ -177,6 +182,11 @@ class Fix:
         failures, passing = self.failures, self.passing
         if failures is None or (failures.effect or 0) <= 0:
             return "Try other edits: --proposer API:NAME has a model write some, and --candidates FILE takes your own."
+        if passing and harm_is_hidden(passing.runs):
+            return (
+                "The passing runs fail with no edit too, so any harm would not show. "
+                "Give them a check that they can meet, with --check or `runback mark`."
+            )
         if not self.mends_failures:
             gain = failures.effect or 0
             if not self.is_held_out:
@@ -190,8 +200,8 @@ class Fix:
         if (self.effect or 0) <= 0 or (self.margin is not None and loss > self.margin):
             return f"The failures gain, but the passing runs lose {loss:.0f} points. Try a narrower edit."
         said = "The failures gain, but a loss on the passing runs that would outweigh it is not ruled out."
-        if passing and passing.lowest_effect is not None:
-            said += f" If you can accept a loss of {math.ceil(-100 * passing.lowest_effect)} points there at the worst,"
+        if self.least_margin is not None:
+            said += f" If you can accept a loss of {math.ceil(self.least_margin)} points there at the worst,"
             return f"{said} pass that as --margin. More passing runs would narrow it."
         return f"{said} That takes more passing runs of the same name."
 

@@ -11,11 +11,11 @@ from .candidates import Candidate, Source, combined, length_of, targets_of
 from .cases import Case
 from .log import FixLog
 from .privacy import Privacy
+from .proposer import ROUNDS as PROPOSER_ROUNDS
 from .proposer import Proposer, Tried
 from .race import Race
 from .track import Heat, SearchTrack
 
-ROUNDS_WITH_PROPOSER = 3
 _ROUNDS = 5
 _FIRST_RACE_SHARE = 0.8
 _CONTROL_SHARE = 1 / 6
@@ -52,7 +52,7 @@ class Search:
             )
 
     def run(self) -> Candidate | None:
-        """The finalist, or None if there was no candidate."""
+        """The finalist. None if there was no candidate, or if it was stopped before any was tried."""
         track, control = self._track, self._log.search_control
         if not self._try_control():
             return None
@@ -71,6 +71,11 @@ class Search:
             leader = next_leader
         return self._finalist(leader)
 
+    @property
+    def is_starved(self) -> bool:
+        """Whether the budget left a candidate of the first round untried."""
+        return any(not self._track.results(one) for one in self._entered if one.round == 0)
+
     def helps(self, candidate: Candidate) -> bool:
         """Whether it passed more of the failures than no edit did."""
         control = self._track.score(self._log.search_control, on_failures=True)
@@ -87,7 +92,7 @@ class Search:
         return finished
 
     def _challenge(self, leader: Candidate, number: int) -> Candidate | None:
-        """Adds to the leader what may mend its misses. None once there is nothing left to try."""
+        """The leader after one more round, in which edits are added to it. None once no further round is worth it."""
         track = self._track
         track.play([leader], track.first_heats[: max(track.trials_left() // 4, 1)])
         misses = track.misses(leader)
@@ -138,7 +143,7 @@ class Search:
         return other is not leader and bool(missed & passed or len(missed - tried) > len(missed) / 2)
 
     def _ask_proposer(self, base: Candidate, unsolved: Sequence[Attempt], number: int) -> list[Candidate]:
-        if self._proposer is None or number >= ROUNDS_WITH_PROPOSER:
+        if self._proposer is None or number >= PROPOSER_ROUNDS:
             return []
         edits = self._log.proposed_in(number)
         if not edits:

@@ -60,7 +60,8 @@ def split(given: Selection | Sequence[Run], batch: Batch, margin: float | None) 
     share = failed_count / (failed_count + passing.estimated_count + without_transcript)
     skipped = failures.skipped | passing.skipped
     if holds_out:
-        search, proof = failures.search + passing.search, failures.held_out + passing.held_out
+        # Harm on runs that the search has seen is still harm.
+        search, proof = failures.search + passing.search, failures.held_out + (passing.held_out or passing.search)
     else:
         search = failures.cases + passing.cases[:_MOST_PASSING_TO_SEARCH]
         proof = search if margin is None else failures.cases + passing.cases
@@ -78,7 +79,7 @@ def cases_again(run_ids: list[str], failed: set[str], searched: set[str], batch:
 
 def _passing_runs_needed(failure_share: float, margin: float | None) -> int:
     """The rarer the failures, or the smaller the margin, the smaller the harm that must be ruled out."""
-    needed = max(_MOST_FAILURES, min(4 / failure_share, _MOST_PASSING_TO_PROVE / 2), 400 / (margin or math.inf))
+    needed = max(_MOST_FAILURES, min(8 / failure_share, _MOST_PASSING_TO_PROVE / 2), 400 / (margin or math.inf))
     return math.ceil(min(needed, _MOST_PASSING_TO_PROVE))
 
 

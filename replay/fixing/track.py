@@ -5,6 +5,7 @@ stop makes the choices that it would have made in one go.
 """
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from ..experiments.stats import Tally
 from ..experiments.stored import ExperimentLog
 from ..experiments.verdicts import TrialResult, tally
 from .attempts import Attempt, Turn
-from .budget import Allowance, less, times_within
+from .budget import Allowance, cost_of, less, times_within
 from .candidates import Candidate
 from .cases import Case
 
@@ -26,6 +27,7 @@ _LEAST_FAILURE_WEIGHT = 0.25
 _DIVERGED = 0.01  # of a pass: it may have been one
 _FEWEST_REPEATS, _FEWEST_FAILURE_HEATS = 5, 12
 _PROBES = 5
+_SAFETY = 1.15
 _STEADY = 0.1  # the share of reruns that may come out otherwise, as they do even at temperature 0
 
 
@@ -40,7 +42,6 @@ class SearchTrack:
         self._cases = _interleaved(allowance.split.search)
         self._counted: dict[Place, TrialResult] = {}
         self._turns: dict[str, Turn] = {}  # by trial
-        self._set_aside = Budget()
         self.is_noisy = True  # until the trials show otherwise
 
         failures = sum(case.is_failed for case in self._cases)
@@ -73,6 +74,7 @@ class SearchTrack:
             self._turns[played.run_id] = Turn.of(played.run.steps)
             self._watch.see(prepared[place], played)
         self._counted |= {place: log.results[place] for place in wanted if place in log.results}
+        self._learn_overrun()
         return not runner.stopped and all(place in self._counted for place in wanted)
 
     def points(self, entrant: Candidate, heat: Heat) -> float:
@@ -81,15 +83,25 @@ class SearchTrack:
         return worth * self._weights[heat.case.is_failed]
 
     def trials_left(self) -> int:
-        allowance, results = self._allowance, self._counted.values()
-        spent = Budget(sum(result.cost_usd or 0 for result in results), sum(result.calls for result in results))
-        each = Budget(*(total / len(results) for total in spent)) if spent.calls else allowance.search_trial
-        left = less(allowance.limit, spent, self._set_aside, allowance.for_proof(self.is_noisy))
-        return max(math.floor(min(times_within(left, each), allowance.search_trials - len(results))), 0)
+        allowance, spent, count = self._allowance, self.spent, len(self._counted)
+        each = Budget(spent.cost_usd / count, spent.calls / count) if spent.calls else allowance.search_trial
+        left = less(allowance.limit, spent, allowance.for_proof(self.is_noisy))
+        return max(math.floor(min(times_within(left, each), allowance.search_trials - count)), 0)
 
-    def set_aside(self, budget: Budget) -> None:
-        """For calls that are no trials."""
-        self._set_aside = budget
+    @property
+    def spent(self) -> Budget:
+        results = self._counted.values()
+        return Budget(sum(result.cost_usd or 0 for result in results), sum(result.calls for result in results))
+
+    def _learn_overrun(self) -> None:
+        """A mended run often takes more steps than its recording, which gave up early. Half of a proof is such runs."""
+        recorded = {case.run.run_id: cost_of([case]).calls for case in self._cases}
+        made, expected = Counter[str](), defaultdict[str, float](float)
+        for place, result in self._counted.items():
+            made[place.arm] += result.calls
+            expected[place.arm] += recorded[place.run_id]
+        most = max((made[arm] / expected[arm] for arm in made), default=1)
+        self._allowance.overrun = (1 + most) / 2 * _SAFETY if most > 1 else 1
 
     # What the trials showed
 

@@ -1,12 +1,16 @@
 """Whether a fix is proved."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..experiments import stats
 from ..experiments.stats import Pair
+from ..experiments.verdicts import RunResult
 from . import net_effect
 
 Verdict = Literal["fixed", "harmful", "unproven"]
+
+_FEWEST_PASSES = 0.25
 
 
 class Judged(NamedTuple):
@@ -39,12 +43,20 @@ def judge(
         gains = mends_failures and together == "better" and is_positive
         loses = is_negative and "worse" in (together, _differs(passing, level))
 
-    if margin is not None and passing:
-        lowest = stats.lowest_effect(passing)
+    if harm_is_hidden(passing) and not loses:
+        return Judged("unproven", effect, interval, mends_failures)
+    if margin is not None and passing and not loses:
+        lowest = stats.lowest_effect(passing, level)
         if mends_failures and not gains and lowest is not None and 100 * lowest >= -margin:
             return Judged("fixed", effect, interval, mends_failures, by_margin=True)
         gains = gains and 100 * (stats.effect(passing) or 0) >= -margin
     return Judged("fixed" if gains else "harmful" if loses else "unproven", effect, interval, mends_failures)
+
+
+def harm_is_hidden(passing: Sequence[Pair | RunResult]) -> bool:
+    """Whether the passing runs nearly all fail with no edit, so that they would look no worse under any."""
+    passed, failed = sum(one.control.passed for one in passing), sum(one.control.failed for one in passing)
+    return passed < _FEWEST_PASSES * (passed + failed)
 
 
 def _differs(pairs: list[Pair], level: float) -> stats.Verdict:

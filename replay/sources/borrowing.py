@@ -1,7 +1,7 @@
 """Results of the same call in other stored runs."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from ...store import Store
@@ -23,6 +23,12 @@ class BorrowedResults(ResultSource):
     def __init__(self, store: Store, tools: Sequence[str]) -> None:
         self._store, self._tools, self._mutex = store, tools, threading.Lock()
         self._answers: dict[CallKey, Found | None] = {}
+        self._withheld: Collection[str] = ()
+
+    def withhold(self, run_ids: Collection[str]) -> None:
+        """From now on these runs lend nothing, and all others do."""
+        with self._mutex:
+            self._withheld, self._answers = run_ids, {}
 
     @cached_property
     def lenders(self) -> dict[CallKey, list[str]]:
@@ -42,7 +48,7 @@ class BorrowedResults(ResultSource):
             return self._answers[call.key]
 
     def _agreed(self, call: ToolCall) -> Found | None:
-        runs = self._store.load_all(self.lenders.get(call.key, []))
+        runs = self._store.load_all(run_id for run_id in self.lenders.get(call.key, []) if run_id not in self._withheld)
         lent = [
             (made.result, run.run_id)
             for run in runs

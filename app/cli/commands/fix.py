@@ -54,6 +54,9 @@ def fix(
         )
     if output and (output.is_dir() or not output.parent.is_dir()):
         raise RunbackError(f"-o {output}: name a file in a folder that exists.")
+    read = [Path(given).resolve() for given in (*(context.params["edit"] or ()), candidates) if given]
+    if output and output.resolve() in read:
+        raise RunbackError(f"-o {output} would overwrite an edit that this command reads. Name another file.")
     if patch:
         patch_for([], Path.cwd())  # so that a missing working tree is reported before any call
     again = "the same command without --fresh" if fresh else "the same command"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ....analysis.findings.features import leaves
 from ....runs.steps import Call
 from ....wire.jsontext import Json, as_object, as_text, canonical
+from ...checks.implied import is_free_text
 from ...spec.tool_edits import part_of
 from ..attempts import Attempt
 from ..privacy import Privacy, is_like_a_name
@@ -78,7 +79,14 @@ class Parameter:
         return self.is_closed or bool(form and not form.fits(value))
 
     def may_quote(self, value: Any) -> bool:
+        is_somebodys_words = self._holds_free_text or (isinstance(value, str) and " " in value and value[0].islower())
+        if is_somebodys_words and self.right.count(value) < 2:
+            return False
         return not self.holds_names and self.privacy.may_quote(self.tool, self.path, value)
+
+    @cached_property
+    def _holds_free_text(self) -> bool:
+        return is_free_text(self.path, self.right)
 
     @cached_property
     def holds_names(self) -> bool:

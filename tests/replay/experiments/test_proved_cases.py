@@ -127,6 +127,7 @@ def test_a_bundle_never_loads_the_function_that_it_was_proved_with():
     with pytest.raises(RunbackError, match="proved with --check shop:mentions_three"):
         run_suite(answering())
     assert outcomes(run_suite(answering(q0=["3"]), check=shop.mentions_three)) == ["passed"]
+    assert not run_suite(answering(q0=["3"]), check=[shop.mentions_three, lambda run: False]).passed
 
 
 def test_passing_runs_are_held_to_their_own_calls_as_in_the_proof():

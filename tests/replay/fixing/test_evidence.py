@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from providers import call, say
 
-from runback import replay
+from runback import replay, tracer
 from runback.replay.experiments.batch import Batch
 from runback.replay.fixing import evidence
 from runback.replay.fixing.attempts import Attempt
@@ -265,3 +265,26 @@ def test_common_forms(texts, fits, does_not):
 
     assert form.fits(fits)
     assert not form.fits(does_not)
+
+
+@pytest.mark.parametrize("said", ["my test came back positive today", "divorce papers"])
+def test_a_users_own_words_are_not_quoted(said):
+    wrong_calls(*(({"place": "help", "kind": "x"}, {"place": f"{said} {n}", "kind": "Shop"}) for n in range(3)))
+
+    text = as_text(proposed())
+
+    assert "Shop" in text
+    assert said not in text
+
+
+def test_a_description_that_was_written_for_one_user_is_not_given_to_all():
+    for number in range(3):
+        tool = tracer.Tool(tracking, description=f"Tracks the parcels of Zed {number}.")
+        label(
+            dict.fromkeys(record(lambda seen: say("No."), [f"Delayed? {number}"], [tool]).values(), expects("tracking"))
+        )
+
+    edits = proposed()
+
+    assert edits
+    assert "Zed" not in as_text(edits)

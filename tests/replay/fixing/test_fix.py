@@ -1,3 +1,4 @@
+import itertools
 import json
 import threading
 from collections import Counter
@@ -7,8 +8,10 @@ import pytest
 from desk import HELPS, by_chance, provider_of, stock_runs, takes_the_hint
 from providers import call, error, say
 
-from runback import replay
+from runback import replay, tracer
 from runback.replay.fixing.split import is_held_out
+from runback.runs.records import Expectations
+from runback.runs.run import Run
 from runback.wire.errors import RunbackError
 
 
@@ -350,3 +353,103 @@ def test_runs_with_nothing_to_fix_say_what_to_do():
 
     with pytest.raises(RunbackError, match="runback scan"):
         fix(provider_of(takes_the_hint), None)
+
+
+def conversation_on(side):
+    return next(name for name in map(str, range(99)) if is_held_out(Run("", conversation_id=name)) == (side == "proof"))
+
+
+def test_harm_is_tested_though_no_passing_run_is_held_out():
+    stock_runs(14, 0, temperature=0)
+    client = provider_of(takes_the_hint).client("openai")
+    agent = tracer.Agent(client, model="gpt-4o", system=desk.SYSTEM, tools=[desk.stock], name="desk", temperature=0)
+    for number in range(20):
+        agent.run(f"Stock at AMS? #{number}", conversation=conversation_on("search"))
+
+    result = fix(provider_of(only_the_word_helps(passing=(1, 0))), candidates=[HELPS])
+
+    assert result.verdict != "fixed"
+    assert len(result.passing.ids("broken")) == 20
+
+
+def test_a_passing_run_need_not_word_its_free_text_alike_to_show_harm():
+    def stock(site: str, note: str) -> dict:
+        """Gets the stock."""
+        return {"boxes": 7}
+
+    def model(seen):
+        has_code, is_edited = "AMS" in seen.question, "HELPS" in seen.instructions
+        if seen.results or (has_code and is_edited):
+            return say("Done.")
+        return call("stock", site="AMS" if has_code or is_edited else "Amsterdam", note=str(next(wordings)))
+
+    wordings = itertools.count()
+    run_ids = desk.record(model, ["Amsterdam?", *(f"AMS? {n}" for n in range(4))], [stock], temperature=0)
+    desk.label({run_ids["Amsterdam?"]: desk.expects("stock", site="AMS")})
+
+    result = fix(provider_of(model), candidates=[HELPS])
+
+    assert result.verdict == "harmful"
+    assert result.passing.control.failed == 0
+
+
+def test_the_search_borrows_no_result_of_a_held_out_run():
+    def stock(site: str) -> dict:
+        """Gets the stock."""
+        return {"note": f"only for {site}"}
+
+    def model(seen):
+        is_held = is_held_out(Run("", conversation_id=seen.question))
+        site = "held" if is_held or "TRY" in seen.instructions else "searched"
+        return say("zebra" if "TRY" in seen.instructions else "No.") if seen.results else call("stock", site=site)
+
+    run_ids = desk.record(model, [f"q{number}" for number in range(14)], [stock], temperature=0)
+    desk.label(dict.fromkeys(run_ids.values(), Expectations(expect_texts=["zebra"])))
+    provider, searched = provider_of(model), []
+
+    result = fix(
+        provider,
+        candidates=[{"system_append": "TRY"}],
+        borrow="stock",
+        on_stage=lambda said: said.startswith("Proving") and searched.extend(provider.requests),
+    )
+
+    assert result.verdict == "fixed"
+    assert searched
+    assert "only for held" not in json.dumps(searched)
+
+
+def test_an_unfinished_fix_of_a_few_runs_does_not_take_over_a_wider_one():
+    run_ids, cancel = stock_runs(temperature=0), threading.Event()
+    provider = provider_of(takes_the_hint)
+    fix(provider, list(run_ids.values())[:2], cancel=cancel, on_progress=lambda now: now.done and cancel.set())
+
+    assert fix(provider).is_held_out
+
+
+def test_the_proof_fits_though_mended_runs_take_more_steps_than_their_recordings():
+    def model(seen):
+        if "HELPS" not in seen.instructions:
+            return say("No idea.")
+        return say("7 boxes") if len(seen.results) == 2 else call("stock", site="AMS")
+
+    run_ids = desk.record(model, [f"Stock? #{number}" for number in range(30)], [desk.stock])
+    desk.label(dict.fromkeys(run_ids.values(), Expectations(expect_texts=["7 boxes"])))
+    provider = provider_of(model)
+
+    result = fix(provider, candidates=[HELPS, {"system_append": "HELPS"}], fixture={"stock": {}}, max_calls=100)
+
+    assert (result.verdict, result.stop_reason) == ("fixed", None)
+    assert len(provider.requests) <= 100
+
+
+def test_a_budget_that_leaves_candidates_untried_is_a_stop_and_no_finding():
+    stock_runs(3, 0, temperature=0)
+    provider = provider_of(only_the_word_helps())
+    options = {"candidates": [{"system_append": str(number)} for number in range(30)] + [HELPS]}
+
+    starved = fix(provider, max_calls=50, **options)
+    resumed = fix(provider, **options)
+
+    assert starved.stop_reason == "max_calls"
+    assert (resumed.id, resumed.verdict) == (starved.id, "fixed")

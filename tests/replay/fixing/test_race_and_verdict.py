@@ -1,5 +1,6 @@
 """The statistics alone, seeded. `benchmarks/fixing.py` has the same scenarios through the real engine."""
 
+import math
 import random
 
 import pytest
@@ -105,3 +106,25 @@ def test_with_nothing_held_out_a_gain_on_failures_alone_is_not_enough():
 
     assert judge(mended, broken, 0.5, 0.05, None, held_out=False).verdict == "unproven"
     assert judge(mended, broken, 0.1, 0.05, None, held_out=False).verdict == "harmful"
+
+
+@pytest.mark.parametrize(("share", "runs"), [(0.02, 200), (0.05, 80), (0.1, 20), (0.25, 6)])
+def test_the_exact_chance_of_a_false_fix_where_breaks_just_cancel_the_gain(share, runs):
+    passed, failed, rate = Tally(1), Tally(0, 1), share / (1 - share)
+    mended = [Pair(failed, passed, -1 - number) for number in range(20)]
+
+    def is_fixed(broken):
+        passing = [Pair(passed, failed if number < broken else passed, number) for number in range(runs)]
+        return judge(mended, passing, share, 0.05, None, held_out=True).verdict == "fixed"
+
+    chances = (math.comb(runs, k) * rate**k * (1 - rate) ** (runs - k) for k in range(6) if is_fixed(k))
+    assert sum(chances) < 0.035
+
+
+def test_a_margin_does_not_overrule_a_net_loss_and_passing_runs_that_never_pass_prove_nothing():
+    mended = [Pair(Tally(0, 1), Tally(1), -1 - number) for number in range(20)]
+    some_broken = [Pair(Tally(1), Tally(int(number >= 12), int(number < 12)), number) for number in range(200)]
+    never_pass = [Pair(Tally(0, 1), Tally(0, 1), number) for number in range(20)]
+
+    assert judge(mended, some_broken, 0.01, 0.05, 15, held_out=True).verdict == "harmful"
+    assert judge(mended, never_pass, 0.5, 0.05, None, held_out=True).verdict == "unproven"

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from ..runs.versions.differences import prompt_changes, tool_changes
+from ..runs.versions.differences import prompt_changes, shared_agents, tool_changes
 from ..runs.versions.setup import Setup
 from ..store import Conditions, Selection, Store
 from ..store.backends.protocol import Session, as_objects
@@ -104,12 +104,16 @@ def _add_changes(store: Store, histories: list[list[Json]]) -> None:
     examples = {row["example"] for history in compared for row in history if row["example"]}
     setups: dict[str, Setup] = {run.run_id: run.setup for run in store.load_all(sorted(examples))}
     for history in histories:
-        for earlier, row in pairwise(history):
+        for place, (earlier, row) in enumerate(pairwise(history), 1):
             row["previous"] = earlier["version"]
             before, after = setups.get(earlier["example"]), setups.get(row["example"])
             if before is None or after is None:
                 continue
             if row["kind"] == "tools":
-                row["changes"] = tool_changes(before.tools, after.tools)
+                # Runs take different paths, so the newest version that reached the same agents is the one before.
+                known = [one for one in reversed(history[:place]) if one["example"] in setups]
+                nearest = max(known, key=lambda one: len(shared_agents(setups[one["example"]], after)))
+                row["previous"] = nearest["version"]
+                row["changes"] = tool_changes(setups[nearest["example"]], after)
             else:
                 row["changes"] = prompt_changes(before.prompt, after.prompt)

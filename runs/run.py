@@ -120,7 +120,7 @@ class Run:
     @cached_property
     def setup(self) -> Setup:
         """The tools and the prompt that its versions stand for. Empty once the transcript has been dropped."""
-        return setup_of(self.steps, self.branch(), [agent.steps for agent in self.agents], self.tags)
+        return setup_of(self.steps, self.branch(), self.agents, self.tags)
 
     @property
     def tools_version(self) -> str | None:

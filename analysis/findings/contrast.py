@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Unpack
 from ...runs.display import html
 from ...runs.display.wording import percent, plural
 from ...runs.run import Run
+from ...runs.versions.differences import tool_changes
+from ...runs.versions.setup import Setup
 from ...store import Conditions, Selection, Store
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from .baseline import other_runs
 from .differences import Difference, Population, Seen, find_differences
-from .features import features_of_figures, features_of_transcript
+from .features import TOOLS_VERSION, equal_to, features_of_figures, features_of_transcript
 from .observing import NO_TRANSCRIPT, NOTHING, observe_all
 from .signals import Finding
 
@@ -138,6 +140,7 @@ def contrast(
     for run, findings in observe_all(opened, [*failed, *others.run_ids], writes):
         tally.add(run, findings, has_failed=run.run_id in failed_ids, is_compared=run.run_id not in others.set_aside)
         on_run(len(failed) + len(others.run_ids))
+    tally.drop_versions_that_are_paths()
     return Contrast(
         failed=len(failed),
         names=[name for name, _ in tally.failed.most_common()],
@@ -172,11 +175,14 @@ class _Tally:
         self._evidence: dict[_Key, dict[str, str]] = defaultdict(dict)  # by run
         self._names_failing_with: dict[_Key, set[_Name]] = defaultdict(set)
         self._others_with: dict[_Key, Counter[_Name]] = defaultdict(Counter)
+        self._setups: dict[_Name, dict[str | None, Setup | None]] = defaultdict(dict)  # by the tools' version
 
     def add(self, run: Run, findings: list[Finding], *, has_failed: bool, is_compared: bool) -> None:
         # A pruned run has no arguments or results, and must not count as a run that lacks a value.
         if is_compared:
             self.populations[run.name, "all"].append(Seen(has_failed, run.unit, features_of_figures(run)))
+            setups = self._setups[run.name]
+            setups[run.tools_version] = setups.get(run.tools_version) if run.figures else run.setup
         if is_compared and not run.figures:
             self.populations[run.name, "whole"].append(Seen(has_failed, run.unit, features_of_transcript(run)))
         if has_failed:
@@ -188,6 +194,18 @@ class _Tally:
             self._others[run.name] += 1
             for key in {(finding.kind, finding.subject) for finding in findings}:
                 self._others_with[key][run.name] += 1
+
+    def drop_versions_that_are_paths(self) -> None:
+        """A version that differs from the others only in the agents that its runs reached is no change of the tools."""
+        for name, by_version in self._setups.items():
+            setups = list(filter(None, by_version.values()))
+            if len(setups) < len(by_version):  # one is known only from pruned runs
+                continue
+            for setup in setups:
+                if not any(tool_changes(other, setup) for other in setups):
+                    feature = equal_to(TOOLS_VERSION, setup.tools_version)
+                    for seen in self.populations[name, "all"]:
+                        seen.features.steps.pop(feature, None)
 
     def groups(self) -> list[Group]:
         groups = []

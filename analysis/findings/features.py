@@ -12,6 +12,7 @@ from ...wire.masked import holds_mask
 
 _LONGEST_VALUE = 80  # longer text is prose, which no two runs share
 MOST_VALUES = 2000  # of one call's arguments, and of its result
+TOOLS_VERSION = "tools version"
 
 
 class Feature(NamedTuple):
@@ -23,6 +24,10 @@ class Feature(NamedTuple):
 
     def __str__(self) -> str:
         return " ".join(filter(None, self))
+
+
+def equal_to(subject: str, value: Any) -> Feature:
+    return Feature(subject, "=", readable([value])[1:-1])
 
 
 class Extent(NamedTuple):
@@ -42,7 +47,7 @@ class Features:
             return
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        self.steps.setdefault(Feature(subject, "=", readable([value])[1:-1]), step)
+        self.steps.setdefault(equal_to(subject, value), step)
         if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf:
             known = self.numbers.get(subject, Extent(value, value, step))
             self.numbers[subject] = Extent(min(known.least, value), max(known.most, value), known.step)
@@ -54,7 +59,7 @@ def features_of_figures(run: Run) -> Features:
     for key, value in run.tags.items():
         if not (key == "reward" and run.origin == "imported"):  # a benchmark's reward is the status itself
             found.add(f"tag {key}", value, 0)
-    for subject, value in (("prompt version", run.prompt_version), ("tools version", run.tools_version)):
+    for subject, value in (("prompt version", run.prompt_version), (TOOLS_VERSION, run.tools_version)):
         if value:
             found.add(subject, value, 0)
     if run.figures:

@@ -1,15 +1,23 @@
 """What changed between two versions, as lines that start with `-` or `+`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
 from ...wire.jsontext import loads, readable
+from .setup import AgentSetup, Setup, tools_of
 
 _CONTEXT = 40  # characters before the first difference in a long text
 # Past this many pairs of sentences, those that repeat often are not matched, since that can take cubic time.
 _MOST_PAIRS = 100_000
+# How an agent is known again in another run, surest first.
+_SAME_AGENT: tuple[Callable[[AgentSetup, AgentSetup], bool], ...] = (
+    lambda one, other: one.tools == other.tools,
+    lambda one, other: one.prompt == other.prompt,
+    lambda one, other: not one.ways_in.isdisjoint(other.ways_in),
+    lambda one, other: _by_name(one.tools).keys() == _by_name(other.tools).keys(),
+)
 
 
 def prompt_changes(before: str, after: str) -> list[str]:
@@ -27,10 +35,25 @@ def prompt_changes(before: str, after: str) -> list[str]:
     return lines
 
 
-def tool_changes(before: Sequence[str], after: Sequence[str]) -> list[str]:
-    """Takes the `tools` of two `Setup`s. Two agents can each have a tool of one name, so equal ones go first."""
-    old = _by_name([tool for tool in before if tool not in after])
-    new = _by_name([tool for tool in after if tool not in before])
+def shared_agents(before: Setup, after: Setup) -> list[tuple[AgentSetup, AgentSetup]]:
+    """A run records only the agents that it reached, so one that the other run lacks says nothing of a change."""
+    pairs, old, new = [], list(before.agents), list(after.agents)
+    for is_same in _SAME_AGENT:
+        for agent in list(old):
+            if match := next((other for other in new if is_same(agent, other)), None):
+                pairs.append((agent, match))
+                old.remove(agent)
+                new.remove(match)
+    return pairs
+
+
+def tool_changes(before: Setup, after: Setup) -> list[str]:
+    """Of the agents that both runs reached. Two of them can each have a tool of one name, so equal ones go first."""
+    pairs = shared_agents(before, after)
+    had = tools_of(one for one, _ in pairs) if pairs else before.tools
+    has = tools_of(one for _, one in pairs) if pairs else after.tools
+    old = _by_name([tool for tool in had if tool not in has])
+    new = _by_name([tool for tool in has if tool not in had])
     lines = [f"- tool {name}" for name in old if name not in new]
     lines += [f"+ tool {name}" for name in new if name not in old]
     for name in old:

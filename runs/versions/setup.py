@@ -1,21 +1,30 @@
 """The tools of a run's agents and the prompt that it started with, in a form that is equal wherever they are the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ...wire.dialects import DIALECTS
 from ...wire.jsontext import Json, as_text, canonical, dumps, loads, without
+from ..agents import Agent
 from ..steps import Step, whole_prompt
 from .template import template_of
 
 ID_LENGTH = 8
+_AT_THE_START = ""  # the way in of a run's first agent
+
+
+class AgentSetup(NamedTuple):
+    tools: tuple[str, ...]
+    prompt: str
+    ways_in: frozenset[str]
 
 
 class Setup(NamedTuple):
     tools: tuple[str, ...] = ()  # each definition as canonical JSON, sorted
     prompt: str = ""  # the system prompt, with a blank for each per-run value
+    agents: tuple[AgentSetup, ...] = ()  # the first, and the others that have tools
 
     @property
     def tools_version(self) -> str | None:
@@ -26,21 +35,24 @@ class Setup(NamedTuple):
         return _prompt_id(self.prompt)
 
 
-def setup_of(
-    steps: Sequence[Step], branch: Sequence[Step], agents: Sequence[list[Step]], tags: Mapping[str, str]
-) -> Setup:
-    """`agents` are the steps of each."""
+def setup_of(steps: Sequence[Step], branch: Sequence[Step], agents: Iterable[Agent], tags: Mapping[str, str]) -> Setup:
     step = _opening_step(steps, branch)
     if step is None:
         return Setup()
     body = step.whole_request(strict=False)
     messages = map(step.read, step.dialect.history(body))
     question = next((message.text for message in messages if message.role == "user"), "")
-    tools = set(_tools(step, body))
-    for own_steps in agents:
-        if step not in own_steps and (first := _first_with_tools(own_steps)):
-            tools.update(_tools(first, first.opening_request))
-    return Setup(tuple(sorted(tools)), template_of(_prompt(step, body), tags, question))
+    each = []
+    for agent in agents:
+        if step in agent.steps:
+            each.append(AgentSetup(_tools(step, body), agent.prompt, frozenset([_AT_THE_START])))
+        elif first := _first_with_tools(agent.steps):
+            each.append(AgentSetup(_tools(first, first.opening_request), agent.prompt, frozenset(agent.ways_in)))
+    return Setup(tools_of(each), template_of(_prompt(step, body), tags, question), tuple(each))
+
+
+def tools_of(agents: Iterable[AgentSetup]) -> tuple[str, ...]:
+    return tuple(sorted({tool for agent in agents for tool in agent.tools}))
 
 
 def _opening_step(steps: Sequence[Step], branch: Sequence[Step]) -> Step | None:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import shop
+import team
 from providers import call, say
 
 from runback import analysis, tracer
@@ -69,6 +70,35 @@ def test_versions_shows_when_failures_began_and_what_changed(store, cli):
     assert "+ refund.cents:" in shown
     assert "- Refund at most 50 dollars." in shown
     assert after.prompt_version in cli("show", after.run_id).stdout
+
+
+QUESTION = [call("transfer_to_faq"), call("search"), say("Here.")]
+WITH_VOID = team.AGENTS | {"billing": ("Void, or refund.", ["find", "refund", "void", "transfer_to_triage"], "")}
+
+
+def test_versions_tells_another_path_from_a_change_to_a_later_agent(store, cli):
+    billing = store.load(team.recorded())
+    team.recorded(*QUESTION)
+    team.recorded(agents=WITH_VOID)
+
+    _, other_path, changed = (row for row in json.loads(cli("versions", "--json").stdout) if row["kind"] == "tools")
+
+    assert other_path["changes"] == []
+    assert changed["previous"] == billing.tools_version
+    assert changed["changes"] == ["+ tool void"]
+    assert "These runs reached other agents." in cli("versions").stdout
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_why_blames_a_tools_version_only_where_a_tool_changed(is_changed, store):
+    for _ in range(8):
+        team.recorded()
+        store.mark(team.recorded(agents=WITH_VOID) if is_changed else team.recorded(*QUESTION), "failed")
+
+    features = [found.feature for found in analysis.contrast(failed=True).differences]
+
+    assert any(feature.startswith("tools version") for feature in features) == is_changed
+    assert ("transfer_to_faq is called" in features) != is_changed
 
 
 def test_a_version_selects_its_runs_after_prune_and_rebuild(store, cli, web):

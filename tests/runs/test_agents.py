@@ -88,4 +88,4 @@ def test_a_later_agent_s_tools_are_part_of_the_tools_version(store):
 
     assert first.tools_version == again.tools_version
     assert first.tools_version != changed.tools_version
-    assert tool_changes(first.setup.tools, changed.setup.tools) == ["+ tool void"]
+    assert tool_changes(first.setup, changed.setup) == ["+ tool void"]

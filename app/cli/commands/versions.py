@@ -67,6 +67,8 @@ def _show_changes(row: Json, full: bool) -> None:
     say(plain(f"{row['previous'] or _NONE} → {row['version'] or _NONE}", "bold"))
     if row["changes"] is None:
         return say(plain("  The change cannot be shown: no run of one of them still has its transcript.", "dim"))
+    if row["kind"] == "tools" and not row["changes"]:
+        return say(plain("  These runs reached other agents. Those that both reached have the same tools.", "dim"))
     shown = row["changes"] if full else [shortened(line) for line in row["changes"][:_CHANGES_SHOWN]]
     for line in shown:
         say(plain(f"  {line}", "green" if line.startswith("+") else "red"))

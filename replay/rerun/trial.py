@@ -180,7 +180,7 @@ class Rerun(BaseTrial):
             advice = (
                 "It must take its base URL from ANTHROPIC_BASE_URL, OPENAI_BASE_URL or the like."
                 if self._rerun.program.proxy
-                else "A Python program needs Runback installed, and any other needs --proxy."
+                else "Pass --proxy, unless it is a Python program that has Runback and an SDK that Runback records."
             )
             return Undecided(
                 "exception", f"the program made no model call that Runback saw. {advice}", "error", NO_MODEL_CALL
@@ -199,9 +199,14 @@ class Rerun(BaseTrial):
         left = unanswered_calls(self._run_as_it_came().steps[-1])
         if all(call.name in self._prepared.standard.closing_tools for call in left):
             self._judging.see_closing_calls(last.message.calls)
-        elif not self._prepared.standard.has_checks:
+        elif not self._may_end_on_a_call():
             return Halt("unfinished", f"the program ended before it answered the call to {left[0].name}")
         return None
+
+    def _may_end_on_a_call(self) -> bool:
+        """Whether the checks may still pass it. A program that gives up makes no forbidden call, and is no better."""
+        original_did = bool(unanswered_calls(self._prepared.run.branch()[-1]))
+        return self._prepared.standard.has_checks and (original_did or self._judging.only_watches)
 
     def _note_unused_edits(self) -> None:
         edits = replace(self._requests.edits, result={})

@@ -56,7 +56,7 @@ def test_a_crash_is_unknown_though_the_check_was_not_met(desk, cli):
     assert done.stdout.count("KeyError: 'region'") == 1
 
 
-@pytest.mark.parametrize(("flags", "advice"), [([], "needs --proxy"), (["--proxy"], "ANTHROPIC_BASE_URL")])
+@pytest.mark.parametrize(("flags", "advice"), [([], "Pass --proxy"), (["--proxy"], "ANTHROPIC_BASE_URL")])
 def test_a_program_that_calls_no_model_is_unknown(desk, cli, flags, advice):
     script = "sleep 600 & echo $! > pids; printf '\\033[31mnothing to do'"
     done = cli("replay", desk.record(), *flags, "--", "sh", "-c", script, status=1)

@@ -129,6 +129,19 @@ def test_a_program_that_stops_before_it_answers_a_call_has_failed(desk):
     assert changes_of(result, "ended_early") == ["the program ended without asking for step 2"]
 
 
+def test_a_program_that_gives_up_does_not_pass_by_never_coming_to_the_forbidden_call(desk):
+    result = replay.replay(desk.record(), command=desk.command("gives-up"), forbid_call="refund")
+    assert result.outcome == "failed"
+    assert result.detail == "the program ended before it answered the call to delay"
+
+
+def test_the_checks_decide_for_a_program_that_always_ends_on_a_call(desk):
+    run_id = desk.record(call("refund", order_id="A-1"), flags=["gives-up"])
+    desk.will_say(call("email", to="ann"))
+    result = replay.replay(run_id, command=desk.command("gives-up", "described"), forbid_call="refund")
+    assert result.outcome == "passed"
+
+
 def test_limits_and_the_providers_errors_end_it_as_they_do_a_replay(desk):
     run_id = desk.record()
     desk.will_say(lambda request: call("email", to="ann"))

@@ -16,6 +16,7 @@ from typing import Any, Self, cast
 
 import uvicorn
 
+from ...wire.errors import RunbackError
 from ..capture import proxied
 from ..capture.error_text import error_text
 from ..sdks.origins import same_origin
@@ -45,6 +46,7 @@ class Child:
 
     def __init__(self, url: str, handler: Handler, environment: Mapping[str, str], redirect: bool) -> None:
         self.url, self._handler = url, handler
+        self._environment_before = dict(environment)
         self.forwarding = 0  # how many of its requests are with the upstream
         self.own_url = f"{url}/{_OWN}"  # a request to `own_url + "/x"` reaches the handler with the URL `/x`
         self.environment = upstreams.direct_to_loopback(environment)  # the variables to set for the program
@@ -63,9 +65,16 @@ class Child:
         passed_on = [(name, value) for name, value in end_to_end(headers) if name not in _SET_AGAIN]
         is_recorded = any(name == _RECORDED for name, _ in headers)
         try:
-            return await self._handler(Request(method, url, passed_on, body, is_recorded))
+            decided = await self._handler(Request(method, url, passed_on, body, is_recorded))
         except Exception as error:
             return refusal(500, error_text(error))
+        if isinstance(decided, Forward) and (
+            reason := upstreams.why_not_send(url, passed_on, self._environment_before)
+        ):
+            if decided.exchange:
+                decided.exchange.finish(RunbackError(reason))
+            return refusal(403, reason)
+        return decided
 
 
 class _Server(uvicorn.Server):

@@ -1,5 +1,6 @@
 """Who the proxy answers, where it forwards to, and what a handler can do."""
 
+import asyncio
 import json
 
 import pytest
@@ -9,6 +10,7 @@ from providers import Provider, say
 
 from runback.tracer.capture import proxied
 from runback.tracer.proxy.messages import Answer, Forward
+from runback.tracer.proxy.server import Child
 from runback.tracer.proxy.upstreams import direct_to_loopback, upstreams
 
 QUESTION = {"model": "claude-sonnet-4-6", "max_tokens": 9, "messages": [{"role": "user", "content": "Hello"}]}
@@ -116,6 +118,34 @@ def test_the_vendors_address_never_outranks_one_in_an_env_file(file, text, is_ta
 
     assert ("OPENAI_BASE_URL" in upstreams({})) == is_taken
     assert upstreams({"OPENAI_BASE_URL": GATEWAY})["OPENAI_BASE_URL"] == GATEWAY
+
+
+@pytest.mark.parametrize(
+    ("variable", "header", "key", "is_the_vendors"),
+    [
+        ("OPENAI_BASE_URL", b"authorization", b"Bearer sk-proj-dummy", True),
+        ("OPENAI_BASE_URL", b"authorization", b"Bearer sk-dummyT3BlbkFJdummy", True),
+        ("OPENAI_BASE_URL", b"authorization", b"Bearer sk-or-v1-dummy", False),
+        ("ANTHROPIC_BASE_URL", b"authorization", b"Bearer sk-ant-oat01-dummy", True),
+        ("ANTHROPIC_BASE_URL", b"x-api-key", b"sk-ant-api03-dummy", True),
+        ("ANTHROPIC_BASE_URL", b"x-api-key", b"a-gateways-key", False),
+    ],
+)
+def test_an_address_that_was_only_assumed_gets_no_other_servers_key(variable, header, key, is_the_vendors):
+    """Only the decision is asked for, so nothing is sent."""
+    vendor = upstreams({})[variable]
+
+    async def forward(request):
+        return Forward(request)
+
+    def decide(environment):
+        child = Child("http://127.0.0.1:9/secret", forward, environment, redirect=True)
+        return asyncio.run(child.decide("GET", f"{vendor}/models", [(header, key)], b""))
+
+    assumed = decide({})
+    assert isinstance(assumed, Forward) == is_the_vendors
+    assert is_the_vendors or f"Export {variable}" in assumed.body.decode()
+    assert isinstance(decide({variable: vendor}), Forward)
 
 
 def test_bedrock_is_taken_over_only_with_an_api_key_since_a_signature_would_break():

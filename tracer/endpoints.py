@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from ..wire.dialects import DIALECTS, Dialect
 from .masking.redactor import mask_secrets
@@ -43,6 +43,17 @@ def find_endpoint(url: str) -> Endpoint | None:
             is_compaction=route.is_compaction,
         )
     return None
+
+
+def url_for_model(url: str, old: str, new: str) -> str:
+    """A model call's URL with another model in its path. The host and a gateway's prefix may hold the name too."""
+    parts = urlsplit(url)
+    spelled = "".join(
+        f"(?:{re.escape(letter)}|%{ord(letter):02X})" for letter in old
+    )  # SDKs differ in what they escape
+    name = quote(new.removeprefix("models/"), safe="@:")
+    path = re.sub(rf"(?i)(.*/){spelled}(?=[:/])", lambda found: found[1] + name, parts.path, count=1)
+    return parts._replace(path=path).geturl()
 
 
 def reply_fetched_at(url: str) -> str | None:

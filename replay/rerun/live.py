@@ -1,16 +1,18 @@
 """A program's requests, edited and sent to the live model. Each reply is read whole, to be judged before it is used."""
 
+import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from ...tracer.capture.answering import Served
 from ...tracer.capture.exchange import read_response
-from ...tracer.endpoints import Endpoint
+from ...tracer.endpoints import Endpoint, url_for_model
 from ...tracer.proxy.forwarding import end_to_end
+from ...tracer.proxy.messages import Headers
+from ...tracer.proxy.upstreams import why_not_send
 from ...tracer.relay import ModelCall
 from ...wire.changes import Changes
 from ...wire.dialects import Dialect, error_message, parse_model, whole_body
@@ -22,7 +24,7 @@ from ...wire.reply import Reply
 from ...wire.translate import Translator, complete
 from ..playback.responder import serve
 from ..spec import Edits
-from .prepared import PreparedRerun
+from .prepared import PreparedRerun, target_of
 
 _SET_AGAIN = (b"host", b"content-length", b"content-encoding", b"accept-encoding")
 _FOR_THE_CLOUD = ("anthropic_version",)  # a cloud's client adds it, and `detach` takes it off again
@@ -64,10 +66,6 @@ def with_edits(dialect: Dialect, body: Json, edits: Edits, changes: Changes) -> 
     return edits.on_parameters(body) if target_of(dialect, edits) is dialect else body
 
 
-def target_of(dialect: Dialect, edits: Edits) -> Dialect:
-    return (parse_model(edits.model)[0] if edits.model else None) or dialect
-
-
 class LiveModel:
     def __init__(self, prepared: PreparedRerun) -> None:
         self._prepared, self._changes = prepared, prepared.requests.changes  # which a comparison reports too
@@ -81,13 +79,13 @@ class LiveModel:
         """`None` for a response that is no reply. Raises `CallFailed`, or `RunbackError` if it cannot be sent."""
         source = request.endpoint.dialect
         target = target_of(source, request.edits)
-        sender = self._prepared.sender_for(source, target)
+        sender = self._prepared.sender_for(source, target, request.endpoint.base_url)
         headers = {name: value for name, value in request.call.headers.items() if name in target.kept_headers}
         body = self._sendable(request, target, headers, after_recorded_steps)
         if sender:
             send = partial(sender.fetch, target.move_to_headers(body, headers, self._changes), headers)
         else:
-            send = partial(self._forward, request, body, headers)
+            send = partial(self._forward, request, body, self._programs_headers(request.call, headers))
         response = self._prepared.connections.paced(send)
         billed = target.read_reply(whole_body(target, response))
         if billed is None:
@@ -114,18 +112,23 @@ class LiveModel:
             headers.update(target.implied_headers(body))
         return body
 
-    def _forward(self, request: Request, body: Json, own_headers: Mapping[str, str]) -> Any:
-        """To where the program sent it, with the program's own headers and key."""
+    def _programs_headers(self, call: ModelCall, changed: Mapping[str, str]) -> Headers:
+        """They hold the program's own key."""
+        pairs = [(name.lower().encode(), value.encode()) for name, value in {**call.headers, **changed}.items()]
+        headers = [(name, value) for name, value in end_to_end(pairs) if name not in _SET_AGAIN]
+        if self._prepared.program.proxy and (reason := why_not_send(call.url, headers, os.environ)):
+            raise RunbackError(reason)
+        return headers
+
+    def _forward(self, request: Request, body: Json, headers: Headers) -> Any:
+        """To where the program sent it."""
         call, endpoint, url = request.call, request.endpoint, request.call.url
         body = body | {field: request.sent[field] for field in _FOR_THE_CLOUD if field in request.sent}
         is_unchanged = body == request.sent  # then its very bytes go, which a signature may cover
         if endpoint.model:
-            new = quote(as_text(body.get("model")), safe="")
             if body.get("model") != endpoint.model:
-                url = url.replace(quote(endpoint.model, safe=""), new).replace(f"/{endpoint.model}", f"/{new}")
+                url = url_for_model(url, endpoint.model, as_text(body.get("model")))
             body = without(body, "model")
-        pairs = [(name.lower().encode(), value.encode()) for name, value in {**call.headers, **own_headers}.items()]
-        headers = [(name, value) for name, value in end_to_end(pairs) if name not in _SET_AGAIN]
         response = self._prepared.http.post(url, headers=headers, content=call.body if is_unchanged else dumps(body))
         content_type = response.headers.get("content-type", "")
         read = read_response(endpoint.dialect.readable_response(response.content, content_type))

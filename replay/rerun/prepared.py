@@ -13,19 +13,24 @@ from ...runs.steps import Step
 from ...store import Store
 from ...tracer.sdks import clients
 from ...tracer.sdks.clients import Sender
-from ...wire.dialects import Dialect
+from ...wire.dialects import Dialect, parse_model
 from ...wire.errors import RunbackError, unknown
 from ...wire.jsontext import Json
 from ..engine.prepared import PreparedReplay
 from ..engine.starts import first_step
 from ..sending.connections import Connections
 from ..sending.request_plan import RequestPlan
-from ..spec import Spec
+from ..spec import Edits, Spec
 from .program import Program, input_of
 
 _SECONDS_FOR_A_REPLY = 600  # as the SDKs allow
 _RELAYED_UNSIGNED = ("bedrock",)  # boto3 is asked for its request before it signs it
 _SUB_RUNS = "SELECT run_id FROM runs WHERE parent_id = ? AND origin <> 'replay' AND has_transcript ORDER BY run_id"
+
+
+def target_of(dialect: Dialect, edits: Edits) -> Dialect:
+    """The API that a request goes to under these edits."""
+    return (parse_model(edits.model)[0] if edits.model else None) or dialect
 
 
 class ProgramPlan(RequestPlan):
@@ -39,11 +44,17 @@ class ProgramPlan(RequestPlan):
 
     def _check_edits(self, **_: bool) -> None:
         self.require_edited_calls()
-        self.edits.require_targets(self.source, self.tool_requests)
+        steps, whose = self.steps, f"run {self.run.run_id}"
+        dialect, requests = self.source, self.tool_requests
+        if self.aim.is_given:
+            steps, whose = self.aim.agent.steps, f"{self.aim.in_words()} of {whose}"
+            dialect = steps[0].dialect
+            requests = self.tool_requests_of([step for step in steps if step.dialect is dialect])
+        self.edits.require_targets(dialect, requests)
         for old in self.edits.system_replace:
-            if not any(old in step.dialect.system_prompt(step.request) for step in self.steps):
+            if not any(old in step.dialect.system_prompt(step.request) for step in steps):
                 raise RunbackError(
-                    f"--system-replace: no system prompt of run {self.run.run_id} has the text {old!r}. "
+                    f"--system-replace: no system prompt of {whose} has the text {old!r}. "
                     "It must match exactly, with its case, spaces and line breaks."
                 )
 
@@ -100,21 +111,31 @@ class PreparedRerun(PreparedReplay):
         super().check_patterns(Expectations(forbid_calls=wanted.forbid_calls), tool_names | called_in_code)
 
     def connect(self) -> None:
-        if self._is_redirected or self.requests.target is not self.requests.source:
-            _ = self.sender
+        source, target = self.requests.source, self._edited_target
+        if target is not source or self._is_redirected(target):
+            self.sender_for(source, target)
         for client in self._model_clients.values():
             client.connect()
 
-    def sender_for(self, source: Dialect, target: Dialect) -> Sender | None:
+    def sender_for(self, source: Dialect, target: Dialect, addressed_to: str | None = None) -> Sender | None:
         """`None` where a live call goes as the program addressed it, with the program's own key."""
-        is_redirected = self._is_redirected and target.provider == self.requests.target.provider
-        if target is source and not is_redirected and target.api not in _RELAYED_UNSIGNED:
-            return None
-        return self.sender if target is self.requests.target else self.connections.for_api(target)
+        if self._is_redirected(target):
+            return self.sender if target is self.requests.target else self.connections.for_api(target)
+        if target is not source:
+            return self.connections.without_given(target)
+        return self.connections.without_given(target, addressed_to) if target.api in _RELAYED_UNSIGNED else None
 
     @property
-    def _is_redirected(self) -> bool:
-        return self.connections.is_given and self._takes_given_endpoint
+    def _edited_target(self) -> Dialect:
+        """With `--agent`, it need not be the first live step's."""
+        return target_of(self.requests.target, self.spec.edits)
+
+    def _is_redirected(self, target: Dialect) -> bool:
+        """A given client, server or key is for one provider. A program may call several, and so may a control."""
+        edited = self._control_for
+        if not isinstance(edited, PreparedRerun) or edited.connections is not self.connections:
+            edited = self
+        return self.connections.is_given and target.provider == edited._edited_target.provider
 
     @cached_property
     def http(self) -> httpx2.Client:

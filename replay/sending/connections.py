@@ -81,12 +81,16 @@ class Connections:
             return self._given_client(dialect)
         return self._connect(Route(dialect.api, self._base_url, self._key_env))
 
+    def without_given(self, dialect: Dialect, base_url: str | None = None) -> Sender:
+        """To this address or the environment's, since the caller's client, base URL and key are for another provider."""
+        return self._connect(Route(dialect.api, base_url))
+
     def beside_target(self, requests: RequestPlan, named: Dialect | None, model: str) -> Sender:
         """A judge or a simulated user shares the target's server, unless it was `named` with another API."""
         leaves_azure = azure.was_recorded_there(requests) and not (self._client or self._base_url or requests.names_api)
         dialect = named or requests.target
         if named and (named.provider != requests.target.provider or leaves_azure):
-            return self._connect(Route(dialect.api))
+            return self.without_given(dialect)
         if self._client:
             return self._given_client(dialect)
         return self._connect(self._route(requests, dialect, model, True))

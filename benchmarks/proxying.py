@@ -1,11 +1,12 @@
-"""The CPU that `exec --proxy` spends on a call, beside LiteLLM's proxy.
+"""The CPU that `exec --proxy` spends on a call, beside LiteLLM's proxy and a bare relay.
 
     python benchmarks/proxying.py LITELLM_VENV      # pip install 'litellm[proxy]'
 
-Each request of the usual workload goes through both proxies in turn, to one scripted upstream on loopback. Streamed
+Each request of the usual workload goes through all three in turn, to one scripted upstream on loopback. Streamed
 events are sent 2 ms apart, so that each is handled alone, as a model's are. The figure is the CPU time of the proxy's
 process. Runback records every call; folding its journal is left out, since a child process does that later. LiteLLM
-stores nothing, and is asked on its pass-through route, which costs it no more than `/v1/messages`.
+stores nothing, and is asked on its pass-through route, which costs it no more than `/v1/messages`. The relay
+copies bytes between two asyncio streams and reads none of them, so it shows what waking for each event costs.
 """
 
 import secrets
@@ -34,6 +35,25 @@ CASES = [
     ("about 20 events, 100 steps a run", 2, 100, {"stream": True}),
     ("about 200 events, 4 steps a run", 10, 4, {"stream": True, "plan_bytes": 3000}),
 ]
+RELAY = """
+import asyncio, sys
+
+async def copy(reader, writer):
+    while data := await reader.read(65536):
+        writer.write(data)
+    writer.close()
+
+async def relay(reader, writer):
+    from_upstream, to_upstream = await asyncio.open_connection("127.0.0.1", int(sys.argv[1]))
+    await asyncio.gather(copy(reader, to_upstream), copy(from_upstream, writer))
+
+async def main():
+    server = await asyncio.start_server(relay, "127.0.0.1", 0)
+    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
+    await server.serve_forever()
+
+asyncio.run(main())
+"""
 
 
 class EveryProxy:
@@ -96,8 +116,10 @@ def main(venv, folder):
         upstream = stack.enter_context(upstream_of(client))
         ours, our_url = stack.enter_context(runback_proxy(upstream, folder))
         theirs, their_url = stack.enter_context(peers.litellm(venv, folder, MODEL, upstream, key))
-        client.addresses = [our_url, f"{their_url}/anthropic"]
-        processes = [psutil.Process(ours.pid), psutil.Process(theirs.pid)]
+        relaying = peers.running(sys.executable, "-c", RELAY, upstream.rpartition(":")[2], stdout=subprocess.PIPE)
+        relay = stack.enter_context(relaying)
+        client.addresses = [our_url, f"{their_url}/anthropic", relay.stdout.readline().strip()]
+        processes = [psutil.Process(one.pid) for one in (ours, theirs, relay)]
 
         def play(runs, steps, replies):
             """Each proxy's CPU seconds so far."""
@@ -108,8 +130,10 @@ def main(venv, folder):
 
         for name, runs, steps, replies in CASES:
             before, after = play(1, 4, replies), play(runs, steps, replies)  # the first warms up
-            mine, peer = ((end - start) / (runs * steps) * 1000 for start, end in zip(before, after, strict=True))
-            print(f"{name}: {mine:.1f} ms; LiteLLM {peer:.1f} ms; {mine / peer:.2f}", flush=True)
+            mine, peer, bare = ((end - start) / (runs * steps) * 1000 for start, end in zip(before, after, strict=True))
+            print(
+                f"{name}: {mine:.1f} ms; LiteLLM {peer:.1f} ms; {mine / peer:.2f}; bare relay {bare:.1f} ms", flush=True
+            )
         print("memory: {:.0f} MB; LiteLLM {:.0f} MB".format(*(one.memory_info().rss / 1e6 for one in processes)))
     assert Store(folder / ".runback").sql("SELECT count(input_tokens) AS steps FROM steps") == [{"steps": client.calls}]
 

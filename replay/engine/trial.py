@@ -25,7 +25,7 @@ from ...wire.masked import holds_mask
 from ...wire.messages import ToolCall, ToolResult
 from ...wire.reply import Reply
 from ..playback.responder import FieldDifference
-from ..sending.hand_offs import HAND_OFF, Blocked, Relay
+from ..sending.hand_offs import HAND_OFF, Blocked, HandOffFollower
 from ..sending.pacing import CANCELLED, CallFailed
 from ..sending.recording import CallKey
 from ..sources import guesses, users
@@ -226,7 +226,7 @@ class Trial(BaseTrial, Strategy, Driver):
         Strategy.__init__(self, prepared.requests.target)
         Driver.__init__(self, prepared.sender, prepared.results.live.toolbox, prepared.requests.headers)
         self._following = True  # every reply so far has made the recorded calls
-        self._relay = Relay(prepared.requests)
+        self._hand_offs = HandOffFollower(prepared.requests)
         self._answered = prepared.results.made_before_start()
         self._made: Counter[CallKey] = Counter()
         self._user_turns = 0
@@ -241,7 +241,7 @@ class Trial(BaseTrial, Strategy, Driver):
                 detail = f"--result {recorded.step}.{recorded.position} had no effect: that call was not answered"
                 self._changes.add("unused_edit", detail)
         aim = self._requests.aim
-        if self._requests.edits and aim.is_given and not self._relay.has_reached(aim.agent):
+        if self._requests.edits and aim.is_given and not self._hand_offs.has_reached(aim.agent):
             self._changes.add("unused_edit", f"the replay did not come to agent {aim.agent.number}, whose edits it has")
 
     # What the loop asks
@@ -270,7 +270,7 @@ class Trial(BaseTrial, Strategy, Driver):
     def run_tools(self, calls: list[ToolCall]) -> list[ToolResult] | Halt:
         made = [self._results.read(call) for call in calls]
         found, misses = self._results.find(made, self._answered)
-        blocked = self._relay.see_calls([one.call for one in made], self._followed)
+        blocked = self._hand_offs.see_calls([one.call for one in made], self._followed)
         if halt := self._judging.see_misses(misses) or self._stop_if(blocked) or self._cannot_go_on(found, misses):
             return halt
         self._answered.update(one.call.key for one in made)
@@ -286,11 +286,11 @@ class Trial(BaseTrial, Strategy, Driver):
         if self._prepared.until != "end":
             return Halt()
         turn = turns[self._user_turns] if self._user_turns < len(turns) else None
-        if index := self._relay.next_unasked(turn.leads_to if turn else None):
-            return self._stop_if(self._relay.see_answer(index, self._followed)) or []
+        if index := self._hand_offs.next_unasked(turn.leads_to if turn else None):
+            return self._stop_if(self._hand_offs.see_answer(index, self._followed)) or []
         if turn is None:
             return Halt()
-        if halt := self._stop_if(self._relay.see_answer(turn.leads_to, self._followed)):
+        if halt := self._stop_if(self._hand_offs.see_answer(turn.leads_to, self._followed)):
             return halt
         self._user_turns += 1
         if self._made == turn.calls_before and not self._made_a_masked_call:
@@ -311,7 +311,7 @@ class Trial(BaseTrial, Strategy, Driver):
         requests = self._requests
         if self._following:
             if recorded := requests.carrying(self._replies):
-                return self._relay.passed_on(recorded, is_recorded=True)
+                return self._hand_offs.passed_on(recorded, is_recorded=True)
             self._leave_recording()
         # A choice that the recording kept forcing is how its framework works; any other was for one request.
         later = [
@@ -319,7 +319,7 @@ class Trial(BaseTrial, Strategy, Driver):
         ]
         stays_forced = later and all(requests.source.tool_choice(request).mode == "required" for request in later)
         body = self.dialect.append(body, reply, added) if stays_forced else super().advance(body, reply, added)
-        return self._relay.passed_on(body, is_recorded=False)
+        return self._hand_offs.passed_on(body, is_recorded=False)
 
     # Steering
 

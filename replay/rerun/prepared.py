@@ -11,6 +11,7 @@ from ...runs.records import Expectations
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...store import Store
+from ...tracer.proxy.connections import LOOPBACK_HOSTS
 from ...tracer.sdks import clients
 from ...tracer.sdks.clients import Sender
 from ...wire.dialects import Dialect, parse_model
@@ -139,4 +140,6 @@ class PreparedRerun(PreparedReplay):
 
     @cached_property
     def http(self) -> httpx2.Client:
-        return clients.record(httpx2.Client(timeout=_SECONDS_FOR_A_REPLY, follow_redirects=True))
+        """As under `exec --proxy`, a call to this machine never goes to a network's HTTP proxy, which would see its key."""
+        direct = {f"all://[{host}]" if ":" in host else f"all://{host}": None for host in LOOPBACK_HOSTS}
+        return clients.record(httpx2.Client(timeout=_SECONDS_FOR_A_REPLY, follow_redirects=True, mounts=direct))

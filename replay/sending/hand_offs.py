@@ -23,7 +23,7 @@ class Blocked(NamedTuple):
     reason: str
 
 
-class Relay:
+class HandOffFollower:
     """One trial's place among the agents. It is asked about each live reply, before the next request is made."""
 
     def __init__(self, requests: RequestPlan) -> None:

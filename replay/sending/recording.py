@@ -141,7 +141,9 @@ class Recording:
 
     def _only_appends(self, index: int) -> bool:
         dialect, step, before = self.source, self.steps[index], self.steps[index - 1].request
-        if step.continues or step.api != dialect.api or step in self.run.agents.hand_offs:  # `Relay` repeats those
+        if (
+            step.continues or step.api != dialect.api or step in self.run.agents.hand_offs
+        ):  # `HandOffFollower` repeats those
             return True
         old, new = (_settings(dialect, body) for body in (before, step.request))
         earlier = dialect.history(before)

@@ -14,10 +14,10 @@ from .messages import Request
 
 _KEEP_ALIVE_SECONDS = 5  # servers close idle connections, and a request must not cross with that
 _NEXT_ADDRESS_SECONDS = 0.25
-_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
-class Connections:
+class UpstreamConnections:
     """They have no timeout and no limit, since the program has its own."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ def _network_proxy_for(origin: str) -> httpcore2.Proxy | None:
     """The HTTP proxy that `HTTPS_PROXY` and the like name for this origin."""
     parts, proxies = urlsplit(origin), urllib.request.getproxies()
     address = proxies.get(parts.scheme) or proxies.get("all")
-    if not address or parts.hostname in _LOOPBACK_HOSTS or urllib.request.proxy_bypass(parts.netloc):
+    if not address or parts.hostname in LOOPBACK_HOSTS or urllib.request.proxy_bypass(parts.netloc):
         return None
     proxy = httpx2.Proxy(address if "://" in address else f"http://{address}")
     return httpcore2.Proxy(str(proxy.url), auth=proxy.raw_auth)

@@ -12,7 +12,7 @@ from ..capture import proxied
 from ..capture.error_text import error_text
 from ..capture.transport import decompress
 from ..sdks.origins import host_of, same_origin
-from .connections import Connections
+from .connections import UpstreamConnections
 from .messages import Answer, Forward, Headers, Request, refusal
 
 Send = Callable[[Any], Awaitable[None]]  # ASGI's
@@ -50,7 +50,7 @@ async def send_answer(answer: Answer, send: Send) -> None:
     await send({"type": "http.response.body", "body": answer.body})
 
 
-async def forward(decided: Forward, connections: Connections, send: Send, proxy: str) -> None:
+async def forward(decided: Forward, connections: UpstreamConnections, send: Send, proxy: str) -> None:
     """If the upstream breaks off, the response is left unfinished, so that the program sees that too."""
     request, exchange = decided
     try:

@@ -21,7 +21,7 @@ from ..capture import proxied
 from ..capture.error_text import error_text
 from ..sdks.origins import same_origin
 from . import tunnel, upstreams
-from .connections import Connections
+from .connections import UpstreamConnections
 from .forwarding import Send, end_to_end, forward, send_answer, until_first_ends
 from .messages import Answer, Forward, Handler, Headers, Request, refusal
 
@@ -93,7 +93,7 @@ class Proxy:
 
     def __init__(self) -> None:
         self._children: dict[str, Child] = {}
-        self._connections = Connections()
+        self._connections = UpstreamConnections()
         config = uvicorn.Config(
             self._serve,
             interface="asgi3",

@@ -3,7 +3,7 @@
 import asyncio
 from http.client import responses
 
-from .connections import Connections
+from .connections import UpstreamConnections
 from .forwarding import end_to_end, no_answer, until_first_ends
 from .messages import Answer, Headers, Request
 
@@ -20,7 +20,7 @@ async def read_head(reader: asyncio.StreamReader) -> tuple[str, str, Headers]:
 
 
 async def tunnel(
-    request: Request, connections: Connections, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    request: Request, connections: UpstreamConnections, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     try:
         response = await connections.send(request._replace(headers=[*request.headers, *_UPGRADE]))

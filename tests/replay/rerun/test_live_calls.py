@@ -70,6 +70,16 @@ def test_a_vendor_that_the_proxy_only_assumed_gets_no_other_servers_key(desk, st
     assert desk.model.requests == []
 
 
+def test_a_call_to_a_local_model_does_not_go_to_the_networks_proxy(desk, store, monkeypatch):
+    run = store.load(desk.record(say("Hi.")))
+    desk.will_say(say("Hello."))
+    with Provider(say("From the network's proxy.")).listening() as url:
+        monkeypatch.setenv("http_proxy", url)
+        monkeypatch.setenv("no_proxy", "elsewhere.test")
+        result = replay.replay(run, from_step=1, **posting("$ANTHROPIC_BASE_URL/v1/messages", run.steps[0].request))
+    assert result.run.text == "Hello."
+
+
 @pytest.mark.parametrize("edit", [{"describe": {"refund": "Pays."}}, {"system_replace": {"Refund freely": "Do not"}}])
 def test_an_edit_for_an_agent_that_lacks_its_target_is_refused(edit):
     with pytest.raises(RunbackError, match=r"(?i)refund"):

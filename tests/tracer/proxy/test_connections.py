@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 from providers import on_loopback
 
-from runback.tracer.proxy.connections import Connections
+from runback.tracer.proxy.connections import UpstreamConnections
 from runback.tracer.proxy.messages import Request
 
 
@@ -26,7 +26,7 @@ def fetch(*urls):
     """For each: the port that it came from, its target, and its password for a network's proxy."""
 
     async def each():
-        connections, answers = Connections(), []
+        connections, answers = UpstreamConnections(), []
         try:
             for url in urls:
                 response = await connections.send(Request("GET", url, [], b""))

@@ -166,6 +166,7 @@ class SearchPlan(Struct, omit_defaults=True):
     stage: Literal["search", "no_gain", "proof"] | str = "search"  # with no gain, there is nothing to prove
     finalist: str | None = None  # an arm's name, once the search is over
     earlier_proofs: Count = 0  # on the same runs
+    same_edit_in: str | None = None  # the id of the first of those that had this finalist
     proposer_calls: Count = 0
     proposer_cost: Dollars | None = 0.0
 

@@ -208,9 +208,9 @@ class Comparison:
         size = f"from {plural(len(self.runs), 'run')} × {plural(self.trials, 'trial')} an arm"
         if self.effect is None:
             return f"no trial had a known outcome on both sides, {size}"
-        said = f"{100 * self.effect:+.0f} points"
+        said = f"{100 * self.effect:+z.0f} points"
         if self.interval:
-            said += f" (95% interval {100 * self.interval[0]:+.0f} to {100 * self.interval[1]:+.0f})"
+            said += f" (95% interval {100 * self.interval[0]:+z.0f} to {100 * self.interval[1]:+z.0f})"
         chance = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
         return f"{said}, {chance}, {size}"
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from ...runs.labels import ended_cleanly
 from ...runs.records import Expectations
 from ...runs.run import Run
+from ...wire.errors import RunbackError
 from ...wire.messages import ToolSpec
 from ..checks import implied
 from ..checks.base import Judgement
@@ -105,15 +106,41 @@ def as_failure(run: Run, batch: Batch) -> Case | None:
                 spec = _starting_at(finding.step, spec)
             return Case(run, True, spec, batch, finding)
         if finding.outcome == "passed" and ended_cleanly(run) and not spec.checks.judge:
-            return None
-    if run.status == "failed":
-        return Case(run, True, spec, batch)
-    if not spec.checks and not run.labels and (retry := implied.right_first_time(run)):
-        spec = held_to(retry, spec)
-        if not retry.expectations.forbid_calls:  # nothing else tells the first try from the retry
-            spec = replace(spec, extent=replace(spec.extent, until=spec.extent.until or "step"))
-        return Case(run, True, spec, batch)
-    return None
+            return _as_retry(run, batch) if run.status == "failed" else None
+    if run.status != "failed":
+        return None if spec.checks or run.labels else _as_retry(run, batch)
+    if not spec.checks and not run.checks and ended_cleanly(run):
+        _require_its_check(run)
+    case = Case(run, True, spec, batch)
+    if spec.checks or not case.unchanged.standard.original_passes:
+        return case
+    if retry := _as_retry(run, batch):
+        return retry
+    raise RunbackError(
+        f"Run {run.run_id} already meets its stored check, so that check does not say what went wrong. "
+        "Pass a check that it fails, or store one with `runback mark`."
+    )
+
+
+def _as_retry(run: Run, batch: Batch) -> Case | None:
+    retry = implied.right_first_time(run)
+    if retry is None:
+        return None
+    spec = held_to(retry, batch.spec)
+    if not retry.expectations.forbid_calls:  # nothing else tells the first try from the retry
+        spec = replace(spec, extent=replace(spec.extent, until=spec.extent.until or "step"))
+    return Case(run, True, spec, batch)
+
+
+def _require_its_check(run: Run) -> None:
+    """A label names the function or the judge that gave it, but nothing stored is ever run."""
+    for label in run.labels:
+        if label.passed is False and label.given_by in ("check", "model"):
+            flag = "--check" if label.given_by == "check" else "--judge"
+            raise RunbackError(
+                f"Run {run.run_id} failed the scan {label.name}, which stored no expected call. "
+                f"Pass the same {flag} to `fix`, so that it can judge the trials too."
+            )
 
 
 def as_passing(run: Run, batch: Batch, tools: set[str]) -> Case | None:

@@ -129,12 +129,13 @@ class _Work:
 
     def _estimate(self, allowance: Allowance, track: SearchTrack, proposer: Proposer | None) -> Estimate:
         stored, searching = len(self._log.experiment.results), track.trials_left()
-        proving = 2 * allowance.proof_trials(is_noisy=True) * len(self._split.proof)
+        proving = 2 * max(map(allowance.proof_trials, (True, False))) * len(self._split.proof)
         cost = None
         if all(case.unchanged.estimated_cost_usd is not None for case in self._split.search):
             cost = max(searching - stored, 0) * allowance.search_trial.cost_usd + allowance.for_proof(True).cost_usd
             cost += proposer.budget.cost_usd if proposer else 0
-        trials = max(searching - stored, 0) + proving
+        # Trials can end sooner than their recordings, and then more of them fit.
+        trials = int(min(max(allowance.search_trials - stored, 0) + proving + 1, self._batch.runner.budget.calls))
         return Estimate(trials, cost, self._batch.runner.budget.cost_usd, stored, True, self._log.opaque_code)
 
     def _proof_jobs(self, edit: Edits) -> list[Job[Place]]:

@@ -87,24 +87,25 @@ class FixLog:
         plan = self.experiment.plan
         edited = PlannedArm(EDITED, self._mask(finalist.edit.to_file_object()) if finalist else {})
         self.experiment.revise(replace(plan, arms=[*plan.arms[:-1], edited]))
+        earlier = self._earlier_proofs()
         self._revise(
             stage=stage,
             finalist=finalist.name if finalist else None,
-            earlier_proofs=self._count_earlier_proofs(),
+            earlier_proofs=len(earlier),
+            same_edit_in=next((id for id, proof in earlier.items() if proof.arms[-1].edit == edited.edit), None),
         )
 
     def _revise(self, **fields: Any) -> None:
         self.experiment.revise(replace(self.experiment.plan, search=replace(self.search, **fields)))
 
-    def _count_earlier_proofs(self) -> int:
-        """Those that had at least half of this proof's failures."""
+    def _earlier_proofs(self) -> dict[str, ExperimentPlan]:
+        """Those that had at least half of this proof's failures, by id, the oldest first."""
         ours = {case.run.run_id for case in self.split.proof if case.is_failed}
-        proofs = [
-            plan
-            for experiment, plan in self._earlier
-            if experiment.stage == "proof" and experiment.id != self.experiment.id
-        ]
-        return sum(2 * len(ours & {run.run_id for run in plan.runs}) >= len(ours) for plan in proofs)
+        return {
+            experiment.id: plan
+            for experiment, plan in reversed(self._earlier)
+            if experiment.stage == "proof" and 2 * len(ours & {run.run_id for run in plan.runs}) >= len(ours)
+        }
 
     def _resume(self) -> ExperimentLog | None:
         """A finished fix only on the very same runs. An unfinished one keeps its own, though more have come since."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...runs.display.wording import shortened
+from ...runs.records import CallPattern, Expectations
 from ...runs.steps import Call
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, as_list, as_object, readable
@@ -141,14 +142,21 @@ class _Brief:
         entries += [entry for call in attempt.turn.calls[:_MOST_CALLS] for entry in self._call(call)]
         entries.append(("answer", attempt.turn.answer))
         if not attempt.passed:
-            entries += [(f"the check {verb}", what) for verb, what in in_words(attempt.case.wanted)]
+            entries += [(f"the check {verb}", what) for verb, what in in_words(self._outlined(attempt.case.wanted))]
             entries.append(("why it failed", attempt.reason or ""))
         for kind, text in entries:
             if text:
                 yield f"{kind}: {as_data(shortened(self._privacy.masked(text), _LONGEST_ENTRY))}"
 
+    def _outlined(self, wanted: Expectations) -> Expectations:
+        expected, forbidden = (
+            [CallPattern(one.tool, self._privacy.outlined(one.arguments, one.tool)) for one in patterns]
+            for patterns in (wanted.expect_calls, wanted.forbid_calls)
+        )
+        return Expectations(expected, forbidden, wanted.expect_texts)
+
     def _call(self, call: Call, prefix: str = "") -> Iterator[tuple[str, str]]:
-        yield f"{prefix}call", str(ToolCall("", call.name, self._privacy.masked_data(call.arguments, call.name)))
+        yield f"{prefix}call", str(ToolCall("", call.name, self._privacy.outlined(call.arguments, call.name)))
         if call.result:
             kind = "error" if call.is_error else "result"
             yield f"{prefix}{kind}", self._privacy.masked_result(call.result.text, call.name)

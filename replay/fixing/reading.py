@@ -81,6 +81,7 @@ def read_fix(
         failure_share=search.failure_share,
         confidence=1 - level,
         earlier_proofs=search.earlier_proofs,
+        same_edit_in=search.same_edit_in,
         passing_is_held_out={run.run_id for run in plan.runs}.isdisjoint(run.run_id for run in search.runs),
         least_margin=None if lowest is None else -100 * lowest,
         mends_failures=judged.mends_failures,

@@ -62,6 +62,7 @@ class Fix:
     failure_share: float
     confidence: float  # of the interval
     earlier_proofs: int
+    same_edit_in: str | None  # the id of one of those
     passing_is_held_out: bool
     mends_failures: bool
     margin: float | None
@@ -130,7 +131,7 @@ class Fix:
         said += [f"Unknown: {plural(one.trials, 'trial')} ({one.cause}). Remove with {one.remedy}." for one in unknowns]
         if self.failures:
             said += self._how_to_read_it(self.failures)
-        if self.verdict == "unproven" and not self.stopped and not self.unknowns:
+        if self.verdict == "unproven" and not self.stopped and (self.failures or not self.unknowns):
             said.append(self._what_would_settle_it())
         if self.skipped:
             run_id, reason = next(iter(self.skipped.items()))
@@ -139,8 +140,8 @@ class Fix:
             price = f", or {dollars(self.added.usd_a_run, signed=True)}" if self.added.usd_a_run else ""
             tokens = f"{self.added.tokens_a_request:+,} input tokens a request, {self.added.tokens_a_run:+,} a run"
             said.append(f"The edit costs {tokens}{price}.")
-        spent = plural(self.calls, "model call") + (f" and {dollars(self.cost_usd)}" if self.cost_usd else "")
-        return [*said, f"Trying {plural(len(self.candidates) - 1, 'candidate')} took {spent}."]
+        spent = plural(self.calls, "model call") + (f" for {dollars(self.cost_usd)}" if self.cost_usd else "")
+        return [*said, f"Fix {self.id} tried {plural(len(self.candidates) - 1, 'candidate')}, in {spent}."]
 
     def commands(self, edit_file: str | None = None, store: Sequence[str] = (), flags: Sequence[str] = ()) -> list[str]:
         """Those that keep it fixed. `store` and `flags` are the words that name the store and the server."""
@@ -169,6 +170,8 @@ class Fix:
             yield f"It is accepted by --margin: the failures gain, and the passing runs lose {self.margin:g} points at most."
         if self.earlier_proofs:
             yield f"These runs have judged {plural(self.earlier_proofs, 'finalist')} before, so the bar is higher."
+        if self.same_edit_in:
+            yield f"This very edit was one of them. For its result: runback fix --id {self.same_edit_in}"
         if failures.unchecked_runs:
             yield f"For {plural(failures.unchecked_runs, 'failed run')} with no check, a pass only means a clean ending."
         if "judge" in self.spec:
@@ -181,6 +184,8 @@ class Fix:
     def _what_would_settle_it(self) -> str:
         failures, passing = self.failures, self.passing
         if failures is None or (failures.effect or 0) <= 0:
+            if any(score.source == "proposer" for score in self.candidates):
+                return "Try a stronger --proposer, or your own edits with --candidates FILE."
             return "Try other edits: --proposer API:NAME has a model write some, and --candidates FILE takes your own."
         if passing and harm_is_hidden(passing.runs):
             return (
@@ -247,7 +252,7 @@ class Fix:
 
 
 def _points(share: float) -> str:
-    return f"{100 * share:+.{1 if abs(share) < 0.1 else 0}f}"
+    return f"{100 * share:+z.{1 if abs(share) < 0.1 else 0}f}"
 
 
 def _share(tally: Tally) -> str:

@@ -22,7 +22,7 @@ _CONTROL_SHARE = 1 / 6
 _MOST_CONTROL_HEATS = 30
 _MOST_MISSES = 8  # that challengers are first tried on
 _MOST_CHALLENGERS = 8
-_GOOD_ENOUGH = 0.9  # where replies vary, the misses above this rate are mostly chance
+_DUEL_HEATS = 12
 
 
 class Search:
@@ -37,7 +37,7 @@ class Search:
         self._cases, self._track, self._log = cases, track, log
         self._proposer, self._on_stage = proposer, on_stage
         self._recorded = [Attempt.recorded(case) for case in cases]
-        self._privacy = Privacy(cases)
+        self._privacy = Privacy(self._recorded)
         self._entered: list[Candidate] = []
         self._beaten: set[Candidate] = set()
 
@@ -95,31 +95,35 @@ class Search:
         """The leader after one more round, in which edits are added to it. None once no further round is worth it."""
         track = self._track
         track.play([leader], track.first_heats[: max(track.trials_left() // 4, 1)])
-        misses = track.misses(leader)
-        is_good_enough = track.is_noisy and len(misses) <= (1 - _GOOD_ENOUGH) * len(track.results(leader))
-        if not misses or is_good_enough or track.trials_left() < len(misses):
+        weak = track.weak_cases(leader)[:_MOST_MISSES]
+        if not weak or track.trials_left() < len(weak):
             return None
         challengers = self._challengers(leader, number)
         if not challengers:
             return None
 
         self._on_stage(f"Trying {plural(len(challengers), 'addition')} on what the leader still gets wrong.")
-        missed = _each_run_once(misses)[:_MOST_MISSES]
-        best = Race(track, challengers, share_of_budget=0.5).run(missed)
-        if not track.play([best], missed):
+        first_look = [Heat(case, 0) for case in weak]
+        best = Race(track, challengers, share_of_budget=0.5).run(first_look)
+        if not track.play([best], first_look):
             return None
-        if set(missed) <= set(track.misses(best)):
+        if set(first_look) <= set(track.misses(best)):
             self._beaten.update(challengers)
             return leader
-        # Where replies vary, the leader was unlucky in the missed heats, and the challenger was chosen for its luck.
-        heats = [heat for heat in track.heats if not track.is_noisy or heat not in missed]
-        winner = Race(track, [leader, best], share_of_budget=1).run(heats, needs_clear_lead=True)
+        winner = self._duel(leader, best, weak)
         self._beaten.add(best if winner is leader else leader)
-        if (
-            winner is leader and track.is_noisy and not self._proposer
-        ):  # the lesser challengers would cost as much again
-            return None
         return winner
+
+    def _duel(self, leader: Candidate, challenger: Candidate, weak: Sequence[Case]) -> Candidate:
+        track = self._track
+        if not track.is_noisy:
+            return Race(track, [leader, challenger], share_of_budget=1).run(track.heats)
+        # These runs were chosen for the leader's bad luck, and the challenger for its good luck, so both run afresh.
+        afresh = [Heat(case, track.unused_number + number) for number in range(_DUEL_HEATS) for case in weak]
+        race = Race(track, [leader, challenger], share_of_budget=0.7)
+        if race.run(afresh[:_DUEL_HEATS], needs_clear_lead=True) is leader:
+            return leader
+        return Race(track, [challenger, leader], share_of_budget=1).run(track.first_heats)
 
     def _challengers(self, leader: Candidate, number: int) -> list[Candidate]:
         unsolved = self._track.failed_attempts(leader)
@@ -188,7 +192,3 @@ class Search:
 
 def _shortest_first(candidates: Iterable[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: length_of(candidate.edit))
-
-
-def _each_run_once(heats: Sequence[Heat]) -> list[Heat]:
-    return list({heat.case: heat for heat in reversed(heats)}.values())[::-1]

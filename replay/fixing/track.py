@@ -54,6 +54,11 @@ class SearchTrack:
         return [Heat(case, 0) for case in self._cases]
 
     @property
+    def unused_number(self) -> int:
+        """The first that no heat of the races has."""
+        return max(self._repeats, _PROBES + 1)
+
+    @property
     def heats(self) -> list[Heat]:
         repeats = self._repeats if self.is_noisy else 1
         return [Heat(case, number) for number in range(repeats) for case in self._cases]
@@ -120,6 +125,14 @@ class SearchTrack:
     def misses(self, entrant: Candidate) -> list[Heat]:
         return [heat for heat, result in self.results(entrant).items() if not _passed(result)]
 
+    def weak_cases(self, entrant: Candidate) -> list[Case]:
+        """Those that it failed more often than not, the worst first. Where replies vary, a few misses are chance."""
+        balance, results = Counter[Case](), self.results(entrant)
+        for heat, result in results.items():
+            balance[heat.case] += -1 if _passed(result) else 1
+        weak = sorted((case for case in balance if balance[case] < 0), key=balance.__getitem__)
+        return [] if self.is_noisy and len(self.misses(entrant)) <= _STEADY * len(results) else weak
+
     def failed_attempts(self, entrant: Candidate) -> list[Attempt]:
         """One for each run that it failed."""
         failed = {heat.case: result for heat, result in self.results(entrant).items() if result.outcome == "failed"}
@@ -131,12 +144,12 @@ class SearchTrack:
     # Whether repeats would tell anything
 
     def learn_from_control(self, control: Candidate) -> None:
-        if self._repeats_the_recordings(control) and all(map(_asks_for_no_variation, self._cases)):
+        if self._repeats_the_recordings(control, _STEADY) and all(map(_asks_for_no_variation, self._cases)):
             self.is_noisy = False
 
     def learn_from_leader(self, control: Candidate, leader: Candidate) -> None:
         """Failures that always fail say nothing of how an edit varies, so a few of the leader's passes are repeated."""
-        if not self.is_noisy or not self._repeats_the_recordings(control):
+        if not self.is_noisy or not self._repeats_the_recordings(control, 0):
             return
         self.play([leader], self.first_heats[:_PROBES])
         first = {heat.case: _passed(result) for heat, result in self.results(leader).items() if heat.case.is_failed}
@@ -146,12 +159,12 @@ class SearchTrack:
             again = self.results(leader)
             self.is_noisy = any(_passed(again[heat]) != first[heat.case] for heat in probes)
 
-    def _repeats_the_recordings(self, control: Candidate) -> bool:
+    def _repeats_the_recordings(self, control: Candidate, but_for_share: float) -> bool:
         if self._batch.spec.edits.model:  # another model's outcomes are not expected to be the recorded ones
             return True
         results = self.results(control)
         others = sum(_passed(result) == heat.case.is_failed for heat, result in results.items())
-        return others <= _STEADY * len(results)
+        return others <= but_for_share * len(results)
 
 
 def _place(entrant: Candidate, heat: Heat) -> Place:

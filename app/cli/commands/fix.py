@@ -43,15 +43,16 @@ def fix(
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     fresh: Annotated[bool, typer.Option("--fresh", help="Do not go on from stored trials.")] = False,
+    stored: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Report a stored fix again, and call no model.")
+    ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the report for a pull request.")] = False,
     patch: Annotated[bool, typer.Option("--patch", help="Print the edit as a diff for `git apply`.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Find an edit that mends the failed runs, and prove it on runs that it has not seen."""
     if markdown + patch + as_json > 1:
-        raise RunbackError(
-            "Choose one of --markdown, --patch and --json. The same command then gives another for free."
-        )
+        raise RunbackError("Choose one of --markdown, --patch and --json. `fix --id ID` then gives another for free.")
     if output and (output.is_dir() or not output.parent.is_dir()):
         raise RunbackError(f"-o {output}: name a file in a folder that exists.")
     read = [Path(given).resolve() for given in (*(context.params["edit"] or ()), candidates) if given]
@@ -59,23 +60,28 @@ def fix(
         raise RunbackError(f"-o {output} would overwrite an edit that this command reads. Name another file.")
     if patch:
         patch_for([], Path.cwd())  # so that a missing working tree is reported before any call
-    again = "the same command without --fresh" if fresh else "the same command"
-    with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
-        result = replay.fix(
-            selection,
-            spec=spec,
-            proposer=proposer,
-            candidates=candidates,
-            trials=trials,
-            margin=margin,
-            fresh=fresh,
-            max_calls=max_calls,
-            concurrency=concurrency,
-            on_stage=note,
-            on_divergence=lambda found: note(str(found)),
-            **endpoint,
-            **watcher,
-        )
+    if stored is not None:
+        if not selection.is_everything or spec != Spec() or proposer or candidates or fresh:
+            raise RunbackError("--id reports a stored fix, and takes no selection, check, edit or candidates.")
+        result = replay.stored_fix(stored, margin=margin)
+    else:
+        again = "the same command without --fresh" if fresh else "the same command"
+        with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
+            result = replay.fix(
+                selection,
+                spec=spec,
+                proposer=proposer,
+                candidates=candidates,
+                trials=trials,
+                margin=margin,
+                fresh=fresh,
+                max_calls=max_calls,
+                concurrency=concurrency,
+                on_stage=note,
+                on_divergence=lambda found: note(str(found)),
+                **endpoint,
+                **watcher,
+            )
     if output and result.edit:
         output.write_text(json.dumps(result.edit, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     store, server = as_typed(context, ["store"]), as_typed(context, ["base_url", "key_env"])
@@ -95,7 +101,7 @@ def fix(
 
 def _print_patch(result: replay.Fix, ignored: list[Path]) -> None:
     note(f"{result.verdict}: {result.headline()}")
-    if result.verdict == "harmful":
+    if result.verdict == "harmful" or result.failures is None:
         return
     made = patch_for(result.changes, Path.cwd(), ignored)
     _write(made.diff)

@@ -60,7 +60,7 @@ def _unsaid(attempt: Attempt) -> list[str]:
 def _sources(attempt: Attempt, text: str) -> list[tuple[str, str]]:
     """The tools and result fields that hold this text, or a good part of it."""
     found = []
-    for call in (*attempt.earlier_calls, *attempt.turn.calls):
+    for call in (*attempt.earlier_calls, *attempt.turn.calls) if text.strip() else ():
         for path, value in islice(leaves(call.result_json, ""), MOST_VALUES):
             held = readable(value)
             if held.strip() and (says(held, held, text) or says(text, text, held)):
@@ -68,10 +68,17 @@ def _sources(attempt: Attempt, text: str) -> list[tuple[str, str]]:
     return found
 
 
+def _named_in_the_reason(attempt: Attempt) -> list[tuple[str, str]]:
+    """The fields whose value a check function missed in the answer, going by what it said."""
+    answer, found = attempt.turn.answer, _sources(attempt, attempt.reason or "")
+    return [] if attempt.case.wanted else [source for source in found if source not in _sources(attempt, answer)]
+
+
 def _fields_left_out(attempts: Sequence[Attempt], privacy: Privacy) -> list[str]:
-    counts = Counter(
-        source for one in attempts for text in _unsaid(one) for source in dict.fromkeys(_sources(one, text))
-    )
+    counts = Counter[tuple[str, str]]()
+    for attempt in attempts:
+        unsaid = [source for text in _unsaid(attempt) for source in _sources(attempt, text)]
+        counts.update(list(dict.fromkeys(unsaid + _named_in_the_reason(attempt))))
     most = max(counts.values(), default=0)
     common = [source for source, count in counts.most_common(_MOST_FIELDS) if 2 * count > most]
     fields = [f"the {field} that {tool} returned" if field else f"what {tool} returned" for tool, field in common]

@@ -28,8 +28,11 @@ class _Advice(NamedTuple):
 
 def propose(
     recorded: Sequence[Attempt], failed: Sequence[Attempt], privacy: Privacy, *, follows_plans: bool
-) -> Iterator[Edits]:
-    """A plan that agrees with the wrong call points to the prompt, and one that names the right job to a description."""
+) -> Iterator[list[Edits]]:
+    """A list for each kind of wrong choice.
+
+    A plan that agrees with the wrong call points to the prompt, and one that names the right job to a description.
+    """
     groups = defaultdict[_Choice, list[Attempt]](list)
     for attempt in failed:
         if choice := _wrong_choice(attempt):
@@ -40,10 +43,12 @@ def propose(
         descriptions, rules = advise(choice, these, recorded, privacy)
         blamed = Counter(attempt.plan_blames for attempt in these).most_common(1)[0][0] if follows_plans else None
         tools = these[0].tools
-        for added in descriptions if blamed != "prompt" else ():
-            yield Edits(describe={name: sentences([tools[name].description, text]) for name, text in added.items()})
-        for rule in rules if blamed != "description" else ():
-            yield Edits(system_append=rule)
+        described = [
+            Edits(describe={name: sentences([tools[name].description, text]) for name, text in added.items()})
+            for added in descriptions
+        ]
+        in_the_prompt = [Edits(system_append=rule) for rule in rules]
+        yield {"prompt": in_the_prompt, "description": described, None: described + in_the_prompt}[blamed]
 
 
 def _wrong_choice(attempt: Attempt) -> _Choice | None:
@@ -63,7 +68,13 @@ def _for_the_due_tool(choice: _Choice, these: list[Attempt], recorded: Sequence[
     others = [attempt for attempt in recorded if not _needs(attempt, due)]
     topic = topic_of(needing, others, privacy)
     fact = next(iter(facts_of(these, others, taken or due, privacy)), None)
-    when = f"when {fact}" if fact else f"when the user asks about {topic}" if topic else "whenever it could apply"
+    when = (
+        f"when {fact}"
+        if fact
+        else f"when the user asks about {topic}"
+        if topic
+        else "when the user asks for what it does"
+    )
     use = sentences([_returns(due, recorded, privacy), f"Use it {when}."])
     if taken is None:
         rule = f"Always call {due} {when}. Do not answer from memory, and do not ask for details that it does not need."

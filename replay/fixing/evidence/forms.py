@@ -5,6 +5,8 @@ import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..privacy import outline_of
+
 _FEWEST_FOR_A_FORM = 3  # different texts
 _SEPARATORS = set(string.punctuation) - set("\"'\\[]^")
 
@@ -50,7 +52,8 @@ def _form_of_part(parts: Sequence[str], separators: str) -> Form:
     for letters, sample in (("0-9", "0"), ("A-Z", "A"), ("A-Z0-9", "X")):
         if all(re.fullmatch(f"[{letters}]+", part) for part in parts):
             count = f"{{{len(parts[0])}}}" if len(lengths) == 1 else "+"
-            return Form(f"[{letters}]{count}", sample * max(lengths))
+            outlines = set(map(outline_of, parts))
+            return Form(f"[{letters}]{count}", outlines.pop() if len(outlines) == 1 else sample * max(lengths))
     if all(re.match("[A-ZÀ-Þ]", part) for part in parts):
         return Form(f"[A-ZÀ-Þ0-9][^{excluded}]*", "Aaaa")
     if all(part and part == part.lower() for part in parts):

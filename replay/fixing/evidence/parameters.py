@@ -12,13 +12,12 @@ from ....wire.jsontext import Json, as_object, as_text, canonical
 from ...checks.implied import is_free_text
 from ...spec.tool_edits import part_of
 from ..attempts import Attempt
-from ..privacy import Privacy, is_like_a_name
+from ..privacy import Privacy
 from .forms import Form, form_of
 
 _FEWEST_FOR_A_CLOSED_SET = 5  # conversations
 _MOST_UNSEEN = 1 / 8  # the chance that the next value is a new one, as the share of values seen just once tells it
 _LARGEST_SET = 20
-_MOSTLY = 0.6
 
 NOTHING: Any = object()
 
@@ -39,7 +38,6 @@ class Parameter:
     right: list[Any] = field(default_factory=list)  # each value once for each conversation that has it
     mistakes: list[Mistake] = field(default_factory=list)
     is_in_every_call: bool = False
-    names_in_questions: int = 0  # of the right values
 
     @property
     def target(self) -> str:
@@ -79,20 +77,25 @@ class Parameter:
         return self.is_closed or bool(form and not form.fits(value))
 
     def may_quote(self, value: Any) -> bool:
-        is_somebodys_words = self._holds_free_text or (isinstance(value, str) and " " in value and value[0].islower())
-        if is_somebodys_words and self.right.count(value) < 2:
+        is_shared = self.right.count(value) > 1
+        return (is_shared or not self._may_be_ones_own(value)) and self.privacy.may_quote(self.tool, self.path, value)
+
+    def _may_be_ones_own(self, value: Any) -> bool:
+        """Such as a user's words, a street with its number, or a detail of the person that the call is about."""
+        if not isinstance(value, str):
             return False
-        return not self.holds_names and self.privacy.may_quote(self.tool, self.path, value)
+        has_digit = any(map(str.isdigit, value))
+        if " " in value and (value[0].islower() or has_digit or self.privacy.is_about_people(self.tool)):
+            return True
+        return self._holds_free_text
 
     @cached_property
     def _holds_free_text(self) -> bool:
         return is_free_text(self.path, self.right)
 
-    @cached_property
+    @property
     def holds_names(self) -> bool:
-        """Whatever it is called. People's names are new each time, or are the user's own words, unlike a category."""
-        names = [value for value in self.right if is_like_a_name(value)]
-        return max(len(set(names)), self.names_in_questions) > _MOSTLY * len(self.right)
+        return self.privacy.holds_names(self.tool, self.path)
 
 
 def parameters_in(recorded: Sequence[Attempt], privacy: Privacy) -> dict[str, Parameter]:
@@ -109,8 +112,6 @@ def parameters_in(recorded: Sequence[Attempt], privacy: Privacy) -> dict[str, Pa
                 if parameter and (key := (attempt.conversation, parameter.target, canonical(value))) not in seen:
                     seen.add(key)
                     parameter.right.append(value)
-                    if is_like_a_name(value) and value in attempt.question:
-                        parameter.names_in_questions += 1
     for parameter in found.values():
         parameter.is_in_every_call = calls_with[parameter.target] == calls[parameter.tool] >= _FEWEST_FOR_A_CLOSED_SET
     return found

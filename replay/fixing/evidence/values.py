@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ....analysis.findings.features import leaves
+from ....analysis.findings.plans import COMMON_WORDS
 from ....runs.records import CallPattern
 from ....wire.jsontext import Json, as_list, as_object, canonical, readable
 from ...spec import Edits
@@ -63,6 +64,8 @@ def _by_correction(parameter: Parameter, recorded: Sequence[Attempt]) -> str:
         right = [one for one in recorded if one.passed and any(call.name == parameter.tool for call in one.turn.calls)]
         facts = facts_of([one.attempt for one in known], right, parameter.tool, parameter.privacy)
         return f"When {facts[0]}, {rule}" if facts else rule.capitalize()
+    if not all(isinstance(given, str) for given, _ in pairs):  # one wrong number says nothing of the next
+        return _by_example(parameter)
     corrections = listed([f"{quoted(due)} for {quoted(given)}" for given, due in pairs], "and")
     return sentences([_what_it_takes(parameter), f"Write {corrections}.", _when_to_set_it(parameter)])
 
@@ -73,11 +76,13 @@ def _what_it_takes(parameter: Parameter) -> str | None:
         wrote_text = any(isinstance(value, str) for value in parameter.wrong)
         kind = "true or false" if all(isinstance(value, bool) for value in parameter.right) else "a number"
         return f"Give {kind}, without quotes." if wrote_text else None
-    subject = "It is" if parameter.description else f"The {parameter.path.rpartition('.')[2].replace('_', ' ')},"
+    name = parameter.path.rpartition(".")[2].replace("_", " ")
+    is_introduced = parameter.description or name in (*COMMON_WORDS, "name", "who")
+    subject = "It is" if is_introduced else f"The {name},"
     if parameter.is_closed:
         return f"{subject} one of {listed([quoted(value) for value in parameter.commonest])}."
     if examples := [quoted(text) for text in texts if parameter.may_quote(text)][:_MOST_EXAMPLES]:
-        return f"{'Examples:' if parameter.description else f'{subject} such as'} {', '.join(examples)}."
+        return f"{'Examples:' if is_introduced else f'{subject} such as'} {', '.join(examples)}."
     if parameter.holds_names:
         return f"{subject} a full name."
     form = parameter.form

@@ -38,7 +38,7 @@ def test_each_form_of_the_report(cli, server):
     Path("app.py").write_text('def stock():\n    """Gets the stock."""\n')
 
     data = cli(*command, "--json").json
-    markdown = cli(*command, "--markdown").stdout
+    markdown = cli("fix", "--id", data["id"], "--markdown").stdout
     refused = cli(*command, "--patch")
     patch = cli("fix", "--failed", "--candidates", json.dumps([HELPS]), *server, "--patch").stdout
 

@@ -1,6 +1,7 @@
 """What is proposed with no model, for each kind of failure."""
 
 import json
+import random
 import re
 
 import desk
@@ -22,8 +23,8 @@ from runback.store import Selection
 
 
 def proposed(**keywords):
-    cases = split(Selection(), Batch(keywords), None).search
-    return [edit.to_json() for edit in evidence.propose(list(map(Attempt.recorded, cases)), Privacy(cases))]
+    recorded = list(map(Attempt.recorded, split(Selection(), Batch(keywords), None).search))
+    return [edit.to_json() for edit in evidence.propose(recorded, Privacy(recorded))]
 
 
 def as_text(edits):
@@ -288,3 +289,61 @@ def test_a_description_that_was_written_for_one_user_is_not_given_to_all():
 
     assert edits
     assert "Zed" not in as_text(edits)
+
+
+def test_what_a_call_says_of_a_person_is_not_quoted_under_another_name():
+    people = {"Chidi Tanaka": "Lindenweg 19, NL", "Dagny Haddad": "Kerkstraat 6, NL", "Omar Lund": "Old Mill, NL"}
+    wrong_calls(
+        *(
+            ({"place": "x", "kind": "y"}, {"contact": name, "kind": name.lower().replace(" ", "-"), "place": place})
+            for name, place in people.items()
+        )
+    )
+
+    text = as_text(proposed()).lower()
+
+    assert "full name" in text
+    assert [word for word in ("chidi", "haddad", "lindenweg", "kerkstraat", "mill") if word in text] == []
+
+
+def test_a_checks_reason_points_to_the_field_that_the_answer_lacks():
+    def parcel(order: int) -> dict:
+        """Gets a parcel."""
+        return {"ships": f"{order} May", "eta": f"{order + 10} June"}
+
+    def model(seen):
+        return say(seen.results[0]["ships"]) if seen.results else call("parcel", order=order_in(seen))
+
+    record(model, ["When comes 1", "When comes 2"], [parcel])
+
+    edits = proposed(check=lambda run: replay.Fault(f"it should say {run.tool_calls[0].result_json['eta']}"))
+
+    assert edits[0] == {"system_append": "In your answer, state the eta that parcel returned, exactly as given."}
+
+
+def test_failures_of_several_kinds_get_a_small_edit_each_though_replies_vary():
+    chance = random.Random(0)
+
+    def model(seen):
+        kind, told = seen.question.split()[0], seen.instructions
+        if seen.results or chance.random() < 0.05:
+            return say("Done.")
+        if kind == "Stock":
+            return call("stock", site="UTR" if "'UTR'" in told else "Utrecht")
+        if kind == "Parcel":
+            return call("tracking" if "'delayed'" in told else "invoice", order=1)
+        return call("cancel", order=1) if "'withdraw'" in told else say("No.")
+
+    due = {
+        "Stock in Utrecht": expects("stock", site="UTR"),
+        "Parcel is delayed": expects("tracking"),
+        "Please withdraw it": expects("cancel"),
+    }
+    run_ids = record(model, [f"{kind} #{n}" for kind in due for n in range(8)], [desk.stock, invoice, tracking, cancel])
+    label({run_id: due[question.partition(" #")[0]] for question, run_id in run_ids.items()})
+
+    result = replay.fix(failed=True, client=provider_of(model).client("openai"), concurrency=1, trials=2)
+
+    assert result.verdict == "fixed"
+    assert result.effect > 0.8
+    assert len(result.diff) < 600

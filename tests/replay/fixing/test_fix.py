@@ -453,3 +453,27 @@ def test_a_budget_that_leaves_candidates_untried_is_a_stop_and_no_finding():
 
     assert starved.stop_reason == "max_calls"
     assert (resumed.id, resumed.verdict) == (starved.id, "fixed")
+
+
+def test_a_failed_run_whose_retry_meets_its_stored_call_must_get_it_right_the_first_time():
+    def stock(site: str) -> dict:
+        """Gets the stock."""
+        return {"boxes": {"UTR": 7}[site]}
+
+    def model(seen):
+        if "boxes" in str(seen.results):
+            return say("7 boxes.")
+        return call("stock", site="UTR" if seen.results or "'UTR'" in seen.instructions else "Utrecht")
+
+    run_ids = desk.record(model, ["Stock in Utrecht?"], [stock], temperature=0)
+    desk.label(dict.fromkeys(run_ids.values(), desk.expects("stock", site="UTR")))
+
+    assert fix(provider_of(model)).verdict == "fixed"
+
+
+def test_runs_that_a_scan_failed_with_no_expected_call_ask_for_its_check():
+    stock_runs(0, 1)
+    replay.scan(check=lambda run: False, label="never")
+
+    with pytest.raises(RunbackError, match=r"the scan never.*Pass the same --check"):
+        fix(provider_of(takes_the_hint))

@@ -17,6 +17,7 @@ from ...tracer import relay
 from ...tracer.capture.answering import NO_RETRY, Served
 from ...tracer.capture.current import RERUN_VARIABLE
 from ...tracer.launching import hooked_environment
+from ...tracer.masking.redactor import note_credentials
 from ...tracer.proxy.messages import Answer, Forward, Request
 from ...tracer.proxy.recording import plain_body
 from ...tracer.proxy.server import Proxy
@@ -94,6 +95,8 @@ class Session:
         return Answer(*served, _NO_RETRY) if served else Forward(request)
 
     async def _ask(self, question: ModelCall | ToolUse) -> Any:
+        if isinstance(question, ModelCall):  # the program may have loaded a key for itself, and may print it
+            note_credentials((name.encode(), value.encode()) for name, value in question.headers.items())
         asked = Asked(question, Future())
         asked.answer.set_running_or_notify_cancel()
         self._events.put(asked)

@@ -80,6 +80,16 @@ def test_a_call_to_a_local_model_does_not_go_to_the_networks_proxy(desk, store, 
     assert result.run.text == "Hello."
 
 
+def test_a_key_that_only_the_program_has_is_masked_in_its_output(desk, store, files_holding):
+    run, key = store.load(desk.record(say("Hi."))), "q7Lw92Xv0bTn4Rk8ZsYd"
+    script = f'curl -sS "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: {key}" -d "$0"; echo " with {key}"; exit 1'
+    result = replay.replay(run, command=["sh", "-c", script, json.dumps(run.steps[0].request)], proxy=True)
+    assert result.live_from is None
+    assert " with " in result.output
+    assert key not in result.output
+    assert files_holding(key) == []
+
+
 @pytest.mark.parametrize("edit", [{"describe": {"refund": "Pays."}}, {"system_replace": {"Refund freely": "Do not"}}])
 def test_an_edit_for_an_agent_that_lacks_its_target_is_refused(edit):
     with pytest.raises(RunbackError, match=r"(?i)refund"):

@@ -95,7 +95,7 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
             if apis[number] in DIALECTS
         ]
         link_steps(run)
-        run.code_calls = [_code_call(event, pieces) for _, event in sorted(code_calls.items())]
+        _add_returns(run, [event for _, event in sorted(code_calls.items())], pieces)
     if started:
         run.name, run.origin, run.tags, run.keep = started.name, started.origin, started.tags, started.keep
         run.parent_id, run.replay_of = started.parent, started.replay_of
@@ -120,10 +120,15 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
     return run
 
 
-def _code_call(event: CodeCalled, pieces: Pieces) -> CodeCall:
-    made = as_object(pieces.value(event.call))
-    call = ToolCall("", as_text(made.get("name")), made.get("arguments"))
-    return CodeCall(event.step, call, made.get("result"), as_object(made.get("raised")))
+def _add_returns(run: Run, events: list[CodeCalled], pieces: Pieces) -> None:
+    steps = {step.number: step for step in run.steps}
+    for event in events:
+        made = as_object(pieces.value(event.call))
+        if not isinstance(position := made.get("position"), int):
+            call = ToolCall("", as_text(made.get("name")), made.get("arguments"))
+            run.code_calls.append(CodeCall(event.step, call, made.get("result"), as_object(made.get("raised"))))
+        elif event.step in steps:
+            steps[event.step].returned[position] = made
 
 
 def _is_waiting(tried: dict[int, Attempt]) -> bool:

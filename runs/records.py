@@ -126,11 +126,14 @@ class ToolRan(_Event, tag="tool", kw_only=True):
 
 
 class CodeCalled(_Event, tag="code_call", kw_only=True):
-    """A function under `@tracer.tool` returned to code that the model wrote in this step."""
+    """A function under `@tracer.tool` returned what no request holds.
+
+    It returned to code that the model wrote in this step, or the program gave the model something else for the call.
+    """
 
     step: Count
     number: Count  # among the run's
-    call: PieceNumber  # an object with its `name`, `arguments`, and `result` or `raised`
+    call: PieceNumber  # an object with its `name`, `arguments` or the call's `position`, and `result` or `raised`
 
 
 class PlannedRun(Struct, array_like=True):

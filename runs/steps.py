@@ -139,6 +139,7 @@ class Step:
     continues: "Step | None" = None  # the step, of any run, whose history the provider held for this one
     results: list[ToolResult | None] = field(default_factory=list)
     tools_ran: dict[int, ToolRan] = field(default_factory=dict)
+    returned: dict[int, Json] = field(default_factory=dict)  # by position, where the model was given something else
     renamed: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:

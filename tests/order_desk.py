@@ -32,7 +32,7 @@ def delay(region):
 @tracer.tool(read_only=False)
 def refund(order_id):
     ran("refund")
-    return '{"refunded":true}'
+    return ("Refunded.", {"receipt": 7}) if "keeps-receipt" in FLAGS else '{"refunded":true}'
 
 
 def email(to):
@@ -48,6 +48,11 @@ def result_of(block):
         return result | {"content": f"It failed: {error}", "is_error": True}
     if block["name"] == "delay" and "new-format" in FLAGS:
         value = f"{value['days']} days"
+    if isinstance(value, tuple):
+        value, kept = value
+        print("Receipt", kept["receipt"])
+    if "labels-results" in FLAGS:
+        value = f"Result: {value}"
     return result | {"content": value if isinstance(value, str) else json.dumps(value)}
 
 

@@ -44,6 +44,7 @@ class ToolAnswer(msgspec.Struct):
     value: Any = None  # what that text reads as
     is_text: bool = False  # the function is known to have returned a string
     raised: Json | None = None
+    is_tuple: bool = False
 
     def as_returned_by(self, function: Callable[..., Any]) -> Any:
         """The program will write it out again, so it must have the type that the function's own result had."""
@@ -55,12 +56,13 @@ class ToolAnswer(msgspec.Struct):
             annotation = None
         if self.is_text or annotation is str:
             return self.value if isinstance(self.value, str) else self.text
+        value = tuple(self.value) if self.is_tuple else self.value
         try:
             import pydantic
 
-            return pydantic.TypeAdapter(annotation).validate_python(self.value) if annotation else self.value
+            return pydantic.TypeAdapter(annotation).validate_python(value) if annotation else value
         except Exception:  # pydantic is absent, does not know the type, or was given an error's text
-            return self.value
+            return value
 
 
 def hook(library: ModuleType) -> None:

@@ -168,7 +168,10 @@ def _as_it_ended(recorded: _Recorded) -> ToolAnswer | None:
         return ToolAnswer(raised=raised)
     if made.result is None or not all(isinstance(part, Text) for part in made.result.content):
         return None
-    return ToolAnswer(made.result.text, made.result_json, bool(made.ran and made.ran.is_text))
+    returned = step.returned.get(made.position, {"result": made.result_json})
+    value, is_text = returned.get("result"), bool(made.ran and made.ran.is_text)
+    is_tuple = bool(returned.get("is_tuple")) and isinstance(value, list)
+    return ToolAnswer(made.result.text, value, is_text, is_tuple=is_tuple)
 
 
 def _is_part_of(given: Any, arguments: Json) -> bool:

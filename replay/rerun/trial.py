@@ -210,7 +210,7 @@ class Rerun(BaseTrial):
 
     def _note_unused_edits(self) -> None:
         edits = replace(self._requests.edits, result={})
-        if self._replies and edits and not self._was_edited:
+        if self._last and edits and not self._was_edited:
             self._requests.changes.add("unused_edit", "in a run of the program, the edits changed no live request")
 
     # The run so far

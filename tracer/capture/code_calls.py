@@ -87,12 +87,15 @@ class CodeCall:
     @harmless
     def returned(self, value: Any) -> None:
         with suppress(TypeError, RecursionError):
-            self._write({"result": _plain(value)})
+            self._write({"result": as_json(value)})
 
     def _write(self, ending: Json) -> None:
-        recorder, call = self._code.recorder, {"arguments": self._arguments} | ending
-        if len(dumps(call)) <= _LARGEST_BYTES:
-            recorder.add_code_call(self._code.step, dumps({"name": self._name} | recorder.redactor.data(call)))
+        write(self._code.recorder, self._code.step, {"name": self._name}, {"arguments": self._arguments} | ending)
+
+
+def write(recorder: "Recorder", step: int, which: Json, values: Json) -> None:
+    if len(dumps(values)) <= _LARGEST_BYTES:
+        recorder.add_code_call(step, dumps(which | recorder.redactor.data(values)))
 
 
 def plain_arguments(arguments: Mapping[str, Any]) -> Json:
@@ -100,14 +103,14 @@ def plain_arguments(arguments: Mapping[str, Any]) -> Json:
     plain = {}
     for name, value in arguments.items():
         try:
-            plain[name] = _plain(value)
+            plain[name] = as_json(value)
         except (TypeError, RecursionError):
             plain[name] = f"<{type(value).__name__}>"
     plain.pop("self", None)
     return plain
 
 
-def _plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     return msgspec.to_builtins(value, str_keys=True, enc_hook=_dump_model)
 
 

@@ -16,13 +16,13 @@ from ...wire.messages import ToolCall, pair
 from ...wire.reply import FAILURE_OF_STOP, Failure, Reply
 from ..journal import writer
 from ..masking.redactor import Redactor
-from ..never_raise import report_once
+from ..never_raise import harmless, report_once
 from ..otel import metrics
 from ..otel.span_content import Content
 from ..otel.spans import RunSpans, find_tracer
 from ..outgoing import Outgoing
 from ..settings import Settings
-from . import background, code_calls
+from . import background, code_calls, returns
 from .error_text import error_text
 from .exchange import Exchange, read_response
 from .identity import Conclusion, Identity
@@ -79,6 +79,7 @@ class Recorder:
         self.has_ended = self.has_sub_runs = False
         self._conclusion: Conclusion | None = None  # of the last ending
         self._waiting: list[WaitingCall] = []
+        self._returned: list[tuple[WaitingCall, Any]] = []  # until a request shows what the model was given for each
         self._failed: dict[Hashable, _FailedAttempt] = {}
         self.spans: RunSpans | None = None
         if tracer := find_tracer():
@@ -142,6 +143,8 @@ class Recorder:
             if not self._started.scoped:  # thousands of joined runs are remembered, so none may hold on to its text
                 self._pieces.release()
             answered = self._take_answered(request) if self._waiting else []
+            if self._returned:
+                self._write_returned(request)
         span = earlier.span if earlier else None
         if self.spans:
             for waiting, result in answered:
@@ -158,6 +161,22 @@ class Recorder:
         answered = {result.call_id for result in results}
         self._waiting = [waiting for waiting in self._waiting if waiting.call.id not in answered]
         return [(waiting, result) for waiting, result in paired if result]
+
+    def hold_returned(self, waiting: WaitingCall, value: object) -> None:
+        if returns.may_be_kept(value):
+            with self._mutex:
+                self._returned = [*self._returned[-_MOST_WAITING:], (waiting, value)]
+
+    @harmless
+    def _write_returned(self, request: Outgoing) -> None:
+        held = sorted(self._returned, key=lambda one: (-one[0].step, one[0].position))  # ids can repeat
+        self._returned = []
+        results = [result for message in request.since_reply for result in message.results]
+        for (waiting, value), result in zip(held, pair([one.call for one, _ in held], results), strict=True):
+            if result is None:
+                self._returned.append((waiting, value))
+            elif kept := returns.unless_shown(value, result):
+                code_calls.write(self, waiting.step, {"name": waiting.call.name, "position": waiting.position}, kept)
 
     def finish(self, exchange: Exchange, status: int | None, body: bytes | str | None, error: str | None) -> None:
         dialect, seconds = exchange.request.dialect, time.perf_counter() - exchange.started
@@ -265,6 +284,7 @@ class Recorder:
             again = self.has_ended
             self.has_ended, self._conclusion = True, conclusion
             self._pieces.release()
+            self._returned = []
             self._recover()
             self.write(ended)
             failed, self._failed = self._failed, {}

@@ -46,6 +46,8 @@ class ToolTiming:
 
     def returned(self, value: object) -> None:
         self._is_text = isinstance(value, str)
+        if self._recorder and self._waiting:
+            self._recorder.hold_returned(self._waiting, value)
 
     @harmless
     def raised(self, error: Exception) -> None:

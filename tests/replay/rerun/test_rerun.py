@@ -47,6 +47,21 @@ def test_the_model_is_live_from_the_request_that_a_change_to_the_code_alters(des
     assert "messages[2].content[0].content" in cli("show", stored.run_id).stdout
 
 
+@pytest.mark.parametrize("flags", [["new-format", "keeps-receipt"], ["labels-results"]])
+def test_a_program_that_rewords_its_results_gets_what_the_functions_returned(desk, flags):
+    result = replay.replay(desk.record(flags=flags), command=desk.command(*flags))
+    assert result.outcome == "finished"
+    assert result.live_from is None
+    assert ("Receipt 7" in result.output) == ("keeps-receipt" in flags)
+    assert desk.ran == []
+
+
+def test_a_returned_value_is_stored_only_if_no_request_shows_it(desk, store):
+    run = store.load(desk.record(flags=["new-format"]))
+    assert run.step(1).returned[1]["result"] == {"days": 3}
+    assert run.step(2).returned == {}
+
+
 def test_steps_before_from_step_are_served_whatever_they_hold_and_then_the_edits_apply(desk):
     run_id = desk.record(flags=["clock"])
     desk.will_say(say("It is 3 days."))

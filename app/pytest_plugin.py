@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-_PASSED = pytest.StashKey[bool]()
+_RAISED = pytest.StashKey[BaseException | None]()  # by the test itself, once it has run
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,7 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
     if call.when == "call":
-        item.stash[_PASSED] = call.excinfo is None
+        item.stash[_RAISED] = call.excinfo.value if call.excinfo else None
     yield
 
 
@@ -47,5 +47,8 @@ def playback(request: pytest.FixtureRequest) -> Iterator[Callable[..., Any]]:
             return block
 
         yield start
-        for served in started:  # a test's exception does not reach its fixtures
-            served.is_discarded = not request.node.stash.get(_PASSED, False)
+        for served in started:
+            served.is_discarded = _RAISED not in request.node.stash
+        # A test's exception does not reach its fixtures. Without it, a miss would be reported a second time.
+        if error := request.node.stash.get(_RAISED, None):
+            stack.__exit__(type(error), error, error.__traceback__)

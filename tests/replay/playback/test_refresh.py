@@ -125,3 +125,26 @@ def test_case(playback, answer):
     status = pytest.main(["-q", "-p", "runback.app.pytest_plugin", "--refresh-playback", "test_cases.py"])
     assert status == pytest.ExitCode.TESTS_FAILED
     assert [path.name for path in Path("cases").iterdir()] == ["right.json"]
+
+
+def test_pytest_reports_a_miss_once_and_a_skip_not_at_all(monkeypatch, capsys):
+    with replay.playback("case.json", refresh=True):
+        ask(Provider(say("Yes.")).client("anthropic"))
+    Path("test_misses.py").write_text("""
+import pytest
+from providers import Provider, ask
+
+def test_differs(playback):
+    playback("case.json")
+    ask(Provider().client("anthropic"), system="Be brief.")
+
+def test_skips(playback):
+    playback("case.json")
+    pytest.skip()
+""")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    pytest.main(["-q", "-p", "runback.app.pytest_plugin", "test_misses.py"])
+    summary = capsys.readouterr().out.splitlines()[-1]
+    assert summary.startswith("1 failed, 1 skipped")
+    assert "error" not in summary

@@ -139,6 +139,12 @@ def require_a_standard(prepared: PreparedReplay) -> None:
     """
     run = prepared.run
     if not prepared.standard.has_checks and run.status != "ok" and ended_cleanly(run):
+        scanned = (label for label in run.labels if label.passed is False and label.given_by in ("check", "model"))
+        if label := next(scanned, None):
+            raise RunbackError(
+                f"Run {run.run_id} was failed by {label.name} in a scan, and a stored run never names code or a model. "
+                f"Pass {'--check' if label.given_by == 'check' else '--judge'} again, to tell a pass from a failure."
+            )
         raise RunbackError(
             f"Run {run.run_id} ended cleanly and has no check, so nothing tells a pass from a failure. "
             f"Pass one, or store one with: runback mark {run.run_id} --expect-call …"

@@ -443,7 +443,7 @@ def test_a_clean_ending_is_no_fix_for_a_run_that_a_judge_failed(store):
     [run_id] = paying(1000)
     judged(Provider(opinion))
 
-    with pytest.raises(RunbackError, match="nothing tells a pass from a failure"):
+    with pytest.raises(RunbackError, match="Pass --judge again"):
         replay.compare(run_id, client=Provider().client("anthropic"))
     assert "ending" not in [finding.kind for finding in analysis.why(run_id).findings]
 

@@ -112,7 +112,8 @@ def _add_changes(store: Store, histories: list[list[Json]]) -> None:
             if row["kind"] == "tools":
                 # Runs take different paths, so the newest version that reached the same agents is the one before.
                 known = [one for one in reversed(history[:place]) if one["example"] in setups]
-                nearest = max(known, key=lambda one: len(shared_agents(setups[one["example"]], after)))
+                shared = [len(shared_agents(setups[one["example"]], after)) for one in known]
+                nearest = known[shared.index(max(shared))]
                 row["previous"] = nearest["version"]
                 row["changes"] = tool_changes(setups[nearest["example"]], after)
             else:

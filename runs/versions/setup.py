@@ -3,16 +3,25 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ...wire.dialects import DIALECTS
 from ...wire.jsontext import Json, as_text, canonical, dumps, loads, without
-from ..agents import Agent
 from ..steps import Step, whole_prompt
 from .template import template_of
 
 ID_LENGTH = 8
 _AT_THE_START = ""  # the way in of a run's first agent
+
+
+class Agent(Protocol):
+    """One of a run's agents. Their module builds on this package, so it is not imported here."""
+
+    steps: list[Step]
+    ways_in: set[str]
+
+    @property
+    def prompt(self) -> str: ...
 
 
 class AgentSetup(NamedTuple):

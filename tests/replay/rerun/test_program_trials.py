@@ -71,7 +71,10 @@ def test_cases_are_tested_against_the_program_that_the_command_line_names(desk, 
     cli("export", failed(desk, store, "Late?"), "--as", "bundle", "-o", "case.json")
     desk.will_say(by_description)
     cli("test", "case.json", "--proxy", "--", *curl("By code."))
-    assert "it never called delay" in cli("test", "case.json", "--proxy", "--", *curl("Does it."), status=1).stdout
+    assert (
+        "the program ended before it answered the call to delay"
+        in cli("test", "case.json", "--proxy", "--", *curl("Does it."), status=1).stdout
+    )
 
 
 def test_nothing_stored_or_imported_can_name_a_command(desk, cli, store):

@@ -17,9 +17,12 @@ from ..wire.definitions import read_definitions
 from ..wire.dialects import parse_model
 from ..wire.errors import BadRecord, RunbackError
 from ..wire.jsontext import as_list, as_object
-from .importers import atif, bundle, otlp, raw_requests, tau
+from .importers import atif, bundle, raw_requests, tau
 from .importers.drafts import Draft, Supplied
+from .importers.platforms import PLATFORM_FORMATS
 from .importers.reading import Document, read_documents, read_json
+from .importers.spread import SpreadFormat
+from .importers.traces import TRACE_FORMATS
 from .ingest.folding import in_batches
 from .store import Store, StoreLike
 
@@ -110,8 +113,9 @@ def _refuse(reason: str) -> Any:
 class _Recogniser:
     def __init__(self, supplied: Supplied) -> None:
         self._supplied, self._name = supplied, ""
-        self._traces: dict[str, list[otlp.Span]] = defaultdict(list)
+        self._traces: dict[tuple[SpreadFormat[Any], str], list[Any]] = defaultdict(list)
         self._trace_places: dict[str, str] = {}
+        self._has_model_call = False
 
     def readers(self, files: list[Path]) -> Iterator[tuple[str, Reader]]:
         for path in files:
@@ -121,13 +125,16 @@ class _Recogniser:
             except RunbackError as error:
                 yield "", partial(_refuse, str(error))
         # A trace can be spread over lines and files, so traces come last.
-        with_calls = {
-            key: spans for key, spans in self._traces.items() if any(otlp.is_model_call(s.attributes) for s in spans)
-        }
-        for trace_id, spans in with_calls.items():
-            yield f"{self._trace_places[trace_id]}, trace {trace_id}", partial(otlp.read_trace, spans, self._supplied)
-        if self._traces and not with_calls:
+        for (spread, trace_id), parts in self._traces.items():
+            yield f"{self._trace_places[trace_id]}, trace {trace_id}", partial(self._trace, spread, parts)
+        if self._traces and not self._has_model_call:
             yield next(iter(self._trace_places.values())), partial(_refuse, "none of its spans describes a model call")
+
+    def _trace(self, spread: SpreadFormat[Any], parts: list[Any]) -> list[Draft]:
+        had_one, self._has_model_call = self._has_model_call, True
+        drafts = spread.read(parts, self._supplied)
+        self._has_model_call = had_one or bool(drafts)
+        return drafts
 
     def _documents(self, documents: Iterable[Document]) -> Iterator[tuple[str, Reader]]:
         lines: list[Document] = []  # a transcript saved one message to a line
@@ -161,8 +168,8 @@ class _Recogniser:
             yield place, partial(raw_requests.read_messages, value, supplied, self._name)
         elif bundle.KEY in fields:
             yield place, partial(bundle.read_bundle, fields, supplied.redactor)
-        elif "resourceSpans" in fields:
-            yield place, partial(self._gather, place, fields)
+        elif spread := next((known for known in (*TRACE_FORMATS, *PLATFORM_FORMATS) if known.recognises(value)), None):
+            yield place, partial(self._gather, spread, place, value)
         elif isinstance(fields.get("simulations"), list):
             tasks = {str(task.get("id")): task for task in map(as_object, as_list(fields.get("tasks")))}
             for number, simulation in enumerate(fields["simulations"], 1):
@@ -178,14 +185,15 @@ class _Recogniser:
         else:
             yield place, partial(_refuse, "it is an empty list" if value == [] else _UNKNOWN)
 
-    def _gather(self, place: str, export: Any) -> list[Draft]:
+    def _gather(self, spread: SpreadFormat[Any], place: str, export: Any) -> list[Draft]:
         faults: list[BadRecord] = []
-        for span in otlp.read_spans(export):
-            if isinstance(span, BadRecord):
-                faults.append(span)
+        for found in spread.parts(export):
+            if isinstance(found, BadRecord):
+                faults.append(found)
             else:
-                self._traces[span.trace_id].append(span)
-                self._trace_places.setdefault(span.trace_id, place)
+                trace_id, part = found
+                self._traces[spread, trace_id].append(part)
+                self._trace_places.setdefault(trace_id, place)
         return _refuse("; ".join(map(str, faults[:3]))) if faults else []
 
 

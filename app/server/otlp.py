@@ -18,7 +18,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ...store import Store
-from ...store.importers import otlp
+from ...store.importers.traces import otlp
 from ...store.inbox import Inbox
 from ...tracer.journal.otlp_logs import LEND_AGAIN, SENDER, Parcel
 from ...tracer.never_raise import harmless

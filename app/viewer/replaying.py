@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from starlette.datastructures import QueryParams
 from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
 
 from ... import analysis, replay
 from ...replay.experiments.comparing import estimate
@@ -20,6 +21,7 @@ from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from . import editing
 from .rendering import page
+from .routing import route
 
 _FORMS_KEPT = 200
 
@@ -36,6 +38,15 @@ class Replaying:
         self._store = store
         self._where = _Where(store=store, base_url=base_url, key_env=key_env)
         self._sent: OrderedDict[str, tuple[Mapping[str, str], str]] = OrderedDict()  # by replay: its form and command
+
+    def routes(self) -> list[Route]:
+        return [
+            route("GET", "/runs/{run_id}/replay", self.form),
+            route("POST", "/runs/{run_id}/replay", self.submit),
+            route("POST", "/runs/{run_id}/form", self.redraw),
+            route("POST", "/runs/{run_id}/preview", self.preview),
+            route("GET", "/runs/{run_id}/diff/{other_id}", self.diff),
+        ]
 
     def form(self, query: QueryParams, run_id: str) -> Response:
         earlier = self._sent.get(query.get("again", ""), ({}, ""))[0]

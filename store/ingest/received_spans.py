@@ -19,9 +19,9 @@ from ...tracer.masking.redactor import Redactor
 from ...tracer.never_raise import report_once
 from ...wire.jsontext import Json, dumps, loads, readable
 from ..contents import Contents
-from ..importers.conventions import HISTORIES, is_model_call
 from ..importers.drafts import Supplied
-from ..importers.otlp import OUTER_ATTRIBUTES, Span, read_trace
+from ..importers.traces.conventions import HISTORIES, is_model_call
+from ..importers.traces.otlp import OUTER_ATTRIBUTES, Span, read_trace
 
 _LONG = 500
 _REMEMBERED_PIECES = 100_000

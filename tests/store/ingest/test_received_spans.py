@@ -1,7 +1,7 @@
 import json
 
 from runback.runs.records import Spanned, event_text, read_event
-from runback.store.importers.otlp import read_spans
+from runback.store.importers.traces.otlp import read_spans
 from runback.store.ingest.received_spans import SpanPacker
 from runback.store.validation import check
 from runback.tracer.masking.redactor import Redactor

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...runs.records import LATEST
-from ...wire.errors import BadRecord
-from ...wire.jsontext import Json, as_list, as_object, as_text
+from ....runs.records import LATEST
+from ....wire.errors import BadRecord
+from ....wire.jsontext import Json, as_list, as_object, as_text
+from ..drafts import Draft, Supplied
 from .conventions import ModelCall, is_model_call, response_id
-from .drafts import Draft, Supplied
 
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
 _CONVERSATION_ATTRIBUTES = ("gen_ai.conversation.id", "session.id", "traceloop.association.properties.session_id")

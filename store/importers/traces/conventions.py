@@ -11,17 +11,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...wire.changes import Changes
-from ...wire.definitions import Definition, read_entry
-from ...wire.dialects import DIALECTS, Dialect
-from ...wire.dialects.openai_usage import reconciled
-from ...wire.errors import RunbackError
-from ...wire.jsontext import Json, as_count, as_list, as_object, as_text, loads, readable
-from ...wire.messages import Content, Media, Message, Opaque, Part, Role, Text, Thinking, ToolCall, ToolResult
-from ...wire.paths import with_value
-from ...wire.reply import Stop, Usage
-from . import raw_requests
-from .drafts import Supplied, bare_model, nearest_dialect, reply_body
+from ....wire.changes import Changes
+from ....wire.definitions import Definition, read_entry
+from ....wire.dialects import DIALECTS, Dialect
+from ....wire.dialects.openai_usage import reconciled
+from ....wire.errors import RunbackError
+from ....wire.jsontext import Json, as_count, as_list, as_object, as_text, loads, readable
+from ....wire.messages import Content, Media, Message, Opaque, Part, Role, Text, Thinking, ToolCall, ToolResult
+from ....wire.paths import with_value
+from ....wire.reply import Stop, Usage
+from .. import raw_requests
+from ..drafts import Supplied, bare_model, nearest_dialect, reply_body
 
 _BODIES = (
     ("input.value", "output.value"),

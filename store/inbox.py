@@ -12,7 +12,7 @@ from ..tracer.journal.writer import journal_for
 from ..tracer.masking.redactor import Redactor
 from ..wire.errors import BadRecord
 from .backends.locking import InUse
-from .importers.traces.otlp import Span
+from .importers.traces import Span
 from .ingest import erasure
 from .ingest.received_spans import SpanPacker
 from .ingest.shipped import Parts, Senders, record_of

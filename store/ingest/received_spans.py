@@ -21,7 +21,8 @@ from ...wire.jsontext import Json, dumps, loads, readable
 from ..contents import Contents
 from ..importers.drafts import Supplied
 from ..importers.traces.conventions import HISTORIES, is_model_call
-from ..importers.traces.otlp import OUTER_ATTRIBUTES, Span, read_trace
+from ..importers.traces.runs import OUTER_ATTRIBUTES, read_trace
+from ..importers.traces.span import Span
 
 _LONG = 500
 _REMEMBERED_PIECES = 100_000

@@ -5,7 +5,11 @@ from typing import Any
 from ....wire.errors import BadRecord
 from ....wire.jsontext import as_object
 from ..spread import SpreadFormat
-from .otlp import read_spans, read_trace
+from .otlp import read_spans
+from .runs import read_trace
+from .span import Span
+
+__all__ = ["TRACE_FORMATS", "Span", "read_trace"]
 
 TRACE_FORMATS: list[SpreadFormat[Any]] = [
     SpreadFormat(

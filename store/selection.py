@@ -123,7 +123,18 @@ def _as_list(runs: str | Iterable[str]) -> list[str]:
 
 def parse_tags(given: Iterable[str]) -> dict[str, str | None]:
     """Each is KEY=VALUE, or KEY for any value."""
-    return {key: value if equals else None for key, equals, value in (item.partition("=") for item in given)}
+    tags: dict[str, str | None] = {}
+    for item in given:
+        key, equals, value = item.partition("=")
+        if not equals:
+            tags.setdefault(key, None)
+        elif tags.get(key) in (None, value):
+            tags[key] = value
+        else:
+            raise RunbackError(
+                f"No run has both {key}={tags[key]} and {item}, since a tag has one value. Give one of them."
+            )
+    return tags
 
 
 def resolve(session: Session, run: str) -> str:

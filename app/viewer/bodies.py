@@ -3,6 +3,7 @@
 import zlib
 from urllib.parse import parse_qsl
 
+from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
 from ...wire.errors import RunbackError
@@ -38,10 +39,10 @@ async def read_body(request: Request, limit: int) -> bytes:
     return inflated
 
 
-async def read_form(request: Request, limit: int = 8 * 2**20) -> dict[str, str]:
-    """A browser sends every line end as CRLF."""
+async def read_form(request: Request, limit: int = 8 * 2**20) -> QueryParams:
+    """It reads like a query, so `getlist` gives a repeated field. A browser sends every line end as CRLF."""
     try:
         text = (await read_body(request, limit)).decode("utf-8", "replace")
     except ValueError:
-        return {}
-    return {name: value.replace("\r\n", "\n") for name, value in parse_qsl(text, keep_blank_values=True)}
+        return QueryParams()
+    return QueryParams([(name, value.replace("\r\n", "\n")) for name, value in parse_qsl(text, keep_blank_values=True)])

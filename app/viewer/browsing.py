@@ -15,7 +15,7 @@ from ...wire.errors import RunbackError
 from .editing import CHECKS, whole_number
 from .rendering import link, page
 from .routing import route
-from .selecting import count_runs, failures_among, filters_of, group_in, scope_of, selection_of
+from .selecting import count_runs, filters_of, listed_runs, scope_of, selection_of
 from .story import story
 
 _PAGE = 50
@@ -43,10 +43,7 @@ class Browsing:
         shown = {"filters": filters, "scope": scope, "order": order, "size": _PAGE, "store": self._store}
         try:
             number = whole_number("The page", query.get("page")) or 1
-            chosen = selection_of(filters, scope)
-            failures = failures_among(self._store, chosen, scope) if scope["finding"] else None
-            if failures:
-                chosen = Selection.of(chosen, runs=group_in(failures, scope))
+            chosen, failures = listed_runs(self._store, filters, scope)
             with self._store.database.reading():
                 revision = self._store.revision()
                 rows, counts = self._store.page(chosen, (number - 1) * _PAGE, _PAGE, failures_first=not order)

@@ -15,6 +15,7 @@ from starlette.responses import Response
 from ...runs.display import wording
 from ...runs.display.difference import from_difference
 from ...wire.jsontext import readable
+from .filters import in_force
 
 STATIC = Path(__file__).with_name("static")
 
@@ -51,7 +52,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {name: getattr(wording, name) for name in ("count", "dollars", "duration", "plural", "shortened")}
 _templates.filters |= {"indented": _indented, "when": _when, "visible": wording.visible, "readable": readable}
 _templates.globals |= {"link": link, "from_difference": from_difference, "facts": wording.facts, "zip": zip}
-_templates.globals |= {"tokens": wording.tokens, "standalone": False, "whole": False}
+_templates.globals |= {"tokens": wording.tokens, "in_force": in_force, "standalone": False, "whole": False}
 
 
 def render(template: str, **values: Any) -> bytes:

@@ -25,7 +25,7 @@ class Failures(NamedTuple):
 
 
 def filters_of(query: QueryParams) -> Json:
-    tags = [tag.strip() for tag in query.getlist("tag") if tag.strip()]
+    tags = list(dict.fromkeys(tag.strip() for tag in query.getlist("tag") if tag.strip()))
     return {key: query.get(key, "").strip() for key in _FILTERS} | {"tag": tags}
 
 
@@ -50,6 +50,15 @@ def selection_of(filters: Json, scope: Json) -> Selection:
         replays=bool(filters["replays"]),
         **{key: filters[key] or None for key in _AS_GIVEN},
     )
+
+
+def listed_runs(store: Store, filters: Json, scope: Json) -> tuple[Selection, Failures | None]:
+    """What the list of runs shows: the selection, narrowed to the group of failures if one is open."""
+    chosen = selection_of(filters, scope)
+    if not scope["finding"]:
+        return chosen, None
+    failures = failures_among(store, chosen, scope)
+    return Selection.of(chosen, runs=group_in(failures, scope)), failures
 
 
 def count_runs(store: Store, selection: Selection) -> int:

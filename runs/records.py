@@ -30,6 +30,7 @@ LARGEST = 2**31 - 1  # of the numbers of steps and pieces
 Time = Annotated[int, Meta(ge=0, lt=LATEST)]  # microseconds since 1970
 Milliseconds = Annotated[float, Meta(ge=0, lt=LATEST // 1000)]
 Dollars = Annotated[float, Meta(gt=-(2**53), lt=2**53)]
+Score = Annotated[float, Meta(gt=-1e30, lt=1e30)]
 Count = Annotated[int, Meta(ge=0, le=LARGEST)]
 PieceNumber = Annotated[int, Meta(ge=-LARGEST, le=LARGEST)]
 HttpStatus = Annotated[int, Meta(ge=0, le=999)]
@@ -249,8 +250,10 @@ class Label(_Event, tag="label", kw_only=True):
     name: str
     given_by: Giver
     author: str | None = None  # which check, model (`API:NAME`) or file format
-    at: Time = 0  # `Store.add_labels` fills it in. An import's label has no time.
+    at: Time = 0  # `Store.add_labels` fills it in. An import's label has the time that its file states, if any.
     passed: bool | None = None  # none: no verdict, as from a check that broke
+    score: Score | None = None  # on its giver's own scale, where more need not be better
+    category: str | None = None  # a value that is no number, such as "partly correct"
     step: Count | None = None
     fingerprint: str | None = None  # equal where the check or the judge is, so that a run is not judged twice
     sample: str | None = None  # the random draw that put the run before a person; none if they chose it

@@ -162,6 +162,8 @@ LABEL_ROWS = Table(
         Column("given_by", required=True),
         Column("author"),
         Column("passed", "BOOLEAN"),
+        Column("score", "DOUBLE"),
+        Column("category"),
         Column("step", "INTEGER"),
         Column("reason", long=True),
         Column("expectations"),

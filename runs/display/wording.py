@@ -74,10 +74,21 @@ def giver_in_words(label: Label) -> str:
     return f"by {giver}, in a random sample" if label.sample else f"by {giver}"
 
 
+def score_in_words(label: Label) -> str:
+    """Empty for a label that has neither a score nor a category."""
+    if label.given_by == "import" and label.passed is not None:
+        return label.category or str(label.passed).lower()
+    number = "" if label.score is None else f"{label.score:g}"
+    return f"{label.category} ({number})" if label.category and number else label.category or number
+
+
 def verdict_in_words(label: Label) -> str:
     """Such as `refunds: failed at step 2, by the check amounts`."""
     said = {True: "passed", False: "failed", None: "no verdict"}[label.passed]
-    if label.passed is None and label.given_by == "import":
+    if score := score_in_words(label):
+        # An imported score is no verdict: `hallucination: true` is not a pass.
+        said = score if label.passed is None or label.given_by == "import" else f"{said} ({score})"
+    elif label.passed is None and label.given_by == "import":
         return f"{label.name}, {giver_in_words(label)}"
     if label.sample and label.given_by == "check":
         return f"drawn for a person to mark, in the random sample of {label.name.removeprefix('sample:')}"

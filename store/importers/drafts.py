@@ -25,6 +25,7 @@ from ...runs.records import (
     Status,
     ToolRan,
     Trailed,
+    Unlabelled,
     new_run_id,
     now,
 )
@@ -197,6 +198,46 @@ class Draft:
     def expect(self, checks: Expectations, author: str) -> None:
         expected = checks.masked(self._mask.data)
         self._add(Label(run=self.run_id, name=EXPECTED, given_by="import", author=author, expectations=expected))
+
+    def label(
+        self,
+        name: str,
+        author: str,
+        *,
+        passed: bool | None = None,
+        score: float | None = None,
+        category: str | None = None,
+        reason: str | None = None,
+        step: int | None = None,
+        at: int | None = None,
+    ) -> None:
+        """A score or feedback that the file carries. It never decides the run's status.
+
+        `at` is when it was last changed, so that a newer export's value wins. Give those of one name oldest first:
+        they become `name`, `name #2` and so on.
+        """
+        mask = self._mask.text
+        taken = {record.event.name for record in self._records if isinstance(record.event, Label)}
+        unique = name = mask(name)
+        number = 1
+        while unique in taken:
+            number += 1
+            unique = f"{name} #{number}"
+        label = Label(
+            run=self.run_id,
+            name=unique,
+            given_by="import",
+            author=mask(author),
+            at=at or 0,
+            passed=passed,
+            score=score,
+            category=category and mask(category),
+            step=step,
+            reason=reason and mask(reason),
+        )
+        self._add(label)
+        if at:  # it replaces the label of an older export, to which it would otherwise only add
+            self._add(Unlabelled(run=self.run_id, name=unique, given_by="import", at=at - 1))
 
     def _step(self, dialect: Dialect, layout: Layout, masked: bool | None, response: Any, facts: Facts) -> None:
         """`masked` is `None` for a request that is not known exactly."""

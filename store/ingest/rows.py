@@ -214,6 +214,8 @@ def label_row(label: Label) -> Json:
         "given_by": label.given_by,
         "author": label.author,
         "passed": label.passed,
+        "score": label.score,
+        "category": label.category,
         "step": label.step,
         "reason": label.reason,
         "expectations": dumps(label.expectations).decode() if label.expectations else None,

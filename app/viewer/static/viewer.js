@@ -1,4 +1,4 @@
-// Every page works without this file. It adds keys, live updates and the replay's running estimate.
+// Every page works without this file. It adds keys and live updates.
 "use strict";
 
 const POLL_MS = 2500;
@@ -68,36 +68,3 @@ async function poll() {
   if (document.querySelector("[data-live]")) setTimeout(poll, Math.max(POLL_MS, 10 * (Date.now() - started)));
 }
 if (document.querySelector("[data-live]")) setTimeout(poll, POLL_MS);
-
-for (const form of all("form[data-preview]")) {
-  let timer, asked = 0;
-  const preview = async () => {
-    const mine = ++asked;
-    const answer = await fetch(form.dataset.preview, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-    const shown = parse(await answer.text()).body.childNodes;
-    if (answer.ok && mine === asked) document.getElementById("preview").replaceChildren(...shown);
-  };
-  // Another step can be another agent's, with its own prompt, tools and model.
-  form.elements.from_step.addEventListener("change", async () => {
-    const filled = () => new URLSearchParams(new FormData(form)).toString();
-    const sent = filled();
-    const answer = await fetch(form.dataset.redraw, { method: "POST", body: new URLSearchParams(sent) });
-    const fresh = parse(await answer.text());
-    if (!answer.ok || sent !== filled()) return;
-    for (const old of all("[data-of-step]", form)) old.replaceWith(fresh.getElementById(old.id));
-  });
-  form.addEventListener("input", ({ target }) => {
-    if (target.matches("textarea")) target.classList.toggle("edited", target.value !== target.defaultValue);
-    clearTimeout(timer);
-    timer = setTimeout(preview, 250);
-  });
-  form.addEventListener("submit", (event) => {
-    if (form.ariaBusy) return event.preventDefault();
-    const button = event.submitter, label = button.textContent;
-    if (!button.dataset.busy) return;
-    clearTimeout(timer);
-    form.ariaBusy = "true";
-    button.textContent = button.dataset.busy;
-    addEventListener("pageshow", () => ((form.ariaBusy = null), (button.textContent = label)), { once: true });
-  });
-}

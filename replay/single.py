@@ -50,7 +50,7 @@ def replay(
     )
     if prepared.spec.extent.max_cost and prepared.limits.cost_usd is None:
         raise RunbackError(
-            f"{prepared.requests.model} has no known price, so --max-cost cannot be kept. Use --max-steps."
+            f"{prepared.requests.model} has no known price, so --max-cost cannot be enforced. Use --max-steps."
         )
     prepared.connect()
     return play_trial(prepared)

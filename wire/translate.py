@@ -181,7 +181,9 @@ class Translator:
         taken.add(new_id)
         arguments = call.arguments
         if not isinstance(arguments, dict):
-            self.changes.add("adapted_content", f'arguments of {call.name} that are no object went under "input"')
+            self.changes.add(
+                "adapted_content", f'arguments of {call.name} that are not a JSON object went under "input"'
+            )
             arguments = {"input": arguments}
         return ToolCall(new_id, self._name(call.name), arguments)
 

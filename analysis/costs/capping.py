@@ -30,7 +30,9 @@ class StepCap:
             return "No run has ended yet."
         said = [self._lengths()]
         if self.censored:
-            said.append(f"{plural(self.censored, 'run')} hit today's cap, so their true length is unknown (censored).")
+            said.append(
+                f"{plural(self.censored, 'run')} hit today's step cap, so how many steps they needed is unknown."
+            )
         said.append(self._p99())
         if self.cap:
             said.append(self._effect(self.cap))
@@ -45,7 +47,7 @@ class StepCap:
 
     def _p99(self) -> str:
         if self.runs < _FEWEST_FOR_P99:
-            return f"{plural(self.runs, 'run')} cannot give a p99; that takes at least {_FEWEST_FOR_P99}."
+            return f"The 99th percentile (p99) needs at least {_FEWEST_FOR_P99} runs, and this has {self.runs}."
         if self.p99 is None:
             return "The p99 lies beyond that cap, so raise it to learn where."
         if self.runs < _FEWEST_TO_BOUND_P99:

@@ -42,7 +42,7 @@ def bill_change(
     if start >= end:
         raise RunbackError("--since must be earlier than --before.")
     if by == "day":
-        raise RunbackError("No day is in both periods, so --by day does not go with --vs.")
+        raise RunbackError("--by day does not go with --vs, since no day is in both periods. Choose another --by.")
     key = "'all'" if by is None else key_in_sql(by)
     run_keys = ", ".join(f"r.{column} AS {column}" for column in RUN_KEYS)
     # Both periods are selected at once, so that a sub-run counts once, in the period and the group of its parent.

@@ -31,7 +31,7 @@ def user_rates(given: PricesGiven) -> dict[str, Rates]:
 
 def _fault(rates: Any) -> str | None:
     if not isinstance(rates, Mapping):
-        return f"{shortened(repr(rates), 40)} is no object"
+        return f"{shortened(repr(rates), 40)} is not an object"
     for name, price in rates.items():
         if name not in RATE_NAMES:
             return f"{name!r} is none of those"

@@ -108,7 +108,7 @@ def _too_few_days(first: str, last: str, whole_days: int) -> str:
     if whole_days >= _FEWEST_DAYS:
         return f"fewer than {_FEWEST_DAYS} of the {whole_days} days before {last} have a run"
     period = f"are all from {first}" if first == last else f"cover {first} to {last}"
-    return f"these runs {period}, and it takes {_FEWEST_DAYS} whole days between the first day and the last"
+    return f"these runs {period}, and a projection needs {_FEWEST_DAYS} whole days between the first day and the last"
 
 
 def _interval(cost: float, units: int, variance: float, factor: float) -> tuple[float, float]:

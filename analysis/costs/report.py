@@ -92,7 +92,9 @@ class Costs:
         said += self.caveats()
         if self.reread_multiplier:
             which = "the median run" if self.has_many_runs else "the run"
-            said.append(f"Re-read multiplier: {which} reads {self.reread_multiplier:.1f} times its first request.")
+            said.append(
+                f"Re-read multiplier: over all its steps, {which} reads {self.reread_multiplier:.1f} times the tokens of its first request."
+            )
         if self.estimated_calls:
             calls = plural(self.estimated_calls, "call")
             said.append(f"Tokens read are estimated from the text for {calls} without counts.")
@@ -135,12 +137,12 @@ class Costs:
             models = ", ".join(self.unpriced.model.fillna("no model named").head(5))
             has_counts = self.unpriced.input_tokens.notna().any()
             why = "Supply prices with --prices FILE." if has_counts else "They have no token counts."
-            said.append(f"Not in any cost: {plural(self.unpriced_calls, 'unpriced call')} ({models}). {why}")
+            said.append(f"Left out of the costs: {plural(self.unpriced_calls, 'unpriced call')} ({models}). {why}")
         if self.replay_runs:
             spent = "unpriced" if self.replay_cost_usd is None else dollars(self.replay_cost_usd)
             if self.replay_cost_usd is not None and self.replay_unpriced_calls:
                 spent += f" and {plural(self.replay_unpriced_calls, 'unpriced call')}"
-            said.append(f"Apart from this: {plural(self.replay_runs, 'replay')}, {spent}.")
+            said.append(f"Not counted above: {plural(self.replay_runs, 'replay')}, {spent}.")
         return said
 
     def groups_caveat(self, groups: "DataFrame") -> str:

@@ -86,7 +86,7 @@ class Contrast:
     def _compared(self) -> str:
         failed = plural(self.failed, "failed run")
         if not self.others:
-            return f"{failed}, and no other run of the same name to set against them."
+            return f"{failed}, and no other run of the same name to compare them with."
         others = f"{plural(self.others_stored, 'other run')} of the same name"
         sampled = f"a sample of {self.others:,} of " if self.others < self.others_stored else ""
         ending = "" if self.differences else " Nothing sets them apart by more than chance."
@@ -133,7 +133,7 @@ def contrast(
     """Sets the selection's failed runs against the other runs of the same name, or against `most_others` of those."""
     opened, chosen = Store(store), Selection.of(selection, **conditions)
     if chosen.ok and not chosen.failed:
-        raise RunbackError("Only failed runs are grouped, so leave out --ok. To read a passing run: runback why RUN")
+        raise RunbackError("`why` explains failed runs, so leave out --ok. To read a passing run: runback why RUN")
     failed = opened.select(chosen, failed=True, ok=False)
     others = other_runs(opened, chosen, failed, most_others)
     tally, failed_ids = _Tally(), set(failed)

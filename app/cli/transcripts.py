@@ -153,7 +153,7 @@ def _step_heading(row: Json, marked: int | None, agent: int | None) -> None:
 def _ending(run: Run, related: Iterable[Json]) -> None:
     say(status(run.status, run.failure), f"  {run.detail}" if run.detail else "")
     if run.figures:
-        labelled("note", plain("Only its figures were kept."))
+        labelled("note", plain("Its transcript was not kept, only its figures."))
     lines = [("label", label_in_words(label)) for label in run.labels]
     lines += in_words(run.checks)
     others = list(related)
@@ -220,7 +220,7 @@ def show_outcome(replay: Replay) -> None:
     )
     outcome = status(replay.outcome)
     outcome.stylize("bold")
-    unjudged = " (no check to judge by)" if replay.outcome == "finished" else ""
+    unjudged = " (no check was given, so it neither passed nor failed)" if replay.outcome == "finished" else ""
     say(outcome, f": {replay.detail}" if replay.detail else unjudged)
     say(plain(f"Replay {replay.run_id} · {spent}", "dim"))
 

@@ -71,7 +71,7 @@ class Standard:
             return
         advice = "Choose other steps with --from-step and --until, or pass a check."
         if self.not_applied:
-            raise RunbackError(f"Nothing is left to judge run {run.run_id} by, since {self.not_applied}. {advice}")
+            raise RunbackError(f"No check is left for run {run.run_id}, since {self.not_applied}. {advice}")
         ended_badly = not ended_cleanly(run)
         if ended_badly and (self.cover.after or (self._until == "step" and run.failure in ("step_cap", "unfinished"))):
             raise RunbackError(f"Run {run.run_id} has no check, and a trial would stop before its ending. {advice}")

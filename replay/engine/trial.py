@@ -242,7 +242,9 @@ class Trial(BaseTrial, Strategy, Driver):
                 self._changes.add("unused_edit", detail)
         aim = self._requests.aim
         if self._requests.edits and aim.is_given and not self._hand_offs.has_reached(aim.agent):
-            self._changes.add("unused_edit", f"the replay did not come to agent {aim.agent.number}, whose edits it has")
+            self._changes.add(
+                "unused_edit", f"the edits are for agent {aim.agent.number}, which the replay never reached"
+            )
 
     # What the loop asks
 

@@ -42,14 +42,14 @@ class Estimate(NamedTuple):
         if self.at_most:
             said = f"At most {said}"
         if self.stored:
-            said += f", after {self.stored:,} that are stored"
+            said += f", besides {self.stored:,} that are stored"
         if self.cost_usd is None:
             said += ". The model has no known price, so there is no estimate and --max-cost cannot stop it."
         else:
             limit = "it will stop early" if self.cost_usd > self.max_cost else "it stops"
             said += f": about {dollars(self.cost_usd)}, and {limit} at {dollars(self.max_cost)} (--max-cost)."
         if self.opaque_code:
-            said += f" If stopped, it starts over, since {self.opaque_code} cannot be shown to be unchanged."
+            said += f" If stopped, it starts over, since Runback cannot tell whether {self.opaque_code} has changed."
         return f"{said}\n{self.warning}" if self.warning else said
 
 
@@ -142,7 +142,7 @@ def require_a_standard(prepared: PreparedReplay) -> None:
         scanned = (label for label in run.labels if label.passed is False and label.given_by in ("check", "model"))
         if label := next(scanned, None):
             raise RunbackError(
-                f"Run {run.run_id} was failed by {label.name} in a scan, and a stored run never names code or a model. "
+                f"Run {run.run_id} failed the scan {label.name}, whose check or judge is not stored with it. "
                 f"Pass {'--check' if label.given_by == 'check' else '--judge'} again, to tell a pass from a failure."
             )
         raise RunbackError(

@@ -15,7 +15,7 @@ from ..engine.trial import Replay
 from .batch import Batch, BatchKeywords, Estimate, check_names, require_a_standard
 from .runner import Job, StopReason
 from .stats import Tally
-from .verdicts import Unknown
+from .unknowns import Unknown
 
 if TYPE_CHECKING:
     from .changepoint import Belief
@@ -108,11 +108,14 @@ class _Search:
         sceptic = self._with_diverged_against(belief)
         if sceptic.no_step_stands_out > 1 - COVERAGE:
             where = self._in_words(*belief.narrowest_range())
-            return None, f"The known outcomes point to {where}, but the reruns that diverged could change that."
+            return (
+                None,
+                f"The known outcomes point to {where}, but the reruns with an unknown outcome could change that.",
+            )
         ends = [*belief.narrowest_range(), *sceptic.narrowest_range()]
         first, final = min(ends), max(ends)
         where = self._in_words(first, final)
-        reason = f"The run was lost at {where}: reruns from there can pass, and from later steps seldom do."
+        reason = f"The run went wrong at {where}: reruns from there can pass, and from later steps seldom do."
         return (self._numbers[first], self._numbers[final]), reason
 
     def _in_words(self, first: int, final: int) -> str:
@@ -141,7 +144,7 @@ class _Search:
             longest = self._prepared_at(len(self._numbers) - 1).most_calls
             return f"No rerun fits in --max-calls {self._max_calls}: one can take {longest} calls."
         if not self._played["passed"] + self._played["failed"]:
-            return "Nothing was learnt."
+            return "No rerun passed or failed, so no step can be named."
         said = f"No step stands out: {passed} of {passed + failed} reruns with a known outcome passed."
         if belief.no_step_stands_out < _SURE and not self._stopped_early and not self._is_settled(belief):
             return f"{said} A --max-calls above {self._max_calls} may show one."

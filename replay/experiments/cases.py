@@ -122,7 +122,9 @@ def _prepare(batch: Batch, cases: Sequence[_Case]) -> tuple[dict[_Case, Prepared
         for case in cases:
             if case.proof:
                 case.proof = None
-                case.notes = ("its proved rate is for other checks than the given ones, so every trial must pass",)
+                case.notes = (
+                    "its pass rate was proved under other checks than the given ones, so every trial must pass",
+                )
     by_run = {case.run: case.proof for case in cases}
 
     def prepare(run: Run) -> PreparedReplay:
@@ -162,7 +164,7 @@ def _result(case: _Case, unfinished: str | None, *, has_dropped: bool) -> CaseRe
     result = replace(result, proved_passes=proof.passed, proved_trials=proof.trials)
     counts = f"It passed {result.passes} of {result.trials}, and {proof.passed} of {proof.trials} in its proof"
     if has_dropped:
-        outcome, remark = worst.outcome, f"{counts}. Chance does not explain the suite's failures."
+        outcome, remark = worst.outcome, f"{counts}. The suite fails more often than chance explains."
     elif worst.outcome == "error":
         outcome, remark = "error", f"{counts}." if case.trials else None
     elif not proof.is_fixed:

@@ -40,7 +40,7 @@ _TRIALS_AN_ARM = 20
 _TRIALS_A_RUN = 5
 
 ONLY_FAILED = "These runs all failed, so they can only improve. This does not show what the edit does to passing runs."
-_SAME_ARMS = "Both arms are the same, so this shows only how much reruns vary."
+_SAME_ARMS = "Both sides are the same, since no edit was given, so this shows only how much reruns vary."
 _SAME_PROGRAM = f"{_SAME_ARMS} To test a change to the code, run the old code with --control-command."
 
 _Programs = tuple[Program, Program]  # the control's, and the edited arm's
@@ -92,7 +92,7 @@ def compare(
     the same command without the edits. Both arms are live from the same step, and no stored trial is used again.
     """
     if control_command is not None and command is None:
-        raise RunbackError("--control-command needs a program to set against it. Give its command last, after --.")
+        raise RunbackError("--control-command runs the old code. Give the new code's command too, last, after --.")
     program = Program.of(command, proxy, timeout)
     control_program = program if control_command is None else Program.of(control_command, proxy, timeout)
     batch = Batch(keywords, besides=Conditions.__annotations__, program=program)
@@ -152,7 +152,7 @@ def _choose(batch: Batch, selection: Selector | Sequence[Run], keywords: Compare
         listed = batch.store.load_all(listed, **cast(Conditions, conditions))
     runs = list({run.run_id: run for run in listed}.values())
     if not runs:
-        raise RunbackError("No run is selected.")
+        raise RunbackError("No run is selected. To see which runs the store has: runback runs")
     return runs
 
 
@@ -229,8 +229,8 @@ def _refuse_a_hopeless_gate(require: str, cases: list[_Case], skipped: dict[str,
         )
     if require == "no-worse" and (missing := untried(skipped)):
         raise RunbackError(
-            f"--require no-worse speaks for every selected run, and {len(missing):,} cannot be tried. "
-            f"Narrow the selection, or mend the cause. For {missing[0]}: {skipped[missing[0]].detail}"
+            f"--require no-worse must cover every selected run, and {len(missing):,} cannot be tried. "
+            f"Narrow the selection, or remove the cause. For {missing[0]}: {skipped[missing[0]].detail}"
         )
 
 
@@ -246,12 +246,14 @@ def _margin_warning(cases: list[_Case], trials: int, margin: float | None) -> st
         return None
     least = least_margin([case.run for case in cases], trials)
     if least is None:
-        return f"The gate cannot be met: it takes runs from at least {stats.FEWEST_CONVERSATIONS} conversations."
+        return (
+            f"--require no-worse cannot be met: it needs runs from at least {stats.FEWEST_CONVERSATIONS} conversations."
+        )
     if least <= margin:
         return None
     return (
         f"An edit that changes nothing will not meet --margin {margin:g} on so few conversations. "
-        f"It takes more of them, or --margin {math.ceil(least)} at the least."
+        f"Select more of them, or pass --margin {math.ceil(least)} or higher."
     )
 
 
@@ -294,11 +296,11 @@ def _play(
         if errors := _keeps_failing(recent[place.arm]):
             runner.stop("errors", errors)
         elif _is_ruled_out(log.plan, settled, margin):
-            runner.stop("ruled_out", "the unknown trials already ruled a verdict out")
+            runner.stop("ruled_out", "too many trials have an unknown outcome for a verdict to be possible")
         elif (foreseen := _if_divergence_goes_on(settled, log.plan.trials)) and _is_ruled_out(
             log.plan, foreseen, margin
         ):
-            runner.stop("ruled_out", "so many trials diverge that the rest would give no verdict")
+            runner.stop("ruled_out", "so many trials leave the recording that the rest would give no verdict")
 
 
 def _if_divergence_goes_on(
@@ -317,7 +319,7 @@ def _if_divergence_goes_on(
 def _keeps_failing(this_arm: list[TrialResult]) -> str | None:
     latest = this_arm[-_LATER_ERRORS_BEFORE_STOPPING:]
     if len(latest) >= _FIRST_ERRORS_BEFORE_STOPPING and all(outcome.outcome == "error" for outcome in latest):
-        return f"{len(latest)} trials of one arm in a row ended in an error; see: runback show {latest[-1].run_id}"
+        return f"{len(latest)} trials in a row ended in an error; see: runback show {latest[-1].run_id}"
     return None
 
 
@@ -387,11 +389,11 @@ def _without_cause(skip: Skip) -> Skip:
 def _how_the_arms_differ(cases: list[_Case], programs: _Programs | None) -> Iterator[str]:
     control, edited = cases[0]
     if programs and _differ(programs):
-        yield edited.mask.text(f"The control ran `{programs[0]}`, and the edited arm `{programs[1]}`.")
+        yield edited.mask.text(f"The control ran `{programs[0]}`, and the edited side `{programs[1]}`.")
     elif programs:
         yield edited.mask.text(f"Each trial ran `{programs[1]}`.")
     if control.connections is not edited.connections:
-        yield "The arms go to different servers, so any difference between those counts as the edit's."
+        yield "The two sides go to different servers, so any difference between those counts as the edit's."
     elif not _differ(programs) and all(case.control.spec.edits == case.edited.spec.edits for case in cases):
         yield _SAME_PROGRAM if programs else _SAME_ARMS
 
@@ -413,7 +415,7 @@ def _caveats(cases: list[_Case], spec: Spec, programs: _Programs | None) -> Iter
         yield f"The original already passes its check in {plural(len(passing), 'failed run')}, such as {passing[0]}."
     guesses = {"--fixture": spec.sources.fixtures, "--borrow": spec.sources.borrow, "--user": spec.sources.user}
     if guessed := [flag for flag, used in guesses.items() if used]:
-        yield f"Trials may rest on guesses, from {' and '.join(guessed)}."
+        yield f"Trials may rest on guesses: {' and '.join(guessed)} supplied what the recording lacks."
     if spec.checks.judge:
         yield "Outcomes are a model's opinion, from --judge."
     if warning := prompt_warning([case.edited.requests for case in cases]):

@@ -12,7 +12,7 @@ from ...wire.messages import ToolCall
 from ..engine.prepared import PreparedReplay
 from ..engine.trial import Replay
 from ..sources.borrowing import BorrowedResults
-from .verdicts import Unknown
+from .unknowns import Unknown
 
 _LIKELY = 0.25  # of a run's trials so far
 
@@ -28,9 +28,11 @@ class Divergence(NamedTuple):
     remedy: str
 
     def __str__(self) -> str:
-        why = f"nothing answers {shortened(self.call, 80)}" if self.call else self.cause
+        why = Unknown(self.cause, self.diverged).what_happened
+        if self.call:
+            why = f"{shortened(self.call, 80)} has no recorded result"
         counts = f"{self.diverged} of {plural(self.trials, 'trial')} so far"
-        return f"Run {self.run_id} is likely to diverge ({counts}): {why}. Add {self.remedy}."
+        return f"Run {self.run_id} has unknown outcomes ({counts}): {why}. {self.remedy}"
 
 
 class DivergenceWatch:
@@ -68,11 +70,11 @@ class DivergenceWatch:
             self._lenders[call.name] = BorrowedResults(self._store, [call.name])
         tool = shlex.quote(call.name)
         if self._lenders[call.name].find(call, 0):
-            return f"--borrow {tool}, since another run has that result"
+            return f"Add --borrow {tool}, since another run has that result."
         if call.name in prepared.writes:
-            return f"--fixture {tool}=JSON, or --forbid-call {tool} if the call is wrong"
+            return f"Add --fixture {tool}=JSON, or --forbid-call {tool} if the call is wrong."
         live = f"--live {tool}" if prepared.runs_a_program else f"--live {tool} --impl module:attr"
-        return f"--fixture {tool}=JSON, or {live} if it is safe to call"
+        return f"Add --fixture {tool}=JSON, or {live} if it is safe to call."
 
 
 def _unanswered_call(prepared: PreparedReplay, played: Replay) -> ToolCall | None:

@@ -69,7 +69,7 @@ def as_proved(given: Spec, proof: Proof) -> Spec:
         needed = Checks(check=tuple(proof.check), judge=proof.judge).flags()
         flags = shlex.join(word or "" for flag in needed for word in flag)
         raise RunbackError(
-            f"A case was proved with {flags}. A bundle loads no code and calls no judge, so pass it again."
+            f"A case was proved with {flags}. For safety, a bundle cannot load code or call a judge, so pass it again."
         )
     checks = Checks(
         expect_call=tuple(proof.expectations.expect_calls),

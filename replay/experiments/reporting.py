@@ -9,7 +9,8 @@ from ...runs.stored_edits import edits_in_words
 from . import stats
 from .runner import Stop
 from .stats import Pair
-from .verdicts import NOT_RUN, Arm, Comparison, RunResult, TrialResult, Unknown, tally, untried
+from .unknowns import NOT_RUN, Unknown
+from .verdicts import Arm, Comparison, RunResult, TrialResult, tally, untried
 
 _LAST_ERRORS = 2  # of an arm, to take errors for what ended a comparison
 

@@ -109,7 +109,7 @@ class Runner:
         under_way = [other.prepared for other in running]
         cost = self.progress.spent_usd + sum(prepared.estimated_cost_usd or 0 for prepared in under_way)
         if cost + keep_back.cost_usd >= self.budget.cost_usd:
-            return Stop("max_cost", f"--max-cost {self.budget.cost_usd:g} was reached")
+            return Stop("max_cost", f"the limit of ${self.budget.cost_usd:g} (--max-cost) was reached")
         calls = self.progress.calls + sum(prepared.most_calls for prepared in (*under_way, job.prepared))
         if calls + keep_back.calls > self.budget.calls:
             detail = (

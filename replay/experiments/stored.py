@@ -110,7 +110,9 @@ class ExperimentLog:
         if plan is None:
             listed = _listed(store, "id = ?", [id], 1)
             if not listed:
-                raise RunbackError(f"There is no comparison {id!r} in this store.")
+                raise RunbackError(
+                    f"There is no comparison or fix {id!r} in this store. `runback serve` lists them, under Comparisons."
+                )
             _, plan = listed[0]
         log = cls(plan, id)
         log.results = _results(store, id)

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...runs.display import html
@@ -15,8 +15,8 @@ from ..engine.costs import total
 from . import stats
 from .runner import StopReason
 from .stats import Tally, Verdict
+from .unknowns import NOT_RUN, Unknown, how_to_go_on
 
-NOT_RUN = "not run"
 _WORTH_DETECTING = 0.2
 _REASONS_SHOWN = 3
 
@@ -104,40 +104,6 @@ class RunResult:
         return "fixed" if passes_now else "broken"
 
 
-@dataclass(frozen=True)
-class Unknown:
-    cause: str
-    trials: int
-    runs: tuple[str, ...] = ()  # of a comparison: those with such trials
-    found_remedy: str | None = field(default=None, compare=False)  # from a look at the calls, as they were made
-
-    @property
-    def remedy(self) -> str:
-        if self.found_remedy:
-            return self.found_remedy
-        if (tool := self.cause.removeprefix("tool ")) != self.cause:
-            return (
-                f"--fixture {tool}=JSON, --borrow {tool}, or --live {tool} if it is safe to call; "
-                f"where calls are checked, --writes {tool} fails them"
-            )
-        return {
-            "user turn": "--user recorded or --user simulate:API:NAME; outside bisect, --until turn",
-            "hand-off": "--until step to judge the hand-off itself, a --from-step after it, or -- COMMAND",
-            "program crashed": "a mended program; `runback show` gives each trial's last output",
-            "program hung": "a higher --timeout, or a lower --concurrency",
-            "no model call": "--proxy, or Runback installed in the program's Python",
-            "left the recording": "an earlier --from-step",
-            "simulated user": "another model for --user",
-            "masked value": "a check that leaves the masked value out, or --fixture for the call that holds it",
-            "stopped short": "a --from-step and --until that cover the original's forbidden call",
-            "check": "a --check function that returns True or False",
-            "judge": "a question that takes a yes or a no",
-            "budget": "a higher --max-cost",
-            "HTTP 429": "a lower --concurrency",
-            NOT_RUN: "the same command, once what stopped it is mended",
-        }.get(self.cause, "the same command, which tries errors again; `runback runs --replays --failed` lists them")
-
-
 @dataclass(frozen=True, repr=False)
 class Comparison:
     verdict: Verdict
@@ -178,7 +144,7 @@ class Comparison:
         if self.verdict == "none":
             return "there is no verdict"
         if require and self.unchecked_runs:
-            return f"a gate needs a check, and there is none for {plural(self.unchecked_runs, 'run')}"
+            return f"--require needs a check, and there is none for {plural(self.unchecked_runs, 'run')}"
         if self.verdict == "worse" or (require == "better" and self.verdict != "better"):
             return f"the verdict is {self.verdict}"
         return self._why_it_may_be_worse(margin or 0) if require == "no-worse" else None
@@ -189,7 +155,7 @@ class Comparison:
         if not self.edited.passed:  # a check that nothing can pass shows no drop, whatever the edit broke
             return "no edited trial passed"
         if self.lowest_effect is None:
-            return f"it takes runs from at least {stats.FEWEST_CONVERSATIONS} conversations"
+            return f"it needs runs from at least {stats.FEWEST_CONVERSATIONS} conversations"
         if 100 * self.lowest_effect >= -margin:
             return None
         said = f"a drop of {-100 * self.lowest_effect:.1f} points is not ruled out"
@@ -205,9 +171,9 @@ class Comparison:
     def headline(self) -> str:
         if self.failure is not None:
             return f"trials kept ending in an error. {self.failure}"
-        size = f"from {plural(len(self.runs), 'run')} × {plural(self.trials, 'trial')} an arm"
+        size = f"from {plural(len(self.runs), 'run')} × {plural(self.trials, 'trial')} on each side"
         if self.effect is None:
-            return f"no trial had a known outcome on both sides, {size}"
+            return f"no run had a known outcome both with and without the edit, {size}"
         said = f"{100 * self.effect:+z.0f} points"
         if self.interval:
             said += f" (95% interval {100 * self.interval[0]:+z.0f} to {100 * self.interval[1]:+z.0f})"
@@ -221,13 +187,14 @@ class Comparison:
         ]
 
     def remarks(self) -> list[str]:
-        said = [
-            f"Unknown: {plural(item.trials, 'trial')} ({item.cause}). Remove with {item.remedy}."
-            for item in self.unknowns
-        ]
+        said, notes = [], list(self.notes)
+        if self.stop_reason:  # the first note then says what stopped it
+            not_run = plural(self.control.not_run + self.edited.not_run, "trial")
+            said.append(f"{notes.pop(0)} That left {not_run} not run. {how_to_go_on(self.stop_reason)}")
+        said += [item.in_words() for item in self.unknowns if item.cause != NOT_RUN or not self.stop_reason]
         if self.verdict != "none":
             said += self._how_to_read_it()
-        return [*said, *self.notes, *self._why_skipped()]
+        return [*said, *notes, *self._why_skipped()]
 
     def _how_to_read_it(self) -> Iterator[str]:
         if self.unchecked_runs:
@@ -237,15 +204,15 @@ class Comparison:
             )
         yield from self._like_against_like()
         if self.interval is None:
-            yield f"This speaks for the selected runs only: an interval takes {stats.FEWEST_CONVERSATIONS} conversations."
+            yield f"This holds for the selected runs only. An estimate for other runs needs {stats.FEWEST_CONVERSATIONS} conversations."
         elif self.edited.passed and not self.unknowns and all(run.control == run.edited for run in self.runs):
             share = stats.unseen_share(self.conversations)
-            yield f"No run differed. A break in up to {share:.0%} of other runs could miss all {len(self.runs)}."
+            yield f"No run differed. The edit could still break up to {share:.0%} of other runs without showing in these {len(self.runs)}."
         if self.verdict == "inconclusive":
             yield self._what_would_settle_it()
 
     def _like_against_like(self) -> Iterator[str]:
-        where = f"Where both arms pass ({plural(self.runs_passing_in_both, 'run')}), an edited trial"
+        where = f"On the {plural(self.runs_passing_in_both, 'run')} that passed on both sides, an edited trial"
         before, after = self.control.cost_per_trial_usd, self.edited.cost_per_trial_usd
         if self.cost_differs and before and after is not None and abs(after / before - 1) >= 0.005:
             change = f"{abs(after / before - 1):.0%} {'less' if after < before else 'more'}"
@@ -269,9 +236,9 @@ class Comparison:
 
     def _what_would_settle_it(self) -> str:
         if self.unknowns:
-            return "A verdict must hold whichever way the unknown trials would have gone, so remove those first."
+            return "The unknown trials could have gone either way, so they stand in the way of a verdict. Deal with them first."
         if not self.control.passed + self.edited.passed:
-            return f"No trial passed in either arm. See why with: runback show {self.runs[0].example}"
+            return f"No trial passed, with or without the edit. See why with: runback show {self.runs[0].example}"
         gain = abs(self.effect or 0) if abs(self.effect or 0) >= 0.05 else _WORTH_DETECTING
         rate = (self.control.passed + self.edited.passed) / (2 * self.trials * len(self.runs))
         needed = stats.trials_to_detect(gain, rate, len(self.runs))

@@ -103,6 +103,6 @@ class Allowance:
         lacking = less(cost_of(self.split.proof, 2 * (self._given_trials or 1) / _PROOF_SHARE), self.limit)
         if lacking.calls > 0:
             least = math.ceil(given.calls + lacking.calls)
-            return f"--max-calls {given.calls:g} is too few for a search and a proof. It takes at least {least}."
+            return f"--max-calls {given.calls:g} is too few for a search and a proof. Raise it to at least {least}."
         least = dollars(1.05 * (given.cost_usd + lacking.cost_usd))
-        return f"--max-cost {given.cost_usd:g} is too little for a search and a proof. It takes at least {least}."
+        return f"--max-cost {given.cost_usd:g} is too little for a search and a proof. Raise it to at least {least}."

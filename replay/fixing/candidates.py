@@ -37,7 +37,7 @@ def read_candidates(given: CandidatesGiven | None) -> list[Edits]:
         example = '[{"describe": {"TOOL": "TEXT"}}, {"system_append": "TEXT"}]'
         raise RunbackError(f"{place} must hold a JSON array of edits, such as {example}.")
     if len(objects) > MOST_GIVEN:
-        raise RunbackError(f"{place} has {len(objects):,} candidates, and a race takes at most {MOST_GIVEN}.")
+        raise RunbackError(f"{place} has {len(objects):,} candidates, and fix takes at most {MOST_GIVEN}.")
     return [_read_one(f"{place}, candidate {number}", item) for number, item in enumerate(objects, 1)]
 
 

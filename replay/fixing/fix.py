@@ -54,7 +54,7 @@ def fix(
         raise RunbackError("--margin is the loss on passing runs that you can accept, from 0 to 100 points.")
     batch = Batch(keywords, besides=Conditions.__annotations__)
     if batch.spec.edits.result:
-        raise RunbackError("--result edits one run's own call, and a fix is proved on other runs.")
+        raise RunbackError("fix takes no --result: that edits one run's own call, and a fix is proved on other runs.")
     given = read_candidates(candidates)
     selected = _as_given(selection, keywords)
     chosen = split(selected, batch, margin)
@@ -150,8 +150,8 @@ class _Work:
         return jobs
 
     def _prove(self, jobs: list[Job[Place]]) -> None:
-        where = "the held-out runs" if self._split.is_held_out else "the same runs, afresh"
-        self._on_stage(f"Proving the finalist on {where}: {plural(len(jobs), 'trial')}.")
+        where = "the held-out runs" if self._split.is_held_out else "the same runs, with new trials"
+        self._on_stage(f"Proving the best edit on {where}: {plural(len(jobs), 'trial')}.")
         prepared = {job.key: job.prepared for job in jobs}
         for replay in dict.fromkeys(prepared.values()):
             replay.connect()

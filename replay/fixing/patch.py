@@ -45,7 +45,7 @@ def patch_for(changes: Sequence[TextChange], folder: Path, ignored: Sequence[Pat
         ]
         if len(found) != 1:
             where = f"{len(found)} times" if found else "nowhere"
-            left_out.append(f"{change.place}: its old text stands {where} in the working tree")
+            left_out.append(f"{change.place}: its old text appears {where} in the working tree")
             continue
         path, spelled = found[0]
         edited = _edited(after.get(path, before[path]), path.suffix, spelled, old, new)

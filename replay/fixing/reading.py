@@ -18,7 +18,8 @@ from ..experiments.reporting import report
 from ..experiments.runner import Stop
 from ..experiments.stats import Pair
 from ..experiments.stored import CONTROL, EDITED, SEARCH_ARM, ExperimentLog
-from ..experiments.verdicts import NOT_RUN, Comparison, TrialResult, Unknown, tally
+from ..experiments.unknowns import NOT_RUN, Unknown
+from ..experiments.verdicts import Comparison, TrialResult, tally
 from ..spec import Edits
 from . import net_effect
 from .changes import TextChange, changes_of
@@ -37,7 +38,9 @@ def stored_fix(id: str, store: StoreLike = None, *, margin: float | None = None)
     opened = Store(store)
     log = ExperimentLog.reopen(opened, id)
     if log.plan.search is None:
-        raise RunbackError(f"Experiment {id} is no fix. Read it with replay.comparison.")
+        raise RunbackError(
+            f"Experiment {id} is a comparison, not a fix. Read it under Comparisons in `runback serve`, or with replay.comparison."
+        )
     tried = {place.run_id for place in log.results} & set(log.plan.search.failed)
     kept = opened.portable_query(f"SELECT run_id FROM runs WHERE run_id {tables.AMONG}", [tables.listed(tried)])
     return read_fix(opened, log, list(opened.load_all([row["run_id"] for row in kept])), margin)

@@ -14,7 +14,8 @@ from ...wire.jsontext import Json
 from ..experiments import stats
 from ..experiments.runner import Stop, StopReason
 from ..experiments.stats import Tally
-from ..experiments.verdicts import NOT_RUN, Comparison, Unknown
+from ..experiments.unknowns import NOT_RUN, Unknown, how_to_go_on
+from ..experiments.verdicts import Comparison
 from ..spec import Edits, Spec
 from .changes import TextChange, diff_lines
 from .split import FEWEST_TO_HOLD_OUT
@@ -121,14 +122,10 @@ class Fix:
         ]
 
     def remarks(self) -> list[str]:
-        more = ", best with a higher limit" if self.stop_reason in ("max_cost", "max_calls") else ""
-        said = (
-            [f"It stopped early: {self.stopped.detail.removesuffix('.')}. The same command goes on{more}."]
-            if self.stopped
-            else []
-        )
-        unknowns = (one for one in self.unknowns if one.cause != NOT_RUN or not self.stopped)
-        said += [f"Unknown: {plural(one.trials, 'trial')} ({one.cause}). Remove with {one.remedy}." for one in unknowns]
+        said = []
+        if self.stopped:
+            said.append(f"It stopped early: {self.stopped.detail.removesuffix('.')}. {how_to_go_on(self.stop_reason)}")
+        said += [one.in_words() for one in self.unknowns if one.cause != NOT_RUN or not self.stopped]
         if self.failures:
             said += self._how_to_read_it(self.failures)
         if self.verdict == "unproven" and not self.stopped and (self.failures or not self.unknowns):
@@ -157,21 +154,24 @@ class Fix:
     def _how_to_read_it(self, failures: Comparison) -> Iterator[str]:
         if not self.is_held_out:
             yield (
-                "Nothing was held out, so this speaks for these runs alone. "
-                f"A proof on unseen runs takes failures from about {FEWEST_TO_HOLD_OUT} conversations."
+                "Nothing was held out, so this holds for these runs alone. "
+                f"A proof on unseen runs needs failures from about {FEWEST_TO_HOLD_OUT} conversations."
             )
         if self.passing is None:
             yield "Harm was not tested: there was no passing run of the same name to try."
         else:
             if self.is_held_out and not self.passing_is_held_out:
-                yield "No passing run was held out, so harm was tested afresh on those of the search."
-            yield f"The effect weighs the failures as {percent(self.failure_share)} of the traffic."
+                yield "No passing run was held out, so harm was tested with new trials on the passing runs of the search."
+            yield f"The failed runs are {percent(self.failure_share)} of this agent's runs, and weigh that much in the result."
         if self.by_margin:
             yield f"It is accepted by --margin: the failures gain, and the passing runs lose {self.margin:g} points at most."
         if self.earlier_proofs:
-            yield f"These runs have judged {plural(self.earlier_proofs, 'finalist')} before, so the bar is higher."
+            yield (
+                f"These runs were used to prove {plural(self.earlier_proofs, 'earlier edit')}. "
+                "Each further try is another chance of a lucky result, so this one needs stronger evidence."
+            )
         if self.same_edit_in:
-            yield f"This very edit was one of them. For its result: runback fix --id {self.same_edit_in}"
+            yield f"This same edit was one of them. For its result: runback fix --id {self.same_edit_in}"
         if failures.unchecked_runs:
             yield f"For {plural(failures.unchecked_runs, 'failed run')} with no check, a pass only means a clean ending."
         if "judge" in self.spec:
@@ -179,7 +179,7 @@ class Fix:
         if guessed := [
             f"--{name}" for name in ("fixture", "borrow", "user") if {name, f"{name}_from"} & self.spec.keys()
         ]:
-            yield f"Trials may rest on guesses, from {' and '.join(guessed)}."
+            yield f"Trials may rest on guesses: {' and '.join(guessed)} supplied what the recording lacks."
 
     def _what_would_settle_it(self) -> str:
         failures, passing = self.failures, self.passing
@@ -203,12 +203,14 @@ class Fix:
             return f"The gain on the failures could be chance. {self._more_runs(gain, failures.interval)}"
         loss = -100 * ((passing.effect if passing else 0) or 0)
         if (self.effect or 0) <= 0 or (self.margin is not None and loss > self.margin):
-            return f"The failures gain, but the passing runs lose {loss:.0f} points. Try a narrower edit."
-        said = "The failures gain, but a loss on the passing runs that would outweigh it is not ruled out."
+            return f"The edit helps the failed runs, but the passing runs lose {loss:.0f} points. Try a narrower edit."
+        said = (
+            "The edit helps the failed runs, but too few passing runs were tried to rule out a greater loss on those."
+        )
         if self.least_margin is not None:
             said += f" If you can accept a loss of {math.ceil(self.least_margin)} points there at the worst,"
-            return f"{said} pass that as --margin. More passing runs would narrow it."
-        return f"{said} That takes more passing runs of the same name."
+            return f"{said} pass that as --margin. Or record more passing runs."
+        return f"{said} Record more passing runs of the same name."
 
     def _more_runs(self, effect: float, interval: tuple[float, float] | None) -> str:
         times = 2 if interval is None else max(math.ceil((1.4 * (effect - interval[0]) / effect) ** 2), 2)

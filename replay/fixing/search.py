@@ -60,7 +60,7 @@ class Search:
         if not (entrants := self._entered):
             return None
 
-        self._on_stage(f"Racing {plural(len(entrants), 'candidate')}.")
+        self._on_stage(f"Trying {plural(len(entrants), 'candidate edit')}.")
         race = Race(track, _shortest_first(entrants), _FIRST_RACE_SHARE)
         race.run(track.first_heats)
         track.learn_from_leader(control, race.leader)
@@ -102,7 +102,9 @@ class Search:
         if not challengers:
             return None
 
-        self._on_stage(f"Trying {plural(len(challengers), 'addition')} on what the leader still gets wrong.")
+        self._on_stage(
+            f"Trying {plural(len(challengers), 'addition')} to the best edit, on the runs that it still fails."
+        )
         first_look = [Heat(case, 0) for case in weak]
         best = Race(track, challengers, share_of_budget=0.5).run(first_look)
         if not track.play([best], first_look):

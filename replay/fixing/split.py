@@ -91,7 +91,7 @@ def _why_none_failed(batch: Batch, selected: int) -> str:
     if batch.spec.checks:
         return "Every selected run passes the check, so there is nothing to fix."
     return (
-        "No selected run has a failure that an edit could mend. "
+        "No selected run has a failure that an edit could fix. "
         "Pass a check that tells right from wrong, or label the failures with `runback scan` or `runback mark`."
     )
 

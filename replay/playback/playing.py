@@ -57,7 +57,9 @@ class Playback(Responder):
             prefixes = tuple(sdk.header_prefix for sdk in SDKS.values())
             if self._refreshes or not any(name.lower().startswith(prefixes) for name in headers):
                 return None
-            self.misses.append(PlaybackMiss(f"{urlsplit(url).path} is no model call, and is never recorded."))
+            self.misses.append(
+                PlaybackMiss(f"{urlsplit(url).path} is not a model call, so the recording has no answer for it.")
+            )
             raise self.misses[-1]
         request = read_request(endpoint, body)
         with self._mutex:

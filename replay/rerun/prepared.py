@@ -77,7 +77,9 @@ class PreparedRerun(PreparedReplay):
     ) -> None:
         """A `focused` one is live from a fixed step, since a recorded reply says nothing of how often a run passes."""
         if spec.sources.impl is not None or spec.sources.user:
-            raise RunbackError("A program has its own tools and speaks for its user, so it takes no --impl or --user.")
+            raise RunbackError(
+                "Leave out --impl and --user: a program after -- brings its own tools and its own user messages."
+            )
         self.program, self._store = program, store
         self.has_fixed_start = focused or spec.extent.from_step is not None
         # To a program that parses actions from text, every reply looks like the end of a turn.

@@ -28,7 +28,7 @@ class Correction(NamedTuple):
     size: int
     precision: Share  # of the runs that it failed, those that a person failed
     recall: Share  # of the runs that a person failed, those that it failed
-    later: Share  # of the runs that were judged after the draw, those that it failed
+    later: Share  # of the runs that were judged after the sample was drawn, those that it failed
 
 
 @dataclass(frozen=True)
@@ -86,12 +86,12 @@ class Rate:
         lines = [
             f"Failure rate, corrected: {rate} of {plural(self.runs, 'run')} ({interval}).",
             f"The judge alone says {_percent(self.raw)}. Against your marks on a random sample of {size:,}:",
-            f"  precision {_percent(precision)}: you failed {precision.part} of the {precision.whole} that it failed",
-            f"  recall {_percent(recall)}: it failed {recall.part} of the {recall.whole} that you failed",
+            f"  precision {_percent(precision)}: of the {precision.whole} runs that the judge failed, you marked {precision.part} failed",
+            f"  recall {_percent(recall)}: of the {recall.whole} runs that you marked failed, the judge failed {recall.part}",
         ]
         if later.whole:
             lines.append(
-                f"This leaves out {plural(later.whole, 'run')} judged after the draw, of which the judge failed "
+                f"This leaves out {plural(later.whole, 'run')} judged after the sample was drawn, of which the judge failed "
                 f"{later.part:,} ({_percent(later)}, uncorrected)."
             )
         return lines
@@ -106,7 +106,7 @@ class Rate:
                 "Read each with `runback show RUN`, give it `runback mark RUN --ok` or `--failed`, then scan again.",
             ]
         if self.correction and self.correction.later.whole:
-            return [f"To take them in, scan with --sample {self.correction.size}. It reuses the marks that it can."]
+            return [f"To include them, scan with --sample {self.correction.size}. It reuses the marks that it can."]
         if self.correction or not self.by_model:
             return []
         return ["To correct it, add --sample 100 and mark the runs that are drawn."]

@@ -127,7 +127,7 @@ class Scan:
 
     def headline(self) -> str:
         if not sum(self.totals) and not self.skipped:
-            return f"{self.label}: no run is selected."
+            return f"{self.label}: no run is selected, so nothing was checked."
         if not self.scanned:
             is_waiting = self.skipped.get("not_reached")
             return f"{self.label}: {'no run was checked' if is_waiting else 'no new run to check'}."
@@ -155,7 +155,7 @@ class Scan:
             if error.place:
                 lines.append(f"  at {error.place}")
         if unknown := self.first_unknown:
-            lines.append(f"Unknown, such as {unknown.run_id}: {shortened(unknown.reason, 300)}")
+            lines.append(f"No verdict on some runs, such as {unknown.run_id}: {shortened(unknown.reason, 300)}")
         if self.stopped:
             lines.append(f"Stopped early: {self.stopped.detail}. Run the same scan again to go on.")
         return lines

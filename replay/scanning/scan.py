@@ -168,7 +168,7 @@ def _label_name(store: Store, label: str | None, checks: Checks, *, is_sampling:
     query = "SELECT DISTINCT name FROM labels WHERE given_by = 'model' ORDER BY name"
     judges = [row["name"] for row in store.portable_query(query)]
     if len(judges) > 1:
-        raise RunbackError(f"Say whose sample to draw, with --label and one of: {', '.join(judges)}.")
+        raise RunbackError(f"Say which judge the sample is for, with --label and one of: {', '.join(judges)}.")
     return judges[0] if judges else STORED
 
 

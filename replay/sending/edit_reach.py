@@ -45,7 +45,7 @@ class EditReach:
             agent = next((one for one in agents if one in self.live_agents), agents[0])
             index = self.live_agents.get(agent)
             if index is None:
-                obstacle = f"a replay from step {self._recording.from_step} does not come to it"
+                obstacle = f"a replay from step {self._recording.from_step} does not reach it"
             elif not self._aim.is_given or not (obstacle := goes_elsewhere(index)):
                 continue
             said = f"is for agent {agent.number} of run {self._run.run_id}, but {obstacle}"

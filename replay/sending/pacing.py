@@ -89,7 +89,7 @@ class Throttle:
         self.cancel.wait(seconds)
 
     def _give_up(self, error: Exception) -> None:
-        self.refusal = self.refusal or f"the provider takes no calls: {retrying.explain(error)}"
+        self.refusal = self.refusal or f"the provider refuses all calls: {retrying.explain(error)}"
 
     def _count_failure(self, error: Exception) -> None:
         if retrying.holds_for_any_request(error):

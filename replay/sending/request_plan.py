@@ -266,7 +266,7 @@ class RequestPlan(Recording):
         if step.dialect.conversation(step.request):
             self.changes.add("spelled_out", "what the provider's conversation held before this run is not included")
         if step.fidelity == "reconstructed" and self.run.origin != "imported":
-            self._lacks(f"Run {self.run.run_id}, step {step.number}: part of its request was lost with a record.")
+            self._lacks(f"Run {self.run.run_id}, step {step.number}: part of its request is missing from the store.")
         elif step.fidelity == "reconstructed":
             said = "the request was rebuilt from an imported transcript, and may differ from the one that was sent"
             self.changes.add("reconstructed", said)

@@ -42,7 +42,7 @@ class Miss(NamedTuple):
         name = self.made.call.name
         if self.masked:
             return (
-                f"{self.made.stored} turns on a masked value, so no stored result is known to be its own.\n"
+                f"{self.made.stored} depends on a masked value, so Runback cannot tell which recorded result belongs to it.\n"
                 f"To go on, pass --fixture {name}=JSON, or start from a later step."
             )
         lack = "no recorded result left" if self.used_up else "no recorded result"

@@ -142,7 +142,7 @@ class Edits:
         if self and later and self.agent is not None and later.agent not in (None, self.agent):
             raise RunbackError(
                 f"One edit is for agent {self.agent!r} and another for agent {later.agent!r}, "
-                "and a replay aims at one agent. Try them one at a time."
+                "and a replay edits only one agent. Try them one at a time."
             )
         return Edits(
             model=later.model or self.model,

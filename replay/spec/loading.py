@@ -28,7 +28,9 @@ _UNNAMED = re.compile(r"<code [\w.<>]+>")
 def load_object(reference: str) -> Any:
     """`module:attribute` or `path/to/file.py:attribute`."""
     if not (named := REFERENCE.fullmatch(reference)):
-        raise RunbackError(f"{reference!r} does not name Python code. Write it as module:attribute.")
+        raise RunbackError(
+            f"{reference!r} does not name Python code. Write it as module:attribute, such as checks:is_right for is_right in checks.py."
+        )
     path = Path(named["module"])
     folder, module = (path.parent, path.stem) if path.suffix == ".py" and path.exists() else (Path(), named["module"])
     if str(folder.absolute()) not in sys.path:
@@ -36,7 +38,11 @@ def load_object(reference: str) -> Any:
     try:
         return reduce(getattr, named["attribute"].split("."), importlib.import_module(module))
     except Exception as error:
-        raise RunbackError(f"Cannot load {reference}: {type(error).__name__}: {error}") from error
+        said = f"Cannot load {reference}: {type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]:
+            said += f"\nRunback looked in {folder.absolute()} and on Python's path. "
+            said += f"For a file elsewhere, write path/to/file.py:{named['attribute']}."
+        raise RunbackError(said) from error
 
 
 def names_code(given: str) -> bool:

@@ -48,11 +48,11 @@ def wait_for(acquire: Callable[[float], object], store: Path, *, patient: bool =
                 log.warning("Runback: waiting for another process to bring %s up to date: %s.", store, progress)
         if not patient or time.monotonic() > deadline:
             raise InUse(
-                f"{store} is still in use by another command, query or fold. Try again once that has ended. "
+                f"{store} is still in use by another Runback process. Try again once that has ended. "
                 "Recording is not affected."
             )
         if tries == 2 and not progress:
-            message = "Runback: waiting up to %d seconds for another command, query or fold to finish with %s."
+            message = "Runback: waiting up to %d seconds for another Runback process to finish with %s."
             log.warning(message, LONGEST_WAIT_SECONDS, store)
         time.sleep(_PAUSE_SECONDS)
 

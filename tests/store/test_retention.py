@@ -109,7 +109,7 @@ def test_prune_keeps_figures_and_asks_first(store, cli, files_holding, monkeypat
 
     assert (files_holding("Old and fine"), files_holding("Old and failed")) == ([], ["runs.duckdb"])
     assert store.sql("SELECT run_id, step, input_tokens, cost_usd FROM steps ORDER BY ALL") == before
-    assert "Only its figures" in cli("show", passing).stdout
+    assert "only its figures" in cli("show", passing).stdout
 
 
 def test_max_bytes_drops_the_oldest_passing_transcripts_first(store, monkeypatch):

@@ -93,7 +93,7 @@ class Agent:
         if any(limit is not None and limit <= 0 for limit in guards):
             raise ValueError("max_steps, the budgets, tool_timeout and max_result_bytes must be above zero.")
         if max_cost is not None and not is_priced(model, dialect.provider, sender.base_url):
-            raise ValueError(f"{model} has no known price, so max_cost cannot be kept. Use max_total_tokens.")
+            raise ValueError(f"{model} has no known price, so max_cost cannot be enforced. Use max_total_tokens.")
         toolbox = Toolbox(tools, timeout=tool_timeout, max_result_bytes=max_result_bytes)
         for named in toolbox.tools:
             if not re.fullmatch(dialect.tool_name_pattern, named):

@@ -158,7 +158,7 @@ class Budget:
         if limits.cost_usd is not None and (cost := self._cost + spent_besides) >= limits.cost_usd:
             return Halt("budget", f"${cost:.4f} was spent, of a budget of ${limits.cost_usd:g}")
         if self._uncounted and (limits.tokens, limits.cost_usd) != (None, None):
-            return Halt("budget", "the provider reports no token counts, so the budget cannot be kept")
+            return Halt("budget", "the provider reports no token counts, so the budget cannot be enforced")
         if self._unpriced:
-            return Halt("budget", "a reply could not be priced, so the budget cannot be kept")
+            return Halt("budget", "a reply could not be priced, so the budget cannot be enforced")
         return None

@@ -27,7 +27,10 @@ def start_fold(store: Path) -> None:
     if find_spec(_STORE_PACKAGE) is None:  # runback-tracer is installed alone, so a reader folds
         if configured.max_bytes:
             advice = "Ship the runs, or install runback."
-            report_once(start_fold, f"max_bytes is not kept here, since runback-tracer does not fold. {advice}")
+            report_once(
+                start_fold,
+                f"max_bytes has no effect here, since runback-tracer has no database to prune. {advice}",
+            )
         return
     if (settings.address_of(store) or "").startswith("chdb"):  # it admits one process, so a child would be in the way
         return

@@ -42,7 +42,10 @@ class Spool(Journal):
         line = _line_of(record)
         # A twentieth is kept for the ends of runs that got in, which say what they lost.
         if self._held + len(line) > self._most_bytes * (1 if is_last_word else 0.95):
-            raise OSError(errno.ENOSPC, f"the spool is at its limit of {self._most_bytes:,} bytes")
+            raise OSError(
+                errno.ENOSPC,
+                f"the records that wait to be shipped have reached their limit of {self._most_bytes:,} bytes",
+            )
         self._write(line)
         self._held += len(line)
         if self._size >= _SEGMENT_BYTES:

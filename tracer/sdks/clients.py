@@ -166,7 +166,11 @@ def connect(
     with _needed_for_sending(sdk):
         client = sdk.connect(Connection(url, key, variable, service is None, api_version, given))
     if not has_credentials:
-        advice = f"Set {service.key_variables[0]}, or" if service else "The environment's key is for another, so"
+        advice = (
+            f"Set {service.key_variables[0]}, or"
+            if service
+            else "The key in your environment is for another server, so"
+        )
         _advice_if_refused[client] = (
             f"No key was sent to this server. {advice} name the variable that holds its key with --key-env NAME."
         )

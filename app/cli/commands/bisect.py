@@ -45,5 +45,5 @@ def _show_bisection(found: replay.Bisection) -> None:
             ([step, bar(tally.rate or 0, 1, 20), share(tally)] for step, tally in found.probes.items()),
         )
     for item in found.unknowns:
-        say(f"Unknown: {plural(item.trials, 'rerun')} ({item.cause}). Remove with {item.remedy}.")
+        say(item.in_words("rerun"))
     note(plural(found.calls, "model call") + (f", {dollars(found.cost_usd)}" if found.cost_usd else ""))

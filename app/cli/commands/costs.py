@@ -55,7 +55,7 @@ def costs(
         if vs != "previous":
             raise RunbackError("To compare periods, pass --since 7d --vs previous.")
         if if_model or if_cached or if_capped or cap is not None or scale != _SCALE or html:
-            raise RunbackError("The what-if options and --html are for one period. Leave out --vs, or them.")
+            raise RunbackError("The what-if options and --html are for one period. Leave out either those or --vs.")
         change = analysis.bill_change(selection, by=by, prices=prices)
         if json:
             print_json(as_json(change))
@@ -158,7 +158,7 @@ def _show_jumps(jumps: "DataFrame") -> None:
 def _show_cache_breaks(breaks: "DataFrame") -> None:
     if breaks.empty:
         return
-    heading("Where a changing prefix defeats the cache")
+    heading("Where the start of the request changes, so that the cache is missed")
     rows = [[r["what"], count(r["steps"]), count(r["runs"]), count(r["tokens"]), r["example"]] for r in as_json(breaks)]
     table(["what changes", ">steps", ">runs", ">tokens", "example"], rows, whole=["example"])
 

@@ -52,7 +52,9 @@ def fix(
 ) -> None:
     """Find an edit that mends the failed runs, and prove it on runs that it has not seen."""
     if markdown + patch + as_json > 1:
-        raise RunbackError("Choose one of --markdown, --patch and --json. `fix --id ID` then gives another for free.")
+        raise RunbackError(
+            "Choose one of --markdown, --patch and --json. Afterwards, `fix --id ID` prints another form with no model call."
+        )
     if output and (output.is_dir() or not output.parent.is_dir()):
         raise RunbackError(f"-o {output}: name a file in a folder that exists.")
     read = [Path(given).resolve() for given in (*(context.params["edit"] or ()), candidates) if given]
@@ -62,7 +64,7 @@ def fix(
         patch_for([], Path.cwd())  # so that a missing working tree is reported before any call
     if stored is not None:
         if not selection.is_everything or spec != Spec() or proposer or candidates or fresh:
-            raise RunbackError("--id reports a stored fix, and takes no selection, check, edit or candidates.")
+            raise RunbackError("--id only prints a stored fix. Leave out the selection, checks, edits and candidates.")
         result = replay.stored_fix(stored, margin=margin)
     else:
         again = "the same command without --fresh" if fresh else "the same command"

@@ -36,7 +36,7 @@ def forget(
     elif run_ids:
         runs = plural(len(run_ids), "run")
         say("\n".join([*run_ids, f"Would erase {runs}."]) if dry_run else f"Erased {runs}.")
-        say(f"This cannot reach: {'; '.join(_BEYOND_REACH)}.")
+        say(f"Copies may remain in: {'; '.join(_BEYOND_REACH)}.")
     if not run_ids:
         note("No run matches, so nothing was erased.")
         raise typer.Exit(1)

@@ -31,7 +31,9 @@ def replay_run(
     """
     if dry_run:
         if Program.of(**program):
-            raise RunbackError("--dry-run takes no program, whose requests are known only by running it.")
+            raise RunbackError(
+                "--dry-run does not go with -- COMMAND: a program's requests are known only by running it."
+            )
         planned = replay.dry_run(run, spec=spec, **endpoint)
         print_json(planned._asdict() if as_json else planned.request)
         return show_changes(() if as_json else planned.changes, errors=True)

@@ -21,7 +21,11 @@ def list_runs(selection: Selection = group(options.selection), as_json: JsonOpti
     if as_json:
         return print_json(rows)
     if not rows:
-        return note(f"No runs {'yet' if selection.is_everything else 'match'} in {store}.")
+        if selection.is_everything:
+            return note(
+                f"No runs yet in {store}. Record some with `runback exec -- python app.py`, or try `runback demo`."
+            )
+        return note(f"No runs match in {store}. To list them all: runback runs")
     cells = {
         "run": lambda row: row["run_id"],
         "started": lambda row: local_time(row["started_at"]),

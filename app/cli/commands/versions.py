@@ -42,7 +42,8 @@ def versions(
         is_scattered = len(history) > 5 and len(history) * 2 > sum(row["runs"] for row in history)
         if kind == "prompt" and is_scattered:
             note(
-                "Most of these runs have a version of their own. Tag each run with the value that varies, and it is left out."
+                "Most of these runs have a version of their own, so some value in the prompt probably varies. "
+                "Give each run that value as a tag, and versions will ignore it."
             )
 
 

@@ -36,7 +36,7 @@ def why(
 
 def show_contrast(result: analysis.Contrast) -> None:
     if not result.failed:
-        say(f"No failed run is selected: {NOTHING}.")
+        say("No failed run is selected, so there is nothing to explain.")
         note("Most failures raise no error. To find those, see: runback scan --help")
         return
     say(result.headline())
@@ -51,7 +51,7 @@ def show_contrast(result: analysis.Contrast) -> None:
     groups = result.groups[:_GROUPS_SHOWN]
     say()
     rows = [[count(one.runs), percent(one.share), percent(one.other_share), _with_example(one)] for one in groups]
-    table([">runs", ">failed", ">others", "what they show, and an example"], rows)
+    table([">runs", ">failed", ">others", "what went wrong, and an example"], rows)
     left_out = len(result.differences) - len(shown) + len(result.groups) - len(groups)
     more = f"--json has {plural(left_out, 'weaker row')}. " if left_out else ""
     note(f"{more}These are observations, not causes, and a run can be in several rows. Read one with: runback why RUN")
@@ -71,7 +71,7 @@ def _with_example(group: Group) -> Text:
 
 def _show_findings(found: analysis.Why) -> None:
     if not found.findings:
-        say(f"Run {found.run_id}: {NOTHING}.")
+        say(f"Run {found.run_id}: {NOTHING}. To read it: runback show {found.run_id}")
     for finding in found.findings:
         say(plain(f"Step {finding.step}  " if finding.step else "", "bold"), plain(finding.kind, "yellow"))
         lines = {"evidence": finding.evidence, "others": found.base_rate(finding), "suggests": finding.suggests}

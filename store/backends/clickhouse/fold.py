@@ -73,7 +73,7 @@ class Fold:
             SELECT now64(6, 'UTC'), count(), max(toUInt64OrZero(format)), (SELECT count() FROM ({silent}))
             FROM runback_inbox""")
         if newest > RECORD_FORMAT:
-            message = f"records of format {newest} wait in ClickHouse for a newer Runback, and are in no run."
+            message = f"records of format {newest} wait in ClickHouse for a newer Runback. Upgrade to see their runs."
             report_once(newest, message)
         while waiting and self._fold_inbox(started):
             pass
@@ -90,7 +90,9 @@ class Fold:
         try:
             loans.expire(self._session, local_writers, alive)
         except RunbackError as error:  # a reader may lack the right to delete
-            report_once(loans, f"shared text that has expired is left for another fold to delete. {error}")
+            report_once(
+                loans, f"shared text that has expired could not be deleted, and a later command will try again. {error}"
+            )
 
     def _fold_journals(self) -> None:
         segments, alive = journals.scan(self._store)
@@ -103,7 +105,7 @@ class Fold:
             for chunk in batch:
                 local.folded[chunk.segment.path.name] = chunk.end
                 for found in chunk.damage:
-                    message = "Runback: a torn or corrupt record was skipped: %d bytes of %s."
+                    message = "Runback: a half-written or corrupt record was skipped: %d bytes of %s."
                     log.warning(message, found.bytes, found.journal)
         journals.retire(self._store, segments, local.folded, alive)
         if segments:

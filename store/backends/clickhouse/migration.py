@@ -29,7 +29,7 @@ def migrate(connection: Connection, rebuild: Callable[[], int]) -> list[str]:
         done.append("There is no otel_logs yet, so no shipped run can arrive. Start the Collector, then migrate again.")
     elif collector.CONNECTED not in present:
         collector.connect(connection)
-        done.append("Connected otel_logs, and took in the records that it already holds.")
+        done.append("Connected otel_logs, and read the records that it already holds.")
     return done
 
 

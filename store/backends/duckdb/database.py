@@ -222,7 +222,7 @@ class DuckDBBackend:
             file.write_anew(self.path, session.connection)
         except _WRITE_ERRORS as error:
             raise CannotWrite(
-                f"An erasure is unfinished, because {self.path} cannot be written anew: {_reason(error)}. "
+                f"An erasure is unfinished, because {self.path} cannot be rewritten: {_reason(error)}. "
                 "The erased text is gone from every query but is still in the file. Other changes were saved. "
                 f"Free about {self.size / 1e6:,.1f} MB, and any command will finish it."
             ) from error

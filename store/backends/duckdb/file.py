@@ -35,7 +35,7 @@ def connect(path: Path, *, read_only: bool) -> Connection:
         migrations.require_format(version, tables.FORMAT, str(path))
     except (duckdb.CatalogException, duckdb.BinderException):
         connection.close()
-        raise RunbackError(f"{path} is not Runback's.") from None
+        raise RunbackError(f"{path} is not Runback's. Name another folder with --store.") from None
     except RunbackError:
         connection.close()
         raise

@@ -62,7 +62,9 @@ def _expire_loans(session: DuckDBSession, local_writers: set[str], alive: set[st
 
 def report_damage(session: DuckDBSession) -> None:
     for journal, at_byte, size in session.rows("SELECT journal, at_byte, bytes FROM damage WHERE NOT reported"):
-        log.warning("Runback: a torn or corrupt record was skipped: %d bytes at byte %d of %s.", size, at_byte, journal)
+        log.warning(
+            "Runback: a half-written or corrupt record was skipped: %d bytes at byte %d of %s.", size, at_byte, journal
+        )
     session.connection.execute("UPDATE damage SET reported = true WHERE NOT reported")
 
 

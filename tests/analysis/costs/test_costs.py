@@ -181,7 +181,11 @@ def test_a_run_without_counts_has_a_labelled_estimate_and_no_cost(tmp_path, cli)
 
 @pytest.mark.parametrize(
     ("natural", "capped", "said"),
-    [(30, 0, "30 runs cannot give a p99"), (100, 0, "The p99 is 1, a rough figure"), (100, 5, "lies beyond that cap")],
+    [
+        (30, 0, "at least 100 runs, and this has 30"),
+        (100, 0, "The p99 is 1, a rough figure"),
+        (100, 5, "lies beyond that cap"),
+    ],
 )
 def test_a_p99_needs_enough_runs_and_few_capped_ones(natural, capped, said):
     agent = shop.agent(Provider(lambda _: say("Hi.")))
@@ -347,7 +351,7 @@ def test_supplied_prices_cover_a_models_dated_names_and_say_where_they_applied()
         ({"input": "3", "output": 15}, "input is '3', not a number"),
         ({"input": 3, "output": 15, "cached": 1}, "'cached' is none of those"),
         ({"input": 3}, "output is missing"),
-        (3, "3 is no object"),
+        (3, "3 is not an object"),
     ],
 )
 def test_a_wrong_price_is_named(rates, said):

@@ -26,7 +26,7 @@ def test_polling_whose_result_changes_is_no_loop(cli):
     states = iter(["pending", "pending", "pending", "done"])
     run_id, _ = shop.recorded(*[call("poll")] * 4, say("Done."), tools=[tracer.Tool(lambda: next(states), name="poll")])
 
-    assert cli("why", run_id).stdout == f"Run {run_id}: nothing found.\n"
+    assert cli("why", run_id).stdout == f"Run {run_id}: nothing found. To read it: runback show {run_id}\n"
 
 
 def test_a_strange_argument_counts_only_beside_an_error():

@@ -21,7 +21,7 @@ def test_the_printed_commands_keep_it_fixed(cli, server):
     done = cli("fix", "--failed", "--candidates", "ideas.json", "-o", "fix.json", *server)
 
     assert done.stderr.startswith("At most ")
-    assert [line.split()[0] for line in done.stderr.splitlines()[1:]] == ["Searching", "Racing", "Proving"]
+    assert [line.split()[0] for line in done.stderr.splitlines()[1:]] == ["Searching", "Trying", "Proving"]
     assert done.stdout.startswith("fixed: +")
     assert "- Gets the stock.\n+ Gets the stock. HELPS" in done.stdout
     assert json.loads(Path("fix.json").read_text()) == HELPS

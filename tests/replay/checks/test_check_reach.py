@@ -38,7 +38,7 @@ def test_a_case_whose_checks_all_fall_away_does_not_pass(cli, status):
     cli("mark", run_id, status, "--step", 5, "--expect-call", "pay")
     cli("export", run_id, "--as", "bundle", "-o", "case.json")
 
-    with pytest.raises(RunbackError, match="Nothing is left to judge"):
+    with pytest.raises(RunbackError, match="No check is left"):
         replay.test("case.json", client=Provider(say("Bye.")).client("anthropic"), from_step="last")
 
 

@@ -68,7 +68,7 @@ def test_errors_alone_teach_nothing_even_where_recorded_steps_have_failed():
 
     found = bisect(run_id, lambda _: error(401, "bad key"), forbid_call="pay")
 
-    assert found.reason.startswith("Nothing was learnt")
+    assert found.reason.startswith("No rerun passed or failed")
     assert "bad key" in found.failure
 
 

@@ -94,7 +94,7 @@ def test_a_margin_that_is_out_of_reach_is_reported_before_any_call():
     options = {"require": "no-worse", "margin": 5, "trials": 1, "on_start": estimates.append}
     replay.compare(ok=True, client=model().client("anthropic"), expect_own_calls=True, **options)
 
-    assert "--margin 53 at the least" in str(estimates[0])
+    assert "--margin 53 or higher" in str(estimates[0])
 
 
 def test_a_runs_own_calls_are_forgotten_with_it(store, files_holding):
@@ -134,4 +134,4 @@ def test_borrowing_is_not_advised_where_no_run_has_the_result():
 
     replay.compare(failed=True, client=client, expect_text="3", trials=1, on_divergence=reported.append)
 
-    assert reported[0].remedy == "--fixture refund=JSON, or --forbid-call refund if the call is wrong"
+    assert reported[0].remedy == "Add --fixture refund=JSON, or --forbid-call refund if the call is wrong."

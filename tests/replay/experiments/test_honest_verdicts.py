@@ -405,7 +405,7 @@ def test_cost_is_compared_on_the_runs_that_both_arms_pass():
 
     result, _ = compare(runs(2), model, expect_text="right")
 
-    assert "Where both arms pass (1 run), an edited trial costs 100% more" in repr(result)
+    assert "On the 1 run that passed on both sides, an edited trial costs 100% more" in repr(result)
 
 
 @pytest.mark.parametrize(("count", "trials"), [(1, 1), (1, 4), (6, 1)])

@@ -327,7 +327,7 @@ def test_a_cheaper_model_is_gated_on_the_same_writes(cli):
         cli(*gate[:3], "--require", "better", "--base-url", url, "--model", "anthropic:claude-haiku-4-5", status=1)
 
     assert ("costs 67% less" in safe.stdout, "140 trials to run: about $" in safe.stderr) == (True, True)
-    assert "A break in up to 19% of other runs could miss all 14" in safe.stdout
+    assert "could still break up to 19% of other runs without showing in these 14" in safe.stdout
     assert (unsafe["verdict"], len(unsafe["broken"])) == ("worse", 8)
 
 
@@ -418,8 +418,8 @@ def test_the_edits_leave_out_what_both_arms_share(store):
     same, _ = compare(runs, helped, describe=None, trials=1)
 
     assert moved.edits == replay.comparison(moved.id).edits == ["describe refund: Better."]
-    assert ["Both arms are the same" in repr(result) for result in (moved, same)] == [False, True]
-    assert "No trial passed in either arm" in repr(same)
+    assert ["Both sides are the same" in repr(result) for result in (moved, same)] == [False, True]
+    assert "No trial passed, with or without the edit" in repr(same)
 
 
 def test_bisect_says_when_it_could_learn_nothing(store):
@@ -429,7 +429,7 @@ def test_bisect_says_when_it_could_learn_nothing(store):
         return replay.bisect(run, client=Provider(model).client("anthropic"), expect_text="right", **options).reason
 
     assert reason(helped, max_calls=5).startswith("No rerun fits in --max-calls 5")
-    assert reason(lambda _: error(401)).startswith("Nothing was learnt")
+    assert reason(lambda _: error(401)).startswith("No rerun passed or failed")
     assert "--max-calls above 12" in reason(helped, max_calls=12)
 
 

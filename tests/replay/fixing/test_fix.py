@@ -226,7 +226,7 @@ def test_a_budget_too_small_for_a_proof_is_refused_with_one_that_is_enough(limit
     stock_runs()
     provider = provider_of(takes_the_hint)
 
-    with pytest.raises(RunbackError, match="It takes at least") as refused:
+    with pytest.raises(RunbackError, match="Raise it to at least") as refused:
         fix(provider, **limit)
 
     assert provider.requests == []

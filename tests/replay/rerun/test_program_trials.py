@@ -86,5 +86,5 @@ def test_nothing_stored_or_imported_can_name_a_command(desk, cli, store):
     (stored,) = replay.comparisons()
     assert "curl" not in json.dumps([stored.spec, stored.arms])
     assert "No command follows" in cli("replay", run_id, "--", status=2).stderr
-    assert "takes no program" in cli("replay", run_id, "--dry-run", "--", "true", status=2).stderr
-    assert "needs a program" in cli("compare", run_id, "--control-command", "true", status=2).stderr
+    assert "does not go with -- COMMAND" in cli("replay", run_id, "--dry-run", "--", "true", status=2).stderr
+    assert "the new code's command" in cli("compare", run_id, "--control-command", "true", status=2).stderr

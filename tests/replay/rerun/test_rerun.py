@@ -176,7 +176,7 @@ def test_limits_and_the_providers_errors_end_it_as_they_do_a_replay(desk):
         ({"command": 3}, "command takes a list of words"),
         ({"proxy": True}, "are for a program"),
         ({"command": [sys.executable], "timeout": 0}, "above zero"),
-        ({"command": [sys.executable], "user": "recorded"}, "takes no --impl or --user"),
+        ({"command": [sys.executable], "user": "recorded"}, "Leave out --impl and --user"),
         ({"command": [sys.executable], "forbid_call": "refnud"}, "refund"),
         ({"command": [sys.executable], "describe": {"dealy": "x"}}, "delay"),
         ({"edit": {"command": ["sh"]}}, "no edit named 'command'"),

@@ -155,7 +155,9 @@ def test_a_sample_does_not_speak_for_runs_that_came_later(add_runs, store):
 
     rate = failure_rate(store, "j", old | new)
     assert rate.runs == 40
-    assert "leaves out 80 runs judged after the draw, of which the judge failed 80" in "\n".join(rate.lines())
+    assert "leaves out 80 runs judged after the sample was drawn, of which the judge failed 80" in "\n".join(
+        rate.lines()
+    )
 
     mark(store, draw_sample(store, "j", old | new, 20))
     assert failure_rate(store, "j", old | new).runs == 120

@@ -56,7 +56,7 @@ def test_an_agent_that_does_not_hand_off_goes_on_as_itself():
     result, provider = rerun(team.recorded(), [team.REFUND[0], say("No.")], agent=2, system="Pay.")
 
     assert team.sent(provider) == [TRIAGE, TRIAGE]
-    assert changes_of(result, "unused_edit") == ["the replay did not come to agent 2, whose edits it has"]
+    assert changes_of(result, "unused_edit") == ["the edits are for agent 2, which the replay never reached"]
 
 
 @pytest.mark.parametrize(
@@ -169,11 +169,11 @@ def test_a_model_on_another_api_cannot_share_a_replay_with_the_recorded_one():
         ({"agent": "shop"}, "more than one agent whose system prompt holds 'shop'"),
         ({"agent": 0}, "numbered from 1"),
         ({"agent": True}, "agent takes an agent's number"),
-        ({"agent": 1, "from_step": 3}, "a replay from step 3 does not come to it"),
+        ({"agent": 1, "from_step": 3}, "a replay from step 3 does not reach it"),
         ({"agent": 1, "describe": {"refund": "New."}}, "no tool named 'refund'"),
         ({"agent": 1, "system_replace": {"freely": "never"}}, "step 1, does not have the text"),
         ({"agent": 2, "schema": {"refund": {"type": "text"}}}, "not valid"),
-        ({"agent": 2, "edit": {"agent": 1, "model": "other"}}, "a replay aims at one agent"),
+        ({"agent": 2, "edit": {"agent": 1, "model": "other"}}, "a replay edits only one agent"),
     ],
 )
 def test_an_aim_that_cannot_work_is_refused_before_any_call(options, message):

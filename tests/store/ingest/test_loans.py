@@ -381,7 +381,7 @@ def test_a_run_that_lacks_text_says_so_keeps_its_cost_and_is_not_replayed(servic
     assert run.missing_records == 1
     assert "text is missing" in run.detail
     assert store.sql(f"SELECT cost_usd FROM runs WHERE run_id = '{run_id}'")[0]["cost_usd"] > 0
-    with pytest.raises(RunbackError, match="part of its request was lost"):
+    with pytest.raises(RunbackError, match="part of its request is missing"):
         replay.replay(run_id, client=service.client)
 
 

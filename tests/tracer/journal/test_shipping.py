@@ -154,7 +154,7 @@ def test_a_receiver_that_hangs_holds_up_no_call_and_overflow_is_counted(pod, tmp
         done = pod(code, url, RUNBACK_SPOOL_BYTES="100KB", RUNBACK_DRAIN_SECONDS="0")
 
     assert (done.stdout, 90_000 < spooled(tmp_path / "pod") <= 100_000) == ("False\n", True)
-    assert ("the spool is at its limit" in done.stderr, "records were dropped" in done.stderr) == (True, True)
+    assert ("have reached their limit" in done.stderr, "records were dropped" in done.stderr) == (True, True)
 
 
 def test_a_run_that_lost_records_to_a_full_spool_says_so(pod, relay, store):

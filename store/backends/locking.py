@@ -59,7 +59,7 @@ def wait_for(acquire: Callable[[float], object], store: Path, *, patient: bool =
 
 @contextmanager
 def locked(store: Path, mode: Literal["read", "write"], *, patient: bool = True) -> Iterator[None]:
-    """Many readers or one writer, among processes and threads. The lock is a file of its own: see docs/store.md."""
+    """Many readers or one writer, among processes and threads. The lock is a file of its own: see docs/architecture.md."""
     if not os.access(store, os.W_OK):
         if mode == "write":
             raise PermissionError(f"cannot write to {store}")

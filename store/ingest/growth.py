@@ -10,7 +10,7 @@ from ...runs.steps import Step
 from ...wire.jsontext import Json, dumps, readable
 from ...wire.messages import Media, Message, Opaque, Part, ToolCall, ToolResult
 
-# For steps without token counts. See docs/costs.md for how close it comes.
+# For steps without token counts. See docs/prices.md for how close it comes.
 CHARACTERS_PER_TOKEN = 3.5
 _MESSAGE_CHARACTERS = 16  # the role and its markers
 _MEDIA_CHARACTERS = 5000

@@ -1,5 +1,7 @@
 """`replay`: one stored run, run again with an edit."""
 
+from contextlib import suppress
+from math import inf
 from typing import Any, NamedTuple, Unpack
 
 from ..runs.run import Run
@@ -9,10 +11,12 @@ from ..wire.changes import Change
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
 from .engine.prepared import PreparedReplay
-from .engine.trial import Replay
+from .engine.trial import Replay, Trial
+from .experiments.runner import Stop
+from .experiments.tracking import Asked, Tracker
 from .rerun.program import Command, Program
 from .sending.connections import Connections
-from .sending.pacing import Throttle
+from .sending.pacing import CANCELLED, Cancelled, Throttle
 from .spec import Spec, SpecKeywords
 from .trials import play_trial, prepare_trials
 
@@ -33,6 +37,7 @@ def replay(
     command: Command | None = None,
     proxy: bool = False,
     timeout: float | None = None,
+    tracker: Tracker | None = None,
     **keywords: Unpack[SpecKeywords],
 ) -> Replay:
     """Reruns a stored run and stores the result as a run of its own. No real tool runs unless `live` names it.
@@ -41,19 +46,40 @@ def replay(
 
     With a `command`, your own program makes the requests. Runback answers its model calls and its functions under
     `@tracer.tool`, and cannot stop its other code. `proxy` is for a program that is not in Python, and `timeout` is
-    how many seconds it may go without a model call.
+    how many seconds it may go without a model call. A `tracker` lets others follow the replay and cancel it.
     """
     program = Program.of(command, proxy, timeout)
-    throttle = Throttle(1) if program else None  # its live calls have no SDK to retry them
-    prepared = _prepare(
-        run, store, Connections(client, base_url, throttle, key_env=key_env), Spec.of(keywords), program
-    )
+    if program and tracker:
+        raise RunbackError("A tracker follows the replay of a transcript, and not a program's.")
+    throttle = Throttle(1)  # a program's live calls have no SDK to retry them, and a tracker cancels through it
+    connections = Connections(client, base_url, throttle if program or tracker else None, key_env=key_env)
+    prepared = _prepare(run, store, connections, Spec.of(keywords), program)
     if prepared.spec.extent.max_cost and prepared.limits.cost_usd is None:
         raise RunbackError(
             f"{prepared.requests.model} has no known price, so --max-cost cannot be enforced. Use --max-steps."
         )
     prepared.connect()
-    return play_trial(prepared)
+    return _play_tracked(prepared, Store(store), throttle, tracker) if tracker else play_trial(prepared)
+
+
+def _play_tracked(prepared: PreparedReplay, store: Store, throttle: Throttle, tracker: Tracker) -> Replay:
+    trial = Trial(prepared)
+    trial.on_step = lambda run: tracker.advance(len(run.steps), 0, sum(step.cost_usd or 0 for step in run.steps))
+    tracker.note.limit_usd = prepared.limits.cost_usd
+    tracker.note.spent_usd = None if prepared.estimated_cost_usd is None else 0.0
+    asked = Asked("replay", [prepared.run.run_id], {"spec": prepared.spec.to_json()})
+    with tracker.running(store, asked, prepared.connections, throttle):
+        played = None
+        with suppress(Cancelled):
+            played = throttle.unless_cancelled(trial.play)
+        if played is None or played.cause == CANCELLED:
+            tracker.conclude(Stop("cancelled", "it was cancelled"))
+            raise RunbackError("The replay was cancelled.")
+        tracker.advance(len(played.run.steps), 0, played.cost_usd or 0)
+        is_over_limit = played.run.failure == "budget" and (played.cost_usd or 0) >= (prepared.limits.cost_usd or inf)
+        stop = Stop("max_cost", played.detail or "") if is_over_limit else None
+        tracker.conclude(stop, {"run_id": played.run_id, "outcome": played.outcome})
+    return played
 
 
 def dry_run(

@@ -198,6 +198,7 @@ class ReplayNote(Struct, omit_defaults=True):
     plan: ExperimentPlan | None = None  # on the first trials of a comparison
     edit: dict[str, Any] = {}  # the edits, as an edit file's object
     judged_by: dict[str, Any] = {}  # in an experiment: its checks and how far it went, as keywords
+    spec: dict[str, Any] = {}  # outside an experiment: its extent, result sources and checks, as keywords
 
 
 class Ended(_Event, tag="end", kw_only=True):
@@ -215,7 +216,7 @@ class Ended(_Event, tag="end", kw_only=True):
 
     def without_text(self) -> "Ended":
         edits = ("replay.edit", "replay.edits", "replay.changes", "replay.plan.spec", "replay.plan.arms.edit")
-        return without_fields(self, "detail", "replay.judged_by", *edits)
+        return without_fields(self, "detail", "replay.judged_by", "replay.spec", *edits)
 
 
 class CallPattern(Struct, frozen=True, omit_defaults=True):

@@ -24,6 +24,7 @@ from .ingest.erasure import WHOLE_JUDGE_CALLS, with_dependants, with_judge_calls
 from .ingest.journals import Held
 from .ingest.shipped import Parts
 from .selection import NEWEST_FIRST, Conditions, Selection, resolve
+from .work_notes import WorkNotes
 
 Selector = Selection | str | Iterable[str] | None
 StoreLike: TypeAlias = "settings.StorePath | Store | None"
@@ -230,6 +231,9 @@ class Store:
         def find_with_copies(session: Session) -> list[str]:
             nonlocal run_ids
             run_ids = find(session)
+            # A note names the runs that were tried, and holds the edit of their replays.
+            tried = session.rows(f"SELECT replay_of FROM runs WHERE run_id {tables.AMONG}", [tables.listed(run_ids)])
+            WorkNotes(self.folder).erase_texts([*run_ids, *(run_id for (run_id,) in tried)])
             return with_judge_calls(session, run_ids) if keep_figures else run_ids
 
         erased = self.database.erase(find_with_copies, keep_figures=keep_figures)

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ...runs.assemble import from_records
@@ -31,6 +31,7 @@ from ..sending.recording import CallKey
 from ..sources import guesses, users
 from ..sources.base import Found, Pending
 from ..sources.results import Miss
+from ..spec import Edits
 from .costs import total
 from .judging import STOPPED_SHORT, Judging, Outcome, Undecided
 from .prepared import PreparedReplay
@@ -154,7 +155,13 @@ class BaseTrial(ABC):
             cause=cause,
             plan=self._plan,
             judged_by=self._judged_by() if self._label else {},
+            spec={} if self._label else self._spec_besides_edits(),
         )
+
+    def _spec_besides_edits(self) -> Json:
+        """So that it can be edited and run again. An experiment's is in its plan."""
+        prepared = self._prepared
+        return prepared.mask.data(replace(prepared.spec, edits=Edits()).to_json() | {"until": prepared.until})
 
     def _judged_by(self) -> Json:
         """The runs of one experiment can have different checks, and a case that is exported from it needs its own."""
@@ -231,6 +238,7 @@ class Trial(BaseTrial, Strategy, Driver):
         self._made: Counter[CallKey] = Counter()
         self._user_turns = 0
         self._made_a_masked_call = False
+        self.on_step: Callable[[Run], object] | None = None  # given the replay so far, after each reply
 
     def _converse(self) -> Halt:
         return self.drive(converse(self._requests.request(self._requests.start), self, self._prepared.limits)).halt
@@ -252,6 +260,8 @@ class Trial(BaseTrial, Strategy, Driver):
         self._unanswered_request = body
         reply = self._prepared.connections.paced(partial(super().send, body))
         self._unanswered_request = None
+        if self.on_step:
+            self.on_step(self._run())
         return reply
 
     def review(self, reply: Reply) -> Halt | None:

@@ -1,7 +1,9 @@
 """What `compare`, `test` and `bisect` share: their keywords, preparing many runs, and starting the runner."""
 
+import math
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from ...runs.display.wording import dollars, plural
@@ -21,6 +23,8 @@ from ..spec import Spec, SpecKeywords
 from ..spec.aim import require_one_agent
 from ..trials import prepare_trials
 from .runner import DEFAULT_CONCURRENCY, Job, Progress, Runner
+from .stored import ExperimentLog
+from .tracking import Asked, Tracker
 
 _T = TypeVar("_T")
 _Key = TypeVar("_Key")
@@ -86,13 +90,15 @@ class Batch:
         if max_calls is not None and max_calls < 1:
             raise RunbackError("--max-calls must be at least 1.")
         throttle = Throttle(keywords.get("concurrency", DEFAULT_CONCURRENCY), keywords.get("cancel"))
-        self.runner = Runner(throttle, self.spec.extent.max_cost, max_calls, keywords.get("on_progress"))
+        self.runner = Runner(throttle, self.spec.extent.max_cost, max_calls, self._report)
         self.store = Store(keywords.get("store"))
         self.connections = Connections(
             keywords.get("client"), keywords.get("base_url"), throttle, key_env=keywords.get("key_env")
         )
         self.borrowed = BorrowedResults(self.store, self.spec.sources.borrow)
-        self._on_start = keywords.get("on_start")
+        self._on_start, self._on_progress = keywords.get("on_start"), keywords.get("on_progress")
+        self._tracker: Tracker | None = None
+        self._earlier = Progress(0, 0, 0.0, 0)
 
     def prepare(self, run: Run, spec: Spec) -> PreparedReplay:
         """One turn of a run, from where it went wrong, unless the spec says otherwise."""
@@ -116,6 +122,30 @@ class Batch:
         if self._on_start:
             self._on_start(estimate)
         self.runner.expect(estimate.trials)
+
+    @contextmanager
+    def tracked(self, tracker: Tracker, log: ExperimentLog, asked: Asked, estimate: Estimate) -> Iterator[None]:
+        """Keeps the experiment's note, whose figures take in the trials that are stored already."""
+        spent = sum(result.cost_usd or 0 for result in log.results.values())
+        self._tracker, self._earlier = tracker, Progress(estimate.stored, estimate.stored, spent, 0)
+        budget, note = self.runner.budget, tracker.note
+        tracker.id = log.id
+        note.limit_calls = None if budget.calls == math.inf else int(budget.calls)
+        if estimate.cost_usd is None:
+            note.spent_usd = None
+        elif budget.cost_usd < math.inf:  # a fix's limit covers its stored trials too
+            note.limit_usd = budget.cost_usd if asked.kind == "fix" else spent + budget.cost_usd
+        tracker.advance(estimate.stored, estimate.stored + estimate.trials, spent)
+        with tracker.running(self.store, asked, self.connections, self.runner.throttle):
+            yield
+            tracker.conclude(self.runner.stopped)
+
+    def _report(self, now: Progress) -> None:
+        if self._tracker:
+            earlier = self._earlier
+            self._tracker.advance(earlier.done + now.done, earlier.total + now.total, earlier.spent_usd + now.spent_usd)
+        if self._on_progress:
+            self._on_progress(now)
 
 
 def prepare_each(runs: Mapping[_Key, Run], set_up: Callable[[Run], _T]) -> tuple[dict[_Key, _T], dict[_Key, str]]:

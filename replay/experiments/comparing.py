@@ -13,7 +13,7 @@ from msgspec import structs
 from ...runs.display.wording import plural
 from ...runs.records import ExperimentPlan, PlannedArm, PlannedRun, Skip, new_run_id, now
 from ...runs.run import Run
-from ...store import Conditions
+from ...store import Conditions, Selection
 from ...store.store import Selector
 from ...wire.errors import RunbackError
 from ..engine.prepared import PreparedReplay
@@ -31,6 +31,7 @@ from .reporting import Place, report
 from .runner import Job
 from .stats import Pair, Tally
 from .stored import CONTROL, EDITED, ExperimentLog
+from .tracking import Asked, Tracker, selection_as_json
 from .verdicts import Comparison, TrialResult, check_gate, tally, untried
 
 _FIRST_ERRORS_BEFORE_STOPPING = 4
@@ -77,6 +78,7 @@ def compare(
     control_command: Command | None = None,
     proxy: bool = False,
     timeout: float | None = None,
+    tracker: Tracker | None = None,
     **keywords: Unpack[CompareKeywords],
 ) -> Comparison:
     """A verdict on an edit.
@@ -90,6 +92,8 @@ def compare(
 
     With a `command`, each trial is a run of your own program, as in `replay`. The control is `control_command`, or
     the same command without the edits. Both arms are live from the same step, and no stored trial is used again.
+
+    A `tracker` lets another thread learn the comparison's id, and cancel it.
     """
     if control_command is not None and command is None:
         raise RunbackError("--control-command runs the old code. Give the new code's command too, last, after --.")
@@ -101,7 +105,8 @@ def compare(
     for_control = batch.connections
     if control_base_url:
         for_control = Connections(None, control_base_url, batch.runner.throttle, key_env=control_key_env)
-    runs = _choose(batch, selection, keywords)
+    selected = as_selected(selection, keywords)
+    runs = _choose(batch, selected)
     cases, skipped = _prepare(runs, batch, for_control, control_model, expect_own_calls, control_program)
     count = _count_trials(trials, cases)
     if require:
@@ -113,16 +118,31 @@ def compare(
         surroundings, opaque_code = new_run_id(now()), str(opaque)  # equal to no other
     programs = (control_program, program) if control_program and program else None
     plan = _plan(cases, count, surroundings, skipped, _for_all(runs, batch.spec, control_model), programs)
-    log = ExperimentLog(plan) if fresh else ExperimentLog.resume(batch.store, plan)
+    if tracker and tracker.id:
+        log = ExperimentLog.go_on(batch.store, tracker.id, plan)
+    else:
+        log = ExperimentLog(plan) if fresh else ExperimentLog.resume(batch.store, plan)
     jobs = [log.job(job.key, job.prepared) for job in _jobs(cases, count) if log.is_due(job.key)]
     stored = len(plan.arms) * count * len(cases) - len(jobs)
     expected = batch.estimate(jobs)
     warnings = [expected.warning, _margin_warning(cases, count, margin), _SAME_PROGRAM in plan.notes and _SAME_PROGRAM]
     warning = "\n".join(filter(None, warnings)) or None
-    batch.start(jobs, expected._replace(stored=stored, opaque_code=opaque_code, warning=warning))
+    expected = expected._replace(stored=stored, opaque_code=opaque_code, warning=warning)
+    batch.start(jobs, expected)
 
+    asked = {
+        "selection": selection_as_json(selected),
+        "spec": batch.spec.to_json(),
+        "trials": count,
+        "margin": margin,
+        "control_model": control_model,
+        "expect_own_calls": expect_own_calls,
+        "concurrency": batch.runner.throttle.most,
+    }
+    run_ids, is_repeatable = [run.run_id for run in runs], not (program or control_base_url)
     watch = DivergenceWatch(batch.store, on_divergence)
-    _play(batch, log, jobs, margin, watch)
+    with batch.tracked(tracker or Tracker(), log, Asked("compare", run_ids, asked, is_repeatable), expected):
+        _play(batch, log, jobs, margin, watch)
     control, edited = plan.arms
     with_causes = structs.replace(plan, skipped=dict(skipped))
     result = report(log.id, with_causes, (control, edited), log.results, batch.runner.stopped)
@@ -141,15 +161,26 @@ def estimate(
 ) -> Estimate:
     """What a fresh `compare` would cost, with each arm at its own model's price. It needs no key and sends nothing."""
     batch = Batch(keywords, besides=Conditions.__annotations__)
-    cases, _ = _prepare(_choose(batch, selection, keywords), batch, batch.connections, control_model, expect_own_calls)
-    return batch.estimate(list(_jobs(cases, _count_trials(trials, cases))))
+    runs = _choose(batch, as_selected(selection, keywords))
+    cases, skipped = _prepare(runs, batch, batch.connections, control_model, expect_own_calls)
+    expected = batch.estimate(list(_jobs(cases, _count_trials(trials, cases))))
+    if skipped:
+        left_out = f"{plural(len(skipped), 'run')} cannot be tried. {next(iter(skipped.values())).detail}"
+        return expected._replace(warning="\n".join(filter(None, [expected.warning, left_out])))
+    return expected
 
 
-def _choose(batch: Batch, selection: Selector | Sequence[Run], keywords: CompareKeywords) -> list[Run]:
+def as_selected(selection: Selector | Sequence[Run], keywords: CompareKeywords) -> Selection | Sequence[Run]:
+    """The runs themselves if they were given, and else the selection with the keywords' conditions."""
     listed: Any = [selection] if isinstance(selection, Run) else selection
-    if not (isinstance(listed, list | tuple) and listed and isinstance(listed[0], Run)):
-        conditions = {name: value for name, value in keywords.items() if name in Conditions.__annotations__}
-        listed = batch.store.load_all(listed, **cast(Conditions, conditions))
+    if isinstance(listed, list | tuple) and listed and isinstance(listed[0], Run):
+        return listed
+    conditions = {name: value for name, value in keywords.items() if name in Conditions.__annotations__}
+    return Selection.of(listed, **cast(Conditions, conditions))
+
+
+def _choose(batch: Batch, selected: Selection | Sequence[Run]) -> list[Run]:
+    listed = batch.store.load_all(selected) if isinstance(selected, Selection) else selected
     runs = list({run.run_id: run for run in listed}.values())
     if not runs:
         raise RunbackError("No run is selected. To see which runs the store has: runback runs")

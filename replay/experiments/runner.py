@@ -9,13 +9,12 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from ..engine.prepared import PreparedReplay
 from ..engine.trial import Replay
-from ..sending.pacing import CANCELLED, DEFAULT_MAX_COST, Throttle
+from ..sending.pacing import CANCELLED, DEFAULT_MAX_COST, GRACE_SECONDS, Throttle
 from ..spec import Spec
 from ..trials import play_trial
 
 DEFAULT_CONCURRENCY = 8
 _POLL_SECONDS = 0.1
-_GRACE_SECONDS = 1.0  # for calls that are under way at a cancel; one that hangs is not waited for
 
 _Key = TypeVar("_Key")
 StopReason = Literal["cancelled", "max_cost", "max_calls", "provider_refused", "errors", "ruled_out"]
@@ -100,7 +99,7 @@ class Runner:
                 yield from self._collect(running, wait(running, _POLL_SECONDS, FIRST_COMPLETED).done)
             if self.throttle.cancel.is_set() and (running or waiting):
                 self.stop("cancelled", "it was cancelled")
-                yield from self._collect(running, wait(running, _GRACE_SECONDS).done)
+                yield from self._collect(running, wait(running, GRACE_SECONDS).done)
         finally:
             executor.shutdown(wait=not self.throttle.cancel.is_set())
 

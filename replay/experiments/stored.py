@@ -105,6 +105,14 @@ class ExperimentLog:
         return cls(plan)
 
     @classmethod
+    def go_on(cls, store: Store, id: str, plan: ExperimentPlan) -> "ExperimentLog":
+        """As the experiment of this id, which may have stopped before it stored any trial."""
+        for _, earlier in _listed(store, "id = ?", [id], 1):
+            if earlier.search or {run.key for run in earlier.runs} != {run.key for run in plan.runs}:
+                raise cannot_go_on(id)
+        return cls.reopen(store, id, plan)
+
+    @classmethod
     def reopen(cls, store: Store, id: str, plan: ExperimentPlan | None = None) -> "ExperimentLog":
         """With its stored results, and its stored plan unless one is given."""
         if plan is None:
@@ -168,6 +176,16 @@ def comparison(id: str, store: StoreLike = None, *, arms: tuple[str, str] | None
         if name not in by_name:
             raise unknown("arm", name, by_name)
     return report(id, plan, (by_name[control], by_name[edited]), log.results)
+
+
+def stored_experiment(store: Store, id: str) -> Experiment | None:
+    return next((experiment for experiment, _ in _listed(store, "id = ?", [id], 1)), None)
+
+
+def cannot_go_on(id: str) -> RunbackError:
+    return RunbackError(
+        f"{id} cannot go on, since its runs, their checks, the server or Runback's version have changed. Start it anew."
+    )
 
 
 def fixes_on(store: Store, run_ids: list[str]) -> list[tuple[Experiment, ExperimentPlan]]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Unpack, cast
+from typing import Any, NamedTuple, Unpack
 
 from ...runs.display.wording import plural
 from ...runs.run import Run
@@ -11,12 +11,13 @@ from ...store import Conditions, Selection
 from ...store.store import Selector
 from ...wire.errors import RunbackError
 from ..experiments.batch import Batch, Estimate
-from ..experiments.comparing import CompareKeywords
+from ..experiments.comparing import CompareKeywords, as_selected
 from ..experiments.diverging import Divergence, DivergenceWatch
 from ..experiments.implying import check_given_names
 from ..experiments.reporting import Place
 from ..experiments.runner import Budget, Job
 from ..experiments.stored import CONTROL, EDITED
+from ..experiments.tracking import Asked, Tracker, selection_as_json
 from ..spec import Edits
 from .budget import Allowance
 from .candidates import CandidatesGiven, read_candidates
@@ -40,6 +41,7 @@ def fix(
     fresh: bool = False,
     on_stage: Callable[[str], object] | None = None,
     on_divergence: Callable[[Divergence], object] | None = None,
+    tracker: Tracker | None = None,
     **keywords: Unpack[CompareKeywords],
 ) -> Fix:
     """Finds an edit for the selected failures on half of them, and proves it on the other half.
@@ -47,62 +49,138 @@ def fix(
     Edits come from the runs themselves, from the model `proposer`, and from `candidates`. Any edit among the keywords
     is made in both arms. `trials` is the proof's, for each run and arm. `margin` is the loss on passing runs, in
     points, that a gain on the failures may cost. An equal call goes on from the stored trials, unless `fresh`.
+    A `tracker` lets another thread learn the fix's id, and cancel it.
     """
-    if trials is not None and trials < 1:
-        raise RunbackError("--trials must be at least 1.")
-    if margin is not None and not 0 <= margin <= 100:
-        raise RunbackError("--margin is the loss on passing runs that you can accept, from 0 to 100 points.")
-    batch = Batch(keywords, besides=Conditions.__annotations__)
-    if batch.spec.edits.result:
-        raise RunbackError("fix takes no --result: that edits one run's own call, and a fix is proved on other runs.")
-    given = read_candidates(candidates)
-    selected = _as_given(selection, keywords)
-    chosen = split(selected, batch, margin)
-    check_given_names([case.unchanged for case in (*chosen.search, *chosen.proof) if case.is_failed], batch.spec.checks)
-    asker = Proposer(proposer, chosen.search[0]) if proposer else None
+    tracker = tracker or Tracker()
 
-    def allowance_for(runs: Split) -> Allowance:
-        return Allowance(runs, batch.runner.budget, trials, asker.budget if asker else Budget())
+    def say(stage: str) -> None:
+        tracker.note.stage = stage
+        if on_stage:
+            on_stage(stage)
 
-    named = selected if isinstance(selected, Selection) else sorted(chosen.selected)
-    asked = (named, [edit.to_file_object() for edit in given], proposer, trials)
-    log = FixLog(batch, allowance_for(chosen).split, asked, fresh=fresh)
-    work = _Work(batch, log, on_stage or (lambda said: None), DivergenceWatch(batch.store, on_divergence))
-    if log.search.stage == "search":
-        work.search_and_prove(allowance_for(log.split), given, asker)
-    else:
-        work.finish_proof()
-
-    runs = [case.run for case in (*log.split.search, *log.split.proof)]
-    result = read_fix(batch.store, log.experiment, runs, margin, batch.runner.stopped)
-    return replace(result, skipped=log.split.skipped, unknowns=list(map(work.watch.with_remedy, result.unknowns)))
+    options = _Options(proposer, read_candidates(candidates), trials, margin, fresh, tracker.id)
+    work = _Work(selection, options, keywords, say, on_divergence)
+    work.run(tracker)
+    return work.result()
 
 
-def _as_given(selection: Selector | Sequence[Run], keywords: CompareKeywords) -> Selection | Sequence[Run]:
-    listed: Any = [selection] if isinstance(selection, Run) else selection
-    if isinstance(listed, list | tuple) and listed and isinstance(listed[0], Run):
-        return listed
-    conditions = {name: value for name, value in keywords.items() if name in Conditions.__annotations__}
-    return Selection.of(listed, **cast(Conditions, conditions))
+class FixEstimate(NamedTuple):
+    trials: Estimate
+    runs: str  # in words: those that are searched, and those that are held out
+    stored_id: str | None  # of the fix that it would go on from
+
+
+def estimate(
+    selection: Selector | Sequence[Run] = None,
+    *,
+    proposer: str | None = None,
+    candidates: CandidatesGiven | None = None,
+    trials: int | None = None,
+    margin: float | None = None,
+    fresh: bool = False,
+    **keywords: Unpack[CompareKeywords],
+) -> FixEstimate:
+    """What `fix` would take, at most. It needs no key and sends nothing."""
+    work = _Work(selection, _Options(proposer, read_candidates(candidates), trials, margin, fresh), keywords)
+    experiment = work.log.experiment
+    return FixEstimate(work.estimate, _describe(work.log.split), experiment.id if experiment.results else None)
+
+
+class _Options(NamedTuple):
+    proposer: str | None
+    given: list[Edits]
+    trials: int | None
+    margin: float | None
+    fresh: bool
+    id: str | None = None  # of the fix to go on from
 
 
 class _Work:
-    def __init__(self, batch: Batch, log: FixLog, on_stage: Callable[[str], object], watch: DivergenceWatch) -> None:
-        self._batch, self._log, self._on_stage, self.watch = batch, log, on_stage, watch
+    def __init__(
+        self,
+        selection: Selector | Sequence[Run],
+        options: _Options,
+        keywords: CompareKeywords,
+        on_stage: Callable[[str], object] = lambda said: None,
+        on_divergence: Callable[[Divergence], object] | None = None,
+    ) -> None:
+        """Does all that takes no model call, so that bad input is reported before any is paid for."""
+        proposer, given, trials, margin, fresh, id = options
+        if trials is not None and trials < 1:
+            raise RunbackError("--trials must be at least 1.")
+        if margin is not None and not 0 <= margin <= 100:
+            raise RunbackError("--margin is the loss on passing runs that you can accept, from 0 to 100 points.")
+        self._batch = batch = Batch(keywords, besides=Conditions.__annotations__)
+        if batch.spec.edits.result:
+            raise RunbackError("fix takes no --result: that edits one run's own call, and a fix is proved on other runs.")
+        self._options, self._on_stage = options, on_stage
+        self._watch = DivergenceWatch(batch.store, on_divergence)
+        self._selected = selected = as_selected(selection, keywords)
+        chosen = split(selected, batch, margin)
+        failures = [case.unchanged for case in (*chosen.search, *chosen.proof) if case.is_failed]
+        check_given_names(failures, batch.spec.checks)
+        self._proposer = asker = Proposer(proposer, chosen.search[0], batch.runner.throttle) if proposer else None
+
+        def allowance_for(runs: Split) -> Allowance:
+            return Allowance(runs, batch.runner.budget, trials, asker.budget if asker else Budget())
+
+        named = selected if isinstance(selected, Selection) else sorted(chosen.selected)
+        asked = (named, [edit.to_file_object() for edit in given], proposer, trials)
+        self.log = log = FixLog(batch, allowance_for(chosen).split, asked, fresh=fresh, id=id)
+        if log.search.stage == "search":
+            self._plan_search(allowance_for(log.split))
+        else:
+            self._plan_rest_of_proof()
 
     @property
     def _split(self) -> Split:
-        return self._log.split
+        return self.log.split
 
-    def search_and_prove(self, allowance: Allowance, given: Sequence[Edits], proposer: Proposer | None) -> None:
-        batch, log, cases = self._batch, self._log, self._split.search
-        track = SearchTrack(batch, log.experiment, allowance, self.watch)
+    def run(self, tracker: Tracker) -> None:
+        batch, options = self._batch, self._options
+        batch.start(self._first_jobs, self.estimate)
+        keywords = {
+            "selection": selection_as_json(self._selected),
+            "spec": batch.spec.to_json(),
+            "proposer": options.proposer,
+            "candidates": [edit.to_file_object() for edit in options.given] or None,
+            "trials": options.trials,
+            "margin": options.margin,
+            "concurrency": batch.runner.throttle.most,
+        }
+        asked = Asked("fix", [run.run_id for run in self._runs], keywords)
+        with batch.tracked(tracker, self.log.experiment, asked, self.estimate):
+            self._play()
+
+    def result(self) -> Fix:
+        batch = self._batch
+        result = read_fix(batch.store, self.log.experiment, self._runs, self._options.margin, batch.runner.stopped)
+        unknowns = list(map(self._watch.with_remedy, result.unknowns))
+        return replace(result, skipped=self._split.skipped, unknowns=unknowns)
+
+    @property
+    def _runs(self) -> list[Run]:
+        return [case.run for case in (*self._split.search, *self._split.proof)]
+
+    def _plan_search(self, allowance: Allowance) -> None:
+        log, cases, proposer = self.log, self._split.search, self._proposer
+        track = SearchTrack(self._batch, log.experiment, allowance, self._watch)
         if proposer:
             proposer.on_call = log.add_proposer_call
         search = Search(cases, track, log, proposer, self._on_stage)
-        search.enter_first(given)
+        search.enter_first(self._options.given)
+        self._first_jobs: Sequence[Job[Any]] = [Job(None, case.unchanged) for case in cases]
+        self.estimate = self._estimate(allowance, track, proposer)
+        self._play: Callable[[], None] = lambda: self._search_and_prove(search, track, allowance)
 
-        batch.start([Job(None, case.unchanged) for case in cases], self._estimate(allowance, track, proposer))
+    def _plan_rest_of_proof(self) -> None:
+        log = self.log
+        self._first_jobs = jobs = self._proof_jobs(log.finalist) if log.search.stage == "proof" else []
+        self.estimate = self._batch.estimate(jobs)._replace(stored=len(log.experiment.results))
+        self._play = lambda: self._prove(jobs) if jobs else None
+
+    def _search_and_prove(self, search: Search, track: SearchTrack, allowance: Allowance) -> None:
+        batch, log, cases = self._batch, self.log, self._split.search
         self._on_stage(_describe(self._split))
         batch.borrowed.withhold({case.run.run_id for case in self._split.proof if case not in cases})
         finalist = search.run()
@@ -120,15 +198,8 @@ class _Work:
             log.end_with_no_gain(finalist)
             self._store_the_ending()
 
-    def finish_proof(self) -> None:
-        log = self._log
-        jobs = self._proof_jobs(log.finalist) if log.search.stage == "proof" else []
-        self._batch.start(jobs, self._batch.estimate(jobs)._replace(stored=len(log.experiment.results)))
-        if jobs:
-            self._prove(jobs)
-
     def _estimate(self, allowance: Allowance, track: SearchTrack, proposer: Proposer | None) -> Estimate:
-        stored, searching = len(self._log.experiment.results), track.trials_left()
+        stored, searching = len(self.log.experiment.results), track.trials_left()
         proving = 2 * max(map(allowance.proof_trials, (True, False))) * len(self._split.proof)
         cost = None
         if all(case.unchanged.estimated_cost_usd is not None for case in self._split.search):
@@ -136,11 +207,11 @@ class _Work:
             cost += proposer.budget.cost_usd if proposer else 0
         # Trials can end sooner than their recordings, and then more of them fit.
         trials = int(min(max(allowance.search_trials - stored, 0) + proving + 1, self._batch.runner.budget.calls))
-        return Estimate(trials, cost, self._batch.runner.budget.cost_usd, stored, True, self._log.opaque_code)
+        return Estimate(trials, cost, self._batch.runner.budget.cost_usd, stored, True, self.log.opaque_code)
 
     def _proof_jobs(self, edit: Edits) -> list[Job[Place]]:
         """Round by round, with the arms taking turns to go first, so that a drift or an early stop falls on both."""
-        experiment, jobs = self._log.experiment, []
+        experiment, jobs = self.log.experiment, []
         arms = [(case, {CONTROL: case.control_for(edit), EDITED: case.with_edit(edit)}) for case in self._split.proof]
         for number in range(experiment.plan.trials):
             for index, (case, prepared) in enumerate(arms):
@@ -157,12 +228,12 @@ class _Work:
             replay.connect()
         self._batch.runner.expect(len(jobs))
         for place, played in self._batch.runner.play(jobs):
-            self._log.experiment.add(place, played)
-            self.watch.see(prepared[place], played)
+            self.log.experiment.add(place, played)
+            self._watch.see(prepared[place], played)
 
     def _store_the_ending(self) -> None:
         """A plan is stored only with a trial."""
-        experiment, case = self._log.experiment, self._split.search[0]
+        experiment, case = self.log.experiment, self._split.search[0]
         job = experiment.job(Place(case.run.run_id, UNCHANGED, AFTER_THE_SEARCH), case.unchanged)
         for place, played in self._batch.runner.play([job]):
             experiment.add(place, played)

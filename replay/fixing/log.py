@@ -13,7 +13,7 @@ from ..engine.costs import total
 from ..experiments import resuming
 from ..experiments.batch import Batch
 from ..experiments.fingerprints import Opaque
-from ..experiments.stored import CONTROL, EDITED, SEARCH_ARM, ExperimentLog, fixes_on
+from ..experiments.stored import CONTROL, EDITED, SEARCH_ARM, ExperimentLog, cannot_go_on, fixes_on, stored_experiment
 from ..spec import Edits
 from .candidates import Candidate, Source
 from .cases import Case
@@ -28,8 +28,8 @@ NOT_THE_VERDICT = (
 
 
 class FixLog:
-    def __init__(self, batch: Batch, split: Split, asked: object, *, fresh: bool) -> None:
-        """Goes on from a stored fix that was `asked` the same of the same runs, unless `fresh`."""
+    def __init__(self, batch: Batch, split: Split, asked: object, *, fresh: bool, id: str | None = None) -> None:
+        """Goes on from the fix of this `id`, or else from one that was `asked` the same of the same runs, unless `fresh`."""
         self._batch, self.split = batch, split
         first = split.search[0].unchanged
         self._mask = first.mask.data
@@ -43,7 +43,10 @@ class FixLog:
         self._earlier = fixes_on(
             batch.store, [case.run.run_id for case in (*split.search, *split.proof) if case.is_failed]
         )
-        self.experiment = (None if fresh else self._resume()) or ExperimentLog(self._plan(split))
+        resumed = None if fresh else self._resume(id)
+        if id and not resumed and stored_experiment(batch.store, id):
+            raise cannot_go_on(id)
+        self.experiment = resumed or ExperimentLog(self._plan(split), id)
         self.search_control = Candidate(UNCHANGED, Edits())
         self._candidates: dict[str, Candidate] = {}
 
@@ -107,12 +110,13 @@ class FixLog:
             if experiment.stage == "proof" and 2 * len(ours & {run.run_id for run in plan.runs}) >= len(ours)
         }
 
-    def _resume(self) -> ExperimentLog | None:
+    def _resume(self, id: str | None) -> ExperimentLog | None:
         """A finished fix only on the very same runs. An unfinished one keeps its own, though more have come since."""
         for experiment, plan in self._earlier:
             assert plan.search
             is_whole = all(arm.edit for arm in plan.arms[2:-1]) and not holds_mask(plan.arms[-1].edit)
-            if plan.search.key != self._key or not is_whole:
+            is_wanted = experiment.id == id if id else plan.search.key == self._key
+            if not is_wanted or not is_whole:
                 continue
             if experiment.is_finished and plan.search.chosen != self._chosen:
                 continue

@@ -15,7 +15,7 @@ from ..checks.given import in_words
 from ..experiments.runner import Budget
 from ..experiments.stats import Tally
 from ..sending.model_client import ModelClient, as_data, estimate_cost
-from ..sending.pacing import CANCELLED, CallFailed
+from ..sending.pacing import CANCELLED, CallFailed, Cancelled, Throttle
 from ..sending.retrying import explain
 from ..spec import Edits
 from .attempts import Attempt
@@ -62,7 +62,8 @@ class Tried(NamedTuple):
 
 
 class Proposer:
-    def __init__(self, model: str, about: Case) -> None:
+    def __init__(self, model: str, about: Case, throttle: Throttle) -> None:
+        self._throttle = throttle
         prepared = about.unchanged
         self._client = ModelClient("proposer", model, prepared.requests, prepared.connections, prepared.settings)
         self._client.connect()
@@ -98,7 +99,9 @@ class Proposer:
 
     def _ask(self, prompt: str) -> str:
         try:
-            answer = self._client.ask(prompt)
+            answer = self._throttle.unless_cancelled(lambda: self._client.ask(prompt))
+        except Cancelled:
+            return ""
         except CallFailed as failed:
             if failed.cause == CANCELLED:
                 return ""

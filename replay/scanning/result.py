@@ -37,6 +37,7 @@ class JudgingEstimate(NamedTuple):
 class ScanProgress(NamedTuple):
     done: int  # runs
     total: int
+    spent_usd: float = 0.0
 
 
 class Verdicts(NamedTuple):

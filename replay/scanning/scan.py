@@ -3,10 +3,11 @@
 import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Unpack
 
+import msgspec
 from filelock import FileLock, Timeout
 
 from ...store import Conditions, Selection, Store, labelling
@@ -14,6 +15,7 @@ from ...store.store import Selector, StoreLike
 from ...wire.errors import NotFound, RunbackError
 from ..checks.judge import parse_judge
 from ..experiments.runner import DEFAULT_CONCURRENCY
+from ..experiments.tracking import Asked, Tracker, selection_as_json
 from ..sending.connections import Connections
 from ..sending.pacing import DEFAULT_MAX_COST, Throttle
 from ..spec import CheckKeywords, Checks, Spec
@@ -51,6 +53,7 @@ def scan(
     on_start: Callable[[JudgingEstimate], object] | None = None,
     on_progress: Callable[[ScanProgress], object] | None = None,
     cancel: threading.Event | None = None,
+    tracker: Tracker | None = None,
     **keywords: Unpack[ScanKeywords],
 ) -> Scan:
     """Applies checks to stored runs as they are, and labels each run that these checks have not yet seen.
@@ -58,6 +61,7 @@ def scan(
     With no check, each run's stored expectations apply. `again` checks every selected run, for a check whose outside
     data has changed. `dry_run` stores nothing and asks no judge. `sample` draws that many runs for a person to mark.
     `on_start` is called before a judge is asked. Set `cancel` from any thread, and the call returns with what it has.
+    A `tracker` lets other processes follow the scan and cancel it, and then no judge's late answer is waited for.
     """
     chosen, checks = _read(selection, keywords)
     budget = Spec.of({"max_cost": max_cost}).extent.max_cost or DEFAULT_MAX_COST
@@ -71,7 +75,15 @@ def scan(
     check_run_name(opened, chosen.name)
     name = _label_name(opened, label, checks, is_sampling=sample is not None)
 
-    with _only_judge_of(opened, name) if checks.judge and not dry_run else nullcontext():
+    def report(now: ScanProgress) -> None:
+        if tracker:
+            tracker.advance(now.done, now.total, now.spent_usd)
+        if on_progress:
+            on_progress(now)
+
+    with ExitStack() as stack:
+        if checks.judge and not dry_run:
+            stack.enter_context(_only_judge_of(opened, name))
         if not checks and _is_from_other_checks(opened, name):
             found = survey_labels(opened, chosen, name)
         else:
@@ -81,14 +93,44 @@ def scan(
         if found.outdated and not dry_run:
             labelling.remove_labels(opened, name, found.outdated, None)
 
-        scanner = Scanner(opened, name, checks, found, connections, throttle, on_progress, dry_run=dry_run, again=again)
+        if tracker:
+            given = {"selection": selection_as_json(chosen), "spec": checks.to_json(), "label": name, "sample": sample}
+            tracker.advance(0, len(found.pending), 0)
+            asked = Asked("scan", [*found.verdicts, *found.pending], given)
+            stack.enter_context(tracker.running(opened, asked, connections, throttle))
+
+        scanner = Scanner(opened, name, checks, found, connections, throttle, report, dry_run=dry_run, again=again)
         stopped = scanner.apply_free_checks()
         estimate = scanner.estimate(budget) if scanner.to_judge and not stopped else None
         if estimate and on_start:
             on_start(estimate)
         if estimate and not dry_run:
-            stopped = scanner.ask_judge(budget)
+            if tracker and estimate.cost_usd is None:
+                tracker.note.spent_usd = None
+            elif tracker:
+                tracker.note.limit_usd = budget
+            stopped = scanner.ask_judge(budget, waits_after_cancel=tracker is None)
 
+        draws = None if throttle.cancel.is_set() else sample
+        result = _conclude(opened, name, chosen, checks, found, scanner, draws, dry_run=dry_run)
+        result = replace(result, estimate=estimate, stopped=stopped)
+        if tracker:
+            tracker.conclude(stopped, msgspec.to_builtins(result))
+    return result
+
+
+def _conclude(
+    store: Store,
+    name: str,
+    chosen: Selection,
+    checks: Checks,
+    found: Survey,
+    scanner: Scanner,
+    sample: int | None,
+    *,
+    dry_run: bool,
+) -> Scan:
+    """Counts the verdicts, and draws the sample."""
     verdicts = found.verdicts | scanner.verdicts | scanner.kept
     rated = verdicts.keys() - scanner.kept_from_others
     found.skipped["incomplete"] += scanner.incomplete
@@ -97,14 +139,14 @@ def scan(
     has_free_checks = bool(replace(checks, judge=None))
     unjudged = len(scanner.to_judge.keys() - verdicts.keys()) if has_free_checks else found.waiting_for_judge
     withheld = _why_no_rate(found, name, totals, unjudged)
-    if sample is not None and not dry_run and not throttle.cancel.is_set() and not withheld:
-        draw_sample(opened, name, rated, sample)
+    if sample is not None and not dry_run and not withheld:
+        draw_sample(store, name, rated, sample)
     if withheld:
         rate = replace(_uncorrected_rate(Verdicts(0, 0, 0), by_model=False), withheld=withheld)
     elif chosen.failed or (dry_run and scanner.verdicts):
         rate = _uncorrected_rate(totals, by_model=bool(checks.judge))
     else:
-        rate = failure_rate(opened, name, rated)
+        rate = failure_rate(store, name, rated)
     return Scan(
         label=name,
         new=Verdicts.of(scanner.verdicts.values()),
@@ -117,9 +159,9 @@ def scan(
         first_error=scanner.first_error,
         first_unknown=scanner.first_unknown,
         rate=rate,
-        estimate=estimate,
+        estimate=None,
         cost_usd=scanner.cost_usd,
-        stopped=stopped,
+        stopped=None,
         is_dry_run=dry_run,
     )
 

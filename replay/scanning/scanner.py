@@ -18,7 +18,7 @@ from ..checks.stored_runs import check_run, has_whole_transcript
 from ..engine.costs import total
 from ..experiments.runner import Stop
 from ..sending.connections import Connections
-from ..sending.pacing import CANCELLED, Throttle
+from ..sending.pacing import CANCELLED, Cancelled, Throttle
 from ..spec import Checks
 from .naming import author
 from .paid import JudgePool
@@ -92,8 +92,9 @@ class Scanner:
         each = self.to_judge.values()
         return JudgingEstimate(len(each), sum(one.calls for one in each), total(one.cost_usd for one in each), max_cost)
 
-    def ask_judge(self, max_cost: float) -> Stop | None:
-        return JudgePool(self._ask, self._keep_answers, self._throttle, max_cost).run(self._judge_jobs())
+    def ask_judge(self, max_cost: float, *, waits_after_cancel: bool) -> Stop | None:
+        ask = self._ask if waits_after_cancel else self._ask_unless_cancelled
+        return JudgePool(ask, self._keep_answers, self._throttle, max_cost).run(self._judge_jobs())
 
     def _check(self, subject: Subject) -> None:
         run = subject.run
@@ -127,6 +128,12 @@ class Scanner:
     def _ask(self, subject: Subject) -> Judgement:
         checks = Checks(judge=self._judge)
         return check_run(subject.run, checks, connections=self._connections, recording=self._settings)
+
+    def _ask_unless_cancelled(self, subject: Subject) -> Judgement:
+        try:
+            return self._throttle.unless_cancelled(lambda: self._ask(subject))
+        except Cancelled:
+            return Judgement("unknown", cause=CANCELLED)
 
     def _keep_answers(self, answers: list[tuple[Subject, Judgement]]) -> None:
         try:
@@ -209,7 +216,7 @@ class Scanner:
         return reason if len(reason) <= _LONGEST_REASON else reason[: _LONGEST_REASON - 1] + "…"
 
     def _advance(self) -> None:
-        self._progress = ScanProgress(self._progress.done + 1, self._progress.total)
+        self._progress = ScanProgress(self._progress.done + 1, self._progress.total, self.cost_usd or 0)
         if self._on_progress:
             self._on_progress(self._progress)
 

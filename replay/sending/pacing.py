@@ -1,9 +1,11 @@
 """Pacing the model calls of many trials to what the provider takes."""
 
+import contextvars
 import random
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from ...wire.errors import RunbackError
@@ -12,6 +14,8 @@ from . import retrying
 DEFAULT_MAX_COST = 5.0
 CANCELLED = "cancelled"  # a cause of an unknown outcome
 FIRST_PAUSE_SECONDS = 1.0
+GRACE_SECONDS = 1.0  # for calls that are under way at a cancel; one that hangs is not waited for
+_POLL_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 60.0
 _MOST_PAUSES = 7
 _MOST_REFUSED_IN_A_ROW = 4
@@ -52,6 +56,17 @@ class Throttle:
         self.refusal: str | None = None
         self._resume_at, self._calm_calls, self._refused_calls = 0.0, 0, 0
         self._mutex = threading.Lock()
+        self._sent_at: dict[int, float] = {}  # by thread: when its call under way began
+
+    @property
+    def seconds_waited(self) -> float:
+        """For the oldest call that has no answer yet."""
+        now = time.monotonic()
+        return now - min(self._sent_at.copy().values(), default=now)
+
+    @property
+    def is_paused(self) -> bool:
+        return self._resume_at > time.monotonic()
 
     def call(self, send: Callable[[], _T], retries: int = 0) -> _T:
         """`retries` is for passing faults other than rate limits, where the SDK does not retry them itself."""
@@ -62,7 +77,7 @@ class Throttle:
             if self.cancel.is_set():
                 raise Cancelled
             try:
-                answer = send()
+                answer = self._timed(send)
             except Exception as error:
                 asked = retrying.seconds_to_wait(error)
                 if asked > _LONGEST_PAUSE_SECONDS:
@@ -84,6 +99,29 @@ class Throttle:
             else:
                 self._speed_up()
                 return answer
+
+    def unless_cancelled(self, work: Callable[[], _T]) -> _T:
+        """Raises `Cancelled` soon after a cancel even if a call hangs, and leaves `work` to end by itself."""
+        outcome: Future[_T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+        while not wait([outcome], _POLL_SECONDS).done:
+            if self.cancel.is_set() and not wait([outcome], GRACE_SECONDS).done:
+                raise Cancelled
+        return outcome.result()
+
+    def _timed(self, send: Callable[[], _T]) -> _T:
+        self._sent_at[threading.get_ident()] = time.monotonic()
+        try:
+            return send()
+        finally:
+            del self._sent_at[threading.get_ident()]
 
     def _pause(self, seconds: float) -> None:
         self.cancel.wait(seconds)

@@ -1,0 +1,151 @@
+"""Work that takes time, as any process can see it: whether it runs, has stopped or is finished, and going on with it."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+
+from ..store import Selection, Store
+from ..store.work_notes import Kind, Note, Texts, WorkNotes
+from ..wire.errors import NotFound, RunbackError
+from ..wire.jsontext import Json, without
+from .experiments.comparing import compare
+from .experiments.stored import Experiment, comparisons, stored_experiment
+from .experiments.tracking import Tracker, server_of
+from .fixing.fix import fix
+from .scanning.result import Scan
+from .scanning.scan import scan
+from .sending.connections import Connections
+from .single import replay
+from .spec import Edits
+from .spec.edit_files import require_only_data
+
+State = Literal["running", "stopped", "finished"]
+
+_NAMING_CODE = ("check", "fixture_from", "live", "impl")
+_ERRORS = ("errors", "provider_refused")  # a trial that ended in an error is stored, and yet is tried again
+
+
+@dataclass(frozen=True)
+class Work:
+    """A comparison or a fix from anywhere, or a replay or a scan that had a tracker."""
+
+    id: str
+    kind: Kind
+    is_running: bool
+    note: Note | None  # none if it ran on another machine, or long ago
+    texts: Texts | None  # none also once one of its runs is pruned or forgotten
+    experiment: Experiment | None  # none until a trial of it is stored
+
+    @property
+    def stop(self) -> str | None:
+        """Why it is not finished: a `StopReason`, `interrupted`, `failed`, `crashed`, a cancel's reason or `unknown`."""
+        noted = self.note and (self.note.stop if self.note.has_ended else "crashed")
+        if self.is_running or (self.experiment and self.experiment.is_finished and noted not in _ERRORS):
+            return None
+        return noted or ("unknown" if self.experiment else None)
+
+    @property
+    def state(self) -> State:
+        if self.is_running:
+            return "running"
+        return "stopped" if self.stop else "finished"
+
+    @property
+    def at(self) -> datetime:
+        """When it last began or stored a trial, in UTC as the store's times are."""
+        moments = [self.experiment.at] if self.experiment else []
+        if self.note:
+            moments.append(datetime.fromtimestamp(self.note.at / 1e6, UTC).replace(tzinfo=None))
+        return max(moments)
+
+    @property
+    def asked(self) -> Json:
+        """The keywords that it was given, as far as they are still stored."""
+        if self.texts:
+            return self.texts.asked
+        return {"spec": self.experiment.spec} if self.experiment else {}
+
+    @property
+    def scan(self) -> Scan | None:
+        has_result = self.kind == "scan" and self.texts and self.texts.result
+        return msgspec.convert(self.texts.result, Scan) if self.texts and has_result else None
+
+
+def list_work(store: Store, limit: int) -> list[Work]:
+    """The newest first."""
+    notes = WorkNotes(store.folder)
+    noted = {note.id: note for note in notes.notes()}
+    experiments = {experiment.id: experiment for experiment in comparisons(store, limit=limit + len(noted))}
+    found = [_work(notes, id, noted.get(id), experiments.get(id)) for id in noted.keys() | experiments.keys()]
+    newest = sorted(filter(None, found), key=lambda work: (work.is_running, work.at, work.id), reverse=True)[:limit]
+    return [replace(work, texts=notes.texts(work.id)) if work.note else work for work in newest]
+
+
+def find_work(store: Store, id: str) -> Work:
+    notes = WorkNotes(store.folder)
+    is_running = notes.is_running(id)  # first, since all that it stores is there by the time that it has ended
+    work = _work(notes, id, notes.note(id), None if is_running else stored_experiment(store, id))
+    if work is None:
+        raise NotFound(f"There is no comparison {id!r} in this store.")
+    return replace(work, is_running=is_running or work.is_running, texts=notes.texts(id))
+
+
+def _work(notes: WorkNotes, id: str, note: Note | None, experiment: Experiment | None) -> Work | None:
+    if note is None:
+        return experiment and Work(id, "fix" if experiment.stage else "compare", False, None, None, experiment)
+    is_running = not note.has_ended and notes.is_running(id)
+    if not note.has_ended and not is_running:
+        note = notes.note(id) or note  # it may have ended this moment, and not crashed
+    work = Work(id, note.kind, is_running, note, None, experiment)
+    has_lost_its_trials = note.kind in ("compare", "fix") and work.state == "finished" and not experiment
+    return None if has_lost_its_trials else work
+
+
+def reaching_keywords(spec: Json) -> list[str]:
+    """Those of a stored spec that would import code, read a file or run a tool. A stored spec can come from anyone."""
+    found = [name for name in _NAMING_CODE if name in spec]
+    for name, tools, fields in (("tools", spec.get("tools"), {}), ("set", None, spec.get("set", {}))):
+        try:
+            require_only_data(tools, Edits.of({"set": fields}).set)
+        except RunbackError:
+            found.append(name)
+    return [*found, *(name for name in ("edit", "spec") if name in spec)]
+
+
+def why_it_cannot_go_on(work: Work, base_url: str | None, key_env: str | None) -> str | None:
+    """What keeps `go_on` from it."""
+    if work.note is None or work.texts is None:
+        return "what it was asked is not stored here"
+    if reaching_keywords(work.asked.get("spec", {})):
+        return "it runs a tool or your own code"
+    if not work.texts.is_repeatable:
+        return "it runs a program or uses a second server, or some of its text was masked when it was stored"
+    if work.note.server != server_of(Connections(None, base_url, key_env=key_env)):
+        return "its calls went to another server"
+    return None
+
+
+def go_on(
+    work: Work, store: Store, tracker: Tracker, *, more_usd: float, base_url: str | None, key_env: str | None
+) -> None:
+    """Goes on from what it has stored, under its own id, and spends at most `more_usd`. A replay starts anew."""
+    if reason := why_it_cannot_go_on(work, base_url, key_env):
+        raise RunbackError(f"It cannot go on from here, since {reason}.")
+    assert work.note and work.texts
+    keywords: dict[str, Any] = without(work.asked, "selection", "spec") | work.asked["spec"] | {"max_cost": more_usd}
+    keywords |= {"store": store, "base_url": base_url, "key_env": key_env, "tracker": tracker}
+    selection = Selection(**work.asked.get("selection", {}))
+    if work.kind == "replay":
+        keywords["max_cost"] = more_usd if work.note.limit_usd else None  # a model with no price refuses a limit
+        replay(work.texts.run_ids[0], **keywords)
+        return
+    tracker.id = work.id
+    if work.kind == "compare":
+        compare(work.texts.run_ids, **keywords)
+    elif work.kind == "fix":
+        keywords["max_cost"] += work.note.spent_usd or 0  # its limit covers its stored trials too
+        fix(selection, **keywords)
+    else:
+        scan(selection, **keywords)

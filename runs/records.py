@@ -198,7 +198,7 @@ class ReplayNote(Struct, omit_defaults=True):
     plan: ExperimentPlan | None = None  # on the first trials of a comparison
     edit: dict[str, Any] = {}  # the edits, as an edit file's object
     judged_by: dict[str, Any] = {}  # in an experiment: its checks and how far it went, as keywords
-    spec: dict[str, Any] = {}  # outside an experiment: its extent, result sources and checks, as keywords
+    spec: dict[str, Any] = {}  # of a single replay: its extent, result sources and checks, as keywords
 
 
 class Ended(_Event, tag="end", kw_only=True):

@@ -155,11 +155,11 @@ class BaseTrial(ABC):
             cause=cause,
             plan=self._plan,
             judged_by=self._judged_by() if self._label else {},
-            spec={} if self._label else self._spec_besides_edits(),
+            spec={} if self._label or self._prepared.runs_a_program else self._spec_besides_edits(),
         )
 
     def _spec_besides_edits(self) -> Json:
-        """So that it can be edited and run again. An experiment's is in its plan."""
+        """So that it can be edited and run again. An experiment's is in its plan, and a program is part of no spec."""
         prepared = self._prepared
         return prepared.mask.data(replace(prepared.spec, edits=Edits()).to_json() | {"until": prepared.until})
 

@@ -3,13 +3,15 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
+from functools import partial
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from ..engine.prepared import PreparedReplay
 from ..engine.trial import Replay
 from ..sending.pacing import CANCELLED, DEFAULT_MAX_COST, GRACE_SECONDS, Throttle
+from ..sending.threads import in_background
 from ..spec import Spec
 from ..trials import play_trial
 
@@ -82,14 +84,14 @@ class Runner:
         if self.progress.done + len(waiting) > self.progress.total:
             self.expect(len(waiting))
         running: dict[Future[Replay], Job[_Key]] = {}
-        executor = ThreadPoolExecutor(self.throttle.most, "runback-trial")
         try:
             while (running or (waiting and not self.stopped)) and not self.throttle.cancel.is_set():
                 while waiting and not self.stopped and len(running) < self.throttle.allowed:
                     limit = self._limit_reached(waiting[0], running.values(), keep_back or Budget())
                     if limit is None:
                         job = waiting.popleft()
-                        running[executor.submit(job.play, job.prepared)] = job
+                        trial = partial(job.play, job.prepared)
+                        running[in_background(trial, must_end=job.prepared.runs_a_program)] = job
                     elif running:
                         break  # they may cost less than was set aside for them
                     elif keep_back:
@@ -101,7 +103,8 @@ class Runner:
                 self.stop("cancelled", "it was cancelled")
                 yield from self._collect(running, wait(running, GRACE_SECONDS).done)
         finally:
-            executor.shutdown(wait=not self.throttle.cancel.is_set())
+            if not self.throttle.cancel.is_set():
+                wait(running)
 
     def _limit_reached(self, job: Job[_Key], running: Iterable[Job[_Key]], keep_back: Budget) -> Stop | None:
         """A trial starts while money is left, and only if its longest course fits in the calls that are left."""

@@ -112,7 +112,9 @@ class _Work:
             raise RunbackError("--margin is the loss on passing runs that you can accept, from 0 to 100 points.")
         self._batch = batch = Batch(keywords, besides=Conditions.__annotations__)
         if batch.spec.edits.result:
-            raise RunbackError("fix takes no --result: that edits one run's own call, and a fix is proved on other runs.")
+            raise RunbackError(
+                "fix takes no --result: that edits one run's own call, and a fix is proved on other runs."
+            )
         self._options, self._on_stage = options, on_stage
         self._watch = DivergenceWatch(batch.store, on_divergence)
         self._selected = selected = as_selected(selection, keywords)

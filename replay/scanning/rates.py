@@ -69,9 +69,9 @@ class Rate:
         }
 
     def lines(self) -> list[str]:
-        return [*self._rate_lines(), *self._next_step()]
+        return [*self.figures(), *self._next_step()]
 
-    def _rate_lines(self) -> list[str]:
+    def figures(self) -> list[str]:
         if self.estimate is None or self.interval is None:
             return ["No failure rate, since no run has a verdict."]
         low, high = self.interval

@@ -5,11 +5,13 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
+from functools import partial
 from typing import TypeVar
 
 from ...wire.errors import RunbackError
 from . import retrying
+from .threads import in_background
 
 DEFAULT_MAX_COST = 5.0
 CANCELLED = "cancelled"  # a cause of an unknown outcome
@@ -102,15 +104,7 @@ class Throttle:
 
     def unless_cancelled(self, work: Callable[[], _T]) -> _T:
         """Raises `Cancelled` soon after a cancel even if a call hangs, and leaves `work` to end by itself."""
-        outcome: Future[_T] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+        outcome = in_background(partial(contextvars.copy_context().run, work))
         while not wait([outcome], _POLL_SECONDS).done:
             if self.cancel.is_set() and not wait([outcome], GRACE_SECONDS).done:
                 raise Cancelled

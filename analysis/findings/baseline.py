@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...store import Selection, Store
 from ..coverage import LABEL_FAILURES, Verdicts, verdicts_on
+from ..halves import list_search_half
 
 
 class Baseline(NamedTuple):
@@ -17,7 +18,9 @@ class Baseline(NamedTuple):
     set_aside: frozenset[str] = frozenset()  # failed runs that were not checked as these were
 
 
-def other_runs(store: Store, selection: Selection, failed: list[str], most: int) -> Baseline:
+def other_runs(
+    store: Store, selection: Selection, failed: list[str], most: int, *, search_half: bool = False
+) -> Baseline:
     """Ended runs that did not fail, have a failure's name and meet the selection's other conditions.
 
     Where a check or a judge found the failures, only the runs that it has a verdict on count.
@@ -37,6 +40,10 @@ def other_runs(store: Store, selection: Selection, failed: list[str], most: int)
         verdicts: defaultdict[str, Verdicts] = defaultdict(Verdicts)
         if any(failure in LABEL_FAILURES for _, _, failure, _ in failures):
             verdicts = verdicts_on(session, wider) | verdicts_on(session, of_failed)
+
+    if search_half:
+        searched = {row["run_id"] for row in list_search_half(store, wider)}
+        rows = [row for row in rows if row[0] in searched]
 
     earliest = {}
     found_by: dict[str | None, dict[str, set[str]]] = defaultdict(dict)

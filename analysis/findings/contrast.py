@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Unpack
 
 from ...runs.display import html
@@ -14,6 +14,7 @@ from ...store import Conditions, Selection, Store
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
+from ..halves import list_search_half
 from .baseline import other_runs
 from .differences import Difference, Population, Seen, find_differences
 from .features import TOOLS_VERSION, equal_to, features_of_figures, features_of_transcript
@@ -127,17 +128,27 @@ def contrast(
     store: StoreLike = None,
     writes: Sequence[str] = (),
     most_others: int = MOST_OTHERS,
+    search_half: bool = False,
     on_run: Callable[[int], object] = lambda total: None,
     **conditions: Unpack[Conditions],
 ) -> Contrast:
-    """Sets the selection's failed runs against the other runs of the same name, or against `most_others` of those."""
+    """What sets the selection's failed runs apart from the other runs of the same name, as `runback why` shows it.
+
+    Of the other runs, it reads a sample of at most `most_others`. `writes` names tools that change something. With
+    `search_half`, it reads none of the runs that `fix` holds out.
+    """
     opened, chosen = Store(store), Selection.of(selection, **conditions)
     if chosen.ok and not chosen.failed:
         raise RunbackError("`why` explains failed runs, so leave out --ok. To read a passing run: runback why RUN")
-    failed = opened.select(chosen, failed=True, ok=False)
-    others = other_runs(opened, chosen, failed, most_others)
+    only_failed = replace(chosen, failed=True, ok=False)
+    if search_half:
+        newest_first = list_search_half(opened, only_failed)
+        failed = [row["run_id"] for row in reversed(newest_first)]
+    else:
+        failed = opened.select(only_failed)
+    others = other_runs(opened, chosen, failed, most_others, search_half=search_half)
     tally, failed_ids = _Tally(), set(failed)
-    for run, findings in observe_all(opened, [*failed, *others.run_ids], writes):
+    for run, findings in observe_all(opened, [*failed, *others.run_ids], writes, search_half=search_half):
         tally.add(run, findings, has_failed=run.run_id in failed_ids, is_compared=run.run_id not in others.set_aside)
         on_run(len(failed) + len(others.run_ids))
     tally.drop_versions_that_are_paths()

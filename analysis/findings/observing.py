@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ...runs.run import Run
 from ...store import Store
+from ..halves import is_held_out
 from . import signals
 from .expectations import broken_expectations
 from .plans import plan_findings
@@ -14,11 +15,14 @@ NOTHING = "nothing found"
 NO_TRANSCRIPT = "no transcript"
 
 
-def observe_all(store: Store, run_ids: list[str], writes: Collection[str]) -> Iterator[tuple[Run, list[Finding]]]:
-    """A run that shows nothing has one finding that says so."""
+def observe_all(
+    store: Store, run_ids: list[str], writes: Collection[str], *, search_half: bool = False
+) -> Iterator[tuple[Run, list[Finding]]]:
+    """A run that shows nothing has one finding that says so. With `search_half`, no finding quotes a held-out run."""
     siblings = Siblings(store, run_ids)
     for run in store.load_all(run_ids):
-        found = observe(run, siblings.of(run), writes)
+        passing = [other for other in siblings.of(run) if not (search_half and is_held_out(other))]
+        found = observe(run, passing, writes)
         yield run, found or [Finding(NO_TRANSCRIPT if run.figures else NOTHING, None, "")]
 
 

@@ -9,28 +9,45 @@ import typer
 
 from ...tracer import configure
 from ...wire.errors import RunbackError
+from .help import AllCommands, Command
 
 _T = TypeVar("_T")
 
 app = typer.Typer(
-    help="Trace a tool-using agent, keep its failed runs, and replay them to prove a fix. Start with: runback demo",
+    help="Record an LLM agent's runs, find those that went wrong, and prove a fix.\n\n"
+    "For a command's options and examples: runback COMMAND --help",
+    cls=AllCommands,
+    rich_markup_mode=None,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
 StoreOption = Annotated[
-    str | None, typer.Option("--store", metavar="FOLDER|URL", help="The store. Default: RUNBACK_STORE, else ./.runback")
+    str | None,
+    typer.Option(
+        "--store", metavar="FOLDER|URL", help="Where the runs are kept. Default: RUNBACK_STORE, else ./.runback."
+    ),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
-ConcurrencyOption = Annotated[int, typer.Option(metavar="N", help="Trials at a time.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+ConcurrencyOption = Annotated[
+    int, typer.Option(metavar="N", help="How many trials run at a time.", rich_help_panel="Limits")
+]
+FreshOption = Annotated[
+    bool, typer.Option("--fresh", help="Start anew, without the trials that an equal command stored.")
+]
+SearchHalfOption = Annotated[
+    bool, typer.Option("--search-half", help="Leave out the runs that `fix` holds out for its proof.")
+]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="List the runs, and change nothing.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 FullOption = Annotated[bool, typer.Option("--full", help="Do not shorten long text.")]
 KeyEnvOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The environment variable that holds the key for --base-url.")
 ]
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="An id, a unique prefix of one, or `last`.")]
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's id, a unique prefix of one, or `last` for the newest run.")
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -82,7 +99,11 @@ def group(read: Callable[..., _T]) -> _T:
     return _Group(read)  # type: ignore[return-value]
 
 
-def command(name: str, panel: str, **settings: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def command(
+    name: str, panel: str, cls: type[Command] = Command, **settings: Any
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Makes a function a command. `panel` names its heading in `runback --help`, as listed in `help.py`."""
+
     def register(function: Callable[..., None]) -> Callable[..., None]:
         own, store = _Group(function), _Group(_use_store)
 
@@ -94,6 +115,6 @@ def command(name: str, panel: str, **settings: Any) -> Callable[[Callable[..., N
         options = [*own.options(), *store.options()]
         run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
         run.__annotations__ = {option.name: option.annotation for option in options}
-        return app.command(name, rich_help_panel=panel, **settings)(run)
+        return app.command(name, cls=cls, rich_help_panel=panel, **settings)(run)
 
     return register

@@ -1,4 +1,4 @@
-"""SELECTION, EDIT, CHECK and the other groups of options, read into what the Python API takes."""
+"""The groups of options that several commands share, read into what the Python API takes."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypedDict
 
 import typer
 
+from ...replay.sending.pacing import DEFAULT_MAX_COST
 from ...replay.spec import Edits, Spec
 from ...replay.spec.keywords import without_unset
 from ...replay.spec.loading import names_code
@@ -65,22 +66,41 @@ def _schemas(given: Many) -> Edits:
 
 def selection(
     runs: Annotated[
-        Many, typer.Argument(metavar="[RUN]...", help="Ids, prefixes or `last`.", show_default=False)
+        Many,
+        typer.Argument(
+            metavar="[RUN]...",
+            help="Run ids, unique prefixes of them, or `last`. Default: every run that the options select.",
+            show_default=False,
+        ),
     ] = None,
-    failed: Annotated[bool, option("Selection", "--failed", None, "Failed runs.")] = False,
-    ok: Annotated[bool, option("Selection", "--ok", None, "Passing runs.")] = False,
+    failed: Annotated[bool, option("Selection", "--failed", None, "Runs that failed.")] = False,
+    ok: Annotated[bool, option("Selection", "--ok", None, "Runs that passed.")] = False,
     name: Annotated[str | None, option("Selection", "--name", "NAME", "Runs of this name.")] = None,
     tag: Annotated[Many, option("Selection", "--tag", "KEY[=VALUE]", "Runs with this tag.")] = None,
     conversation: Annotated[str | None, option("Selection", "--conversation", "ID", "One conversation's runs.")] = None,
     trace: Annotated[str | None, option("Selection", "--trace", "ID", "One OpenTelemetry trace's runs.")] = None,
-    containing: Annotated[str | None, option("Selection", "--containing", "TEXT", "Runs that hold this text.")] = None,
-    since: Annotated[str | None, option("Selection", "--since", "WHEN", "From 7d or 12h ago, or a date.")] = None,
-    before: Annotated[str | None, option("Selection", "--before", "WHEN", "Up to 7d or 12h ago, or a date.")] = None,
+    containing: Annotated[
+        str | None, option("Selection", "--containing", "TEXT", "Runs with this text anywhere in them, in any case.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        option("Selection", "--since", "WHEN", "Runs since then: 7d or 12h ago, or a date such as 2026-12-31."),
+    ] = None,
+    before: Annotated[
+        str | None, option("Selection", "--before", "WHEN", "Runs before then, written as for --since.")
+    ] = None,
     limit: Annotated[int | None, option("Selection", "--limit", "N", "Only the newest N.")] = None,
-    replays: Annotated[bool, option("Selection", "--replays", None, "Replays too.")] = False,
-    tools_version: Annotated[str | None, option("Selection", "--tools-version", "ID", "Runs with these tools.")] = None,
+    replays: Annotated[
+        bool, option("Selection", "--replays", None, "Include replays, which are otherwise left out.")
+    ] = False,
+    tools_version: Annotated[
+        str | None,
+        option(
+            "Selection", "--tools-version", "ID", "Runs with this version of the tools. `runback versions` lists them."
+        ),
+    ] = None,
     prompt_version: Annotated[
-        str | None, option("Selection", "--prompt-version", "ID", "Runs with this prompt.")
+        str | None, option("Selection", "--prompt-version", "ID", "Runs with this version of the prompt.")
     ] = None,
 ) -> Selection:
     return Selection(
@@ -102,28 +122,62 @@ def selection(
 
 
 def edits(
-    edit: Annotated[Many, option("Edit", "--edit", "FILE", "Edits as a JSON object. Flags go on top.")] = None,
-    agent: Annotated[
-        str | None, option("Edit", "--agent", "N|TEXT", "Edit one agent: its number in `show`, or words of its prompt.")
+    edit: Annotated[
+        Many,
+        option(
+            "Edit",
+            "--edit",
+            "FILE",
+            "Edits from a JSON file, such as `fix -o` writes. Other flags are applied after it.",
+        ),
     ] = None,
-    model: Annotated[str | None, option("Edit", "--model", "API:NAME", "Another model, on any API.")] = None,
+    agent: Annotated[
+        str | None,
+        option(
+            "Edit",
+            "--agent",
+            "N|TEXT",
+            "In a run with several agents, edit this one: its number in `runback show`, or words of its prompt.",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, option("Edit", "--model", "API:NAME", "Use this model, on any API. A NAME alone keeps the API.")
+    ] = None,
     describe: Annotated[
-        Many, option("Edit", "--describe", "TOOL[.PARAM]=TEXT", "A new description. @file reads the text.")
+        Many,
+        option(
+            "Edit", "--describe", "TOOL[.PARAM]=TEXT", "A new description for a tool or a parameter. TEXT can be @file."
+        ),
     ] = None,
     schema: Annotated[
-        Many, option("Edit", "--schema", "TOOL.PARAM=JSON", "Merged into that parameter's schema.")
+        Many, option("Edit", "--schema", "TOOL.PARAM=JSON", "Merge this JSON into a parameter's schema.")
     ] = None,
-    tools: Annotated[str | None, option("Edit", "--tools", "FILE|module:attr", "Offer these tools instead.")] = None,
+    tools: Annotated[
+        str | None, option("Edit", "--tools", "FILE|module:attr", "Offer these tools in place of the recorded ones.")
+    ] = None,
     drop_tool: Annotated[Many, option("Edit", "--drop-tool", "TOOL", "Stop offering a tool.")] = None,
-    system: Annotated[str | None, option("Edit", "--system", "TEXT", "A new system prompt, or @file.")] = None,
+    system: Annotated[
+        str | None, option("Edit", "--system", "TEXT", "Replace the whole system prompt. TEXT can be @file.")
+    ] = None,
     system_replace: Annotated[
-        Many, option("Edit", "--system-replace", "OLD=NEW", "Change some text in each run's prompt.")
+        Many, option("Edit", "--system-replace", "OLD=NEW", "Replace some text in the system prompt.")
     ] = None,
     system_append: Annotated[
-        Many, option("Edit", "--system-append", "TEXT", "Add a paragraph to each run's prompt.")
+        Many, option("Edit", "--system-append", "TEXT", "Add a paragraph to the system prompt.")
     ] = None,
-    set_: Annotated[Many, option("Edit", "--set", "KEY=VALUE", "A request field. null removes it.")] = None,
-    result: Annotated[Many, option("Edit", "--result", "STEP.POSITION=TEXT", "What a call returns instead.")] = None,
+    set_: Annotated[
+        Many,
+        option("Edit", "--set", "KEY=VALUE", "Set a field of the request, such as temperature=0. null removes it."),
+    ] = None,
+    result: Annotated[
+        Many,
+        option(
+            "Edit",
+            "--result",
+            "STEP.POSITION=TEXT",
+            "Replace the result of one call. `runback show` numbers the calls.",
+        ),
+    ] = None,
 ) -> Json:
     keywords = {
         "edit": edit,
@@ -144,21 +198,39 @@ def edits(
 
 def expectations(
     expect_call: Annotated[
-        Many, option("Check", "--expect-call", "TOOL[=JSON]", "A call to make, with at least these arguments.")
+        Many,
+        option(
+            "Check", "--expect-call", "TOOL[=JSON]", "The model must make this call, with at least these arguments."
+        ),
     ] = None,
-    forbid_call: Annotated[Many, option("Check", "--forbid-call", "TOOL[=JSON]", "A call not to make.")] = None,
-    expect_text: Annotated[Many, option("Check", "--expect-text", "TEXT", "Text in the answer, in any case.")] = None,
+    forbid_call: Annotated[
+        Many, option("Check", "--forbid-call", "TOOL[=JSON]", "The model must not make this call.")
+    ] = None,
+    expect_text: Annotated[
+        Many, option("Check", "--expect-text", "TEXT", "An answer must contain this text, in any case.")
+    ] = None,
 ) -> Json:
     return {"expect_call": expect_call or (), "forbid_call": forbid_call or (), "expect_text": expect_text or ()}
 
 
 def _judgements(
     expect_same_writes: Annotated[
-        bool, option("Check", "--expect-same-writes", None, "The original's writes, and no others.")
+        bool,
+        option(
+            "Check", "--expect-same-writes", None, "A replay must make the same writes as the original, and no others."
+        ),
     ] = False,
-    writes: Annotated[Many, option("Check", "--writes", "TOOL", "A tool that changes something.")] = None,
-    check: Annotated[Many, option("Check", "--check", "module:function", "Given the finished run.")] = None,
-    judge: Annotated[str | None, option("Check", "--judge", "API:NAME=QUESTION", "A model's yes or no.")] = None,
+    writes: Annotated[
+        Many, option("Check", "--writes", "TOOL", "This tool changes something, so its calls count as writes.")
+    ] = None,
+    check: Annotated[
+        Many,
+        option("Check", "--check", "module:function", "Your function, which is given the finished run, must pass it."),
+    ] = None,
+    judge: Annotated[
+        str | None,
+        option("Check", "--judge", "API:NAME=QUESTION", "This model must answer yes to the question about the run."),
+    ] = None,
 ) -> Json:
     return {"expect_same_writes": expect_same_writes, "writes": writes, "check": check, "judge": judge}
 
@@ -169,13 +241,43 @@ def checks(expected: Json = group(expectations), judged: Json = group(_judgement
 
 def _sources(
     fixture: Annotated[
-        Many, option("Results", "--fixture", "TOOL=JSON", "For unrecorded calls: JSON, @file or module:function.")
+        Many,
+        option(
+            "Results",
+            "--fixture",
+            "TOOL=JSON",
+            "Answer the tool's unrecorded calls with this: JSON, @file or module:function.",
+        ),
     ] = None,
-    borrow: Annotated[Many, option("Results", "--borrow", "TOOL", "From other runs, if they all agree.")] = None,
-    live: Annotated[Many, option("Results", "--live", "TOOL|read-only", "Really run it for unrecorded calls.")] = None,
-    impl: Annotated[str | None, option("Results", "--impl", "module:attr", "The functions for --live.")] = None,
+    borrow: Annotated[
+        Many,
+        option(
+            "Results",
+            "--borrow",
+            "TOOL",
+            "Answer the tool's unrecorded calls with the same call's result in other stored runs, if those all agree.",
+        ),
+    ] = None,
+    live: Annotated[
+        Many,
+        option(
+            "Results",
+            "--live",
+            "TOOL|read-only",
+            "Really run this tool, or every read-only tool, for unrecorded calls.",
+        ),
+    ] = None,
+    impl: Annotated[
+        str | None, option("Results", "--impl", "module:attr", "Your tools' functions, for --live.")
+    ] = None,
     user: Annotated[
-        str | None, option("Results", "--user", "recorded|simulate:API:NAME", "Who speaks once the calls differ.")
+        str | None,
+        option(
+            "Results",
+            "--user",
+            "recorded|simulate:API:NAME",
+            "Once the calls differ from the recording, send the recorded user messages anyway, or have a model play the user.",
+        ),
     ] = None,
 ) -> Json:
     results, named = {}, {}
@@ -189,11 +291,36 @@ def _sources(
 
 def _extent(
     from_step: Annotated[
-        str | None, option("Extent", "--from-step", "N|last|marked|first:TOOL", "Where the model goes live.")
+        str | None,
+        option(
+            "Extent",
+            "--from-step",
+            "N|last|marked|first:TOOL",
+            "The first step that calls the model. Earlier steps come from the recording.",
+        ),
     ] = None,
-    until: Annotated[str | None, option("Extent", "--until", "step|turn|end", "Where it stops.")] = None,
-    max_steps: Annotated[int | None, option("Extent", "--max-steps", "N", "Live steps per replay, at most.")] = None,
-    max_cost: Annotated[float | None, option("Extent", "--max-cost", "USD", "Stop once this is spent.")] = None,
+    until: Annotated[
+        str | None,
+        option(
+            "Extent",
+            "--until",
+            "step|turn|end",
+            "Stop after one step, when the model answers the user, or at the run's end.",
+        ),
+    ] = None,
+    max_steps: Annotated[
+        int | None,
+        option("Limits", "--max-steps", "N", "Model steps in one replay. Default: 8 more than the recording has left."),
+    ] = None,
+    max_cost: Annotated[
+        float | None,
+        option(
+            "Limits",
+            "--max-cost",
+            "USD",
+            f"Stop once this is spent, if the model has a known price. Default: {DEFAULT_MAX_COST:g}, but none for a single replay.",
+        ),
+    ] = None,
 ) -> Json:
     return {"from_step": from_step, "until": until, "max_steps": max_steps, "max_cost": max_cost}
 
@@ -213,7 +340,11 @@ class Endpoint(TypedDict):
 
 
 def endpoint(
-    base_url: Annotated[str | None, option("Extent", "--base-url", "URL", "Send to this server.")] = None,
-    key_env: Annotated[str | None, option("Extent", "--key-env", "NAME", "The variable that holds its key.")] = None,
+    base_url: Annotated[
+        str | None, option("Server", "--base-url", "URL", "Send the model's requests to this server.")
+    ] = None,
+    key_env: Annotated[
+        str | None, option("Server", "--key-env", "NAME", "The environment variable with that server's key.")
+    ] = None,
 ) -> Endpoint:
     return {"base_url": base_url, "key_env": key_env}

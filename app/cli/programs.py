@@ -3,16 +3,16 @@
 from typing import Annotated, Any, TypedDict
 
 import typer
-from typer.core import TyperCommand
 
 from ...replay.rerun.program import DEFAULT_TIMEOUT
 from ...wire.errors import RunbackError
+from .help import Command
 from .options import Many, option
 
 _WORD = "--command-word"
 
 
-class TakesProgram(TyperCommand):
+class TakesProgram(Command):
     """The words after `--` are the program's. The parser would mix them with the command's own arguments."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -35,14 +35,16 @@ class ProgramKeywords(TypedDict):
 
 def program(
     words: Annotated[Many, typer.Option(_WORD, hidden=True)] = None,
-    proxy: Annotated[bool, option("Program", "--proxy", None, "For a COMMAND in any language.")] = False,
+    proxy: Annotated[
+        bool, option("Program", "--proxy", None, "Reach COMMAND's model calls through a local proxy, for any language.")
+    ] = False,
     timeout: Annotated[
         float | None,
         option(
             "Program",
             "--timeout",
             "SECONDS",
-            f"Stop it after this long with no model call. Default: {DEFAULT_TIMEOUT:g}.",
+            f"Stop COMMAND after this long with no model call. Default: {DEFAULT_TIMEOUT:g}.",
         ),
     ] = None,
 ) -> ProgramKeywords:

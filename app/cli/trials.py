@@ -15,7 +15,10 @@ from .terminal import note, plain, progress, say, table
 _VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "inconclusive": "bold yellow", "none": "bold red"}
 _RUNS_SHOWN = 12
 
-MaxCallsOption = Annotated[int | None, typer.Option("--max-calls", metavar="N", help="Model calls, at most.")]
+MaxCallsOption = Annotated[
+    int | None,
+    typer.Option("--max-calls", metavar="N", help="Make at most this many model calls.", rich_help_panel="Limits"),
+]
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """Choosing the runs of a fix, and which of them are held out."""
 
-import hashlib
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ...analysis.halves import is_held_out, stable_hash
 from ...runs.run import Run
 from ...store import Selection
 from ...wire.errors import RunbackError
@@ -27,11 +27,6 @@ class Split:
     failure_share: float  # of the traffic
     selected: set[str]  # the ids that the command chose, whether or not they were drawn
     skipped: dict[str, str]  # run id -> why it cannot be tried
-
-
-def is_held_out(run: Run) -> bool:
-    """By its conversation alone, so that no other run, and no later command, moves it."""
-    return _hash(run.unit)[0] % 2 == 1
 
 
 def split(given: Selection | Sequence[Run], batch: Batch, margin: float | None) -> Split:
@@ -165,16 +160,12 @@ class _Sides:
             if len(self.search) == self._to_search and len(self.held_out) == self._to_hold_out:
                 break
         for side in (self.search, self.held_out):
-            side.sort(key=lambda case: (_hash(case.run.unit), case.run.run_id))
+            side.sort(key=lambda case: (stable_hash(case.run.unit), case.run.run_id))
 
     def _shuffled(self, run_ids: list[str], at_hand: dict[str, Run]) -> Iterator[Run]:
-        in_order = sorted(run_ids, key=_hash)
+        in_order = sorted(run_ids, key=stable_hash)
         for start in range(0, len(in_order), _LOADED_AT_ONCE):
             part = in_order[start : start + _LOADED_AT_ONCE]
             stored = self._store.load_all([run_id for run_id in part if run_id not in at_hand])
             runs = {run.run_id: run for run in stored} | at_hand
             yield from (runs[run_id] for run_id in part)
-
-
-def _hash(value: Hashable) -> bytes:
-    return hashlib.sha256(repr(value).encode()).digest()

@@ -4,8 +4,8 @@ import importlib
 
 # In the order of `runback --help`.
 _MODULES = """
-    demo exec serve runs show diff sql costs scan why versions notebooks
-    fix replay compare test bisect mark prune forget migrate rebuild import_ export
+    demo serve skill exec runs show scan mark why diff versions bisect fix replay compare test
+    costs sql notebooks import_ export prune forget migrate rebuild
 """
 
 

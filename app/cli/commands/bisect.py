@@ -14,18 +14,32 @@ from ..terminal import bar, complain, note, plain, print_json, say, table
 from ..trials import share, watching
 
 
-@command("bisect", "Fix")
+@command("bisect", "Why")
 def bisect(
     run: RunArgument,
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
     max_calls: Annotated[
-        int | None, typer.Option("--max-calls", "--budget", metavar="N", help="Model calls, at most.")
+        int | None,
+        typer.Option(
+            "--max-calls",
+            "--budget",
+            metavar="N",
+            help="Make at most this many model calls. Default: 120 or more, by the run's length.",
+            rich_help_panel="Limits",
+        ),
     ] = None,
     concurrency: ConcurrencyOption = BISECT_CONCURRENCY,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the step where a run was lost: the last from which reruns still pass."""
+    """Find the step at which a run went wrong.
+
+    It replays the run to its end from different steps, many times, and names the last step from which replays still
+    pass. That calls the model. It takes no --from-step or --until.
+
+    Examples:
+        runback bisect last --expect-text '3 days' --max-calls 200
+    """
     with watching() as watcher:
         found = replay.bisect(run, max_calls=max_calls, concurrency=concurrency, spec=spec, **endpoint, **watcher)
     if as_json:

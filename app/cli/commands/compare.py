@@ -11,7 +11,7 @@ from ....replay.experiments.verdicts import check_gate
 from ....replay.spec import Spec
 from ....store import Selection
 from .. import options, programs
-from ..app import ConcurrencyOption, JsonOption, command, group
+from ..app import ConcurrencyOption, FreshOption, JsonOption, command, group
 from ..next_steps import next_steps
 from ..terminal import complain, note, plain, print_json, say
 from ..trials import MaxCallsOption, show_comparison, watching
@@ -25,39 +25,69 @@ def compare(
     endpoint: options.Endpoint = group(options.endpoint),
     program: programs.ProgramKeywords = group(programs.program),
     control_command: Annotated[
-        str | None, options.option("Program", "--control-command", "TEXT", "Runs the old code. Default: COMMAND.")
+        str | None,
+        options.option("Program", "--control-command", "TEXT", "The command that runs the old code. Default: COMMAND."),
     ] = None,
     trials: Annotated[
-        int | None, typer.Option(metavar="N", help="For each run and arm. Default: 5, or more for few runs.")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Replays of each run with the edit, and as many without. Default: 5, or more for few runs.",
+        ),
     ] = None,
-    require: Annotated[str | None, typer.Option(metavar="better|no-worse", help="Exit 1 unless this is shown.")] = None,
+    require: Annotated[
+        str | None, typer.Option(metavar="better|no-worse", help="Exit with 1 unless the trials show this.")
+    ] = None,
     margin: Annotated[
-        float | None, typer.Option(metavar="POINTS", help="With no-worse: the drop you can accept.")
+        float | None,
+        typer.Option(
+            metavar="POINTS", help="With --require no-worse: the drop in pass rate that you can accept, from 0 to 100."
+        ),
     ] = None,
     expect_own_calls: Annotated[
-        bool, options.option("Check", "--expect-own-calls", None, "A passing run with no check repeats its calls.")
+        bool,
+        options.option(
+            "Check", "--expect-own-calls", None, "A passing run that has no check must make its recorded calls again."
+        ),
     ] = False,
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Do not go on from stored trials.")] = False,
+    fresh: FreshOption = False,
     control_model: Annotated[
-        str | None, typer.Option(metavar="API:NAME", help="In place of the recorded model.")
+        str | None,
+        typer.Option(
+            metavar="API:NAME",
+            help="The control's model, in place of the recorded one. The edit uses it too, unless you pass --model.",
+        ),
     ] = None,
     control_base_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="If the control's server is another.")
+        str | None,
+        options.option("Server", "--control-base-url", "URL", "The control's server, if it is not the edit's."),
     ] = None,
     control_key_env: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The variable that holds that server's key.")
+        str | None,
+        options.option(
+            "Server", "--control-key-env", "NAME", "The environment variable with the key for --control-base-url."
+        ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """A verdict on an edit, against a fresh unchanged control.
+    """Find out whether an edit of your own helps.
 
-    With -- COMMAND, each trial is a run of your own program.
+    A failed run often passes when it is simply run again. So each selected run is replayed several times with the edit,
+    and as often without it, as a control. With -- COMMAND, each trial is a run of your own program.
+
+    The verdict is better, worse or inconclusive. The exit status is 1 if it is worse, if errors prevent a verdict, or
+    if --require is not met.
+
+    Examples:
+        runback compare --failed --describe warehouse_status=@better.txt
+        runback compare --ok --model anthropic:claude-haiku-4-5 \\
+            --expect-own-calls --require no-worse --margin 10
     """
     check_gate(require, margin)
     again = "the same command without --fresh" if fresh else "the same command"
-    with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
+    with watching(f"The finished trials are stored, and {again} continues from them.") as watcher:
         result = replay.compare(
             selection,
             spec=spec,

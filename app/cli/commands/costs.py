@@ -32,25 +32,41 @@ def _what_if(flag: str, metavar: str | None, help: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="What if", show_default=False)
 
 
-@command("costs", "Explain")
+@command("costs", "Figures")
 def costs(
     selection: Selection = group(options.selection),
     prices: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Your own prices. Default: RUNBACK_PRICES.")
+        str | None, typer.Option(metavar="FILE", help="A JSON file of your own prices. Default: RUNBACK_PRICES.")
     ] = None,
-    vs: Annotated[str | None, typer.Option(metavar="previous", help="Split the change from the period before.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="KEY", help=f"One row for each: {', '.join(KEYS)}.")] = None,
+    vs: Annotated[
+        str | None,
+        typer.Option(metavar="previous", help="With --since: explain how the bill changed from the period before."),
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="KEY", help=f"Group the costs by one of: {', '.join(KEYS)}.")
+    ] = None,
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a summary as one self-contained page.")
+        Path | None, typer.Option(metavar="FILE", help="Write a summary as one self-contained web page.")
     ] = None,
-    scale: Annotated[float, _what_if("--scale", "N", "The bill at N times the volume. Default: 10.")] = _SCALE,
-    cap: Annotated[int | None, _what_if("--cap", "N", "This step cap. Default: just above the p99.")] = None,
-    if_model: Annotated[Many, _what_if("--if-model", "[API:]NAME", "Another model's prices.")] = None,
-    if_cached: Annotated[bool, _what_if("--if-cached", None, "Prompt caching.")] = False,
-    if_capped: Annotated[Many, _what_if("--if-capped", "TOOL=TOKENS", "A tool's results cut short.")] = None,
+    scale: Annotated[float, _what_if("--scale", "N", "The bill at N times the volume.")] = _SCALE,
+    cap: Annotated[
+        int | None,
+        _what_if("--cap", "N", "The effect of ending each run after N steps. Default: just above the 99th percentile."),
+    ] = None,
+    if_model: Annotated[Many, _what_if("--if-model", "[API:]NAME", "The bill at another model's prices.")] = None,
+    if_cached: Annotated[bool, _what_if("--if-cached", None, "The bill with prompt caching.")] = False,
+    if_capped: Annotated[
+        Many, _what_if("--if-capped", "TOOL=TOKENS", "The bill with this tool's results cut to that length.")
+    ] = None,
     json: JsonOption = False,
 ) -> None:
-    """Where the tokens and the money go."""
+    """Show where the tokens and the money go.
+
+    Examples:
+        runback costs --since 7d --by name
+        runback costs --since 7d --vs previous
+        runback costs --if-cached --html costs.html
+    """
     if vs is not None:
         if vs != "previous":
             raise RunbackError("To compare periods, pass --since 7d --vs previous.")

@@ -9,9 +9,13 @@ from ..terminal import print_json
 from ..transcripts import show_difference
 
 
-@command("diff", "Read")
+@command("diff", "Why")
 def diff_runs(left: RunArgument, right: RunArgument, full: FullOption = False, as_json: JsonOption = False) -> None:
-    """Two runs side by side, from their first difference."""
+    """Show two runs side by side, from their first difference.
+
+    Examples:
+        runback diff 1mbaq81mmk last
+    """
     store = Store()
     first, second = store.load(left), store.load(right)
     found = diff(first, second)

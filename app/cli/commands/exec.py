@@ -13,14 +13,22 @@ from ..app import command
 from ..terminal import complain
 
 
-@command("exec", "Start", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+@command("exec", "Record", context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
 def execute(
-    program: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Such as: python app.py")],
+    program: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
     proxy: Annotated[
         bool, typer.Option("--proxy", help="Record through a local proxy too, for programs in any language.")
     ] = False,
 ) -> None:
-    """Record a program's model calls without changing it."""
+    """Run a program and record its model calls, with no change to its code.
+
+    A Python program needs Runback installed in its own Python. For any other, add --proxy. The exit status is the
+    program's.
+
+    Examples:
+        runback exec -- python app.py
+        runback exec --proxy -- node app.js
+    """
     configure(auto_fold=None, ship_to=None)  # what this process records is the program's, and goes where it would
     sys.stdout.flush()
     try:

@@ -21,28 +21,44 @@ from ..transcripts import show_changes
 
 @command("export", "In and out")
 def export(
-    as_: Annotated[str, typer.Option("--as", metavar="FORMAT", help=f"{', '.join(FORMATS)}.")],
+    as_: Annotated[str, typer.Option("--as", metavar="FORMAT", help=f"One of: {', '.join(FORMATS)}.")],
     selection: Selection = group(options.selection),
     output: Annotated[  # not a Path, which would lose a final slash
-        str | None, typer.Option("--output", "-o", metavar="PATH", help="A file or folder/. Default: standard output.")
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A file, or a folder if it ends with a slash. Default: standard output.",
+        ),
     ] = None,
     view: Annotated[
         str | None, typer.Option(metavar="VIEW", help=f"For csv and parquet: {', '.join(views.VIEWS)}.")
     ] = None,
     from_step: Annotated[
-        str | None, typer.Option(metavar="N", help="For a request or script. Default: the last.")
+        str | None, typer.Option(metavar="N", help="For a request or a script: the step to send. Default: the last.")
     ] = None,
     proved: Annotated[
         str | None,
         typer.Option(
             metavar="ID",
-            help="For a bundle: carry the pass rates of this fix or comparison. Its runs are the default selection.",
+            help="For a bundle: include the pass rates from this fix or comparison. Its runs are the default selection.",
         ),
     ] = None,
     edits: Json = group(options.edits),
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
-    """Export runs: as they went over the wire, as a request to any API, a script, ATIF, a bundle or a table."""
+    """Export runs as test cases, requests, a script or a table.
+
+    A bundle holds whole runs, for `runback test` or another store. An API's name gives one step as a request to that
+    API, and python gives a script that sends it. Only those two take edits. wire gives the requests and replies as they
+    were recorded.
+
+    Examples:
+        runback export last --as bundle -o cases/late-order.json
+        runback export last --as python -o send.py
+        runback export --since 7d --as csv --view steps -o steps.csv
+    """
     exported = export_formats.export(
         Store(), selection, as_, output=output, view=view, from_step=from_step, edits=Edits.of(edits), proved=proved
     )

@@ -14,7 +14,7 @@ from ....replay.spec import Spec
 from ....store import Selection, Store
 from ....wire.errors import RunbackError
 from .. import options
-from ..app import ConcurrencyOption, JsonOption, command, group
+from ..app import ConcurrencyOption, FreshOption, JsonOption, command, group
 from ..fixes import show_fix
 from ..next_steps import as_typed
 from ..terminal import note, print_json
@@ -28,29 +28,59 @@ def fix(
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
     proposer: Annotated[
-        str | None, typer.Option(metavar="API:NAME", help="A model that reads the failures and writes edits.")
+        str | None, typer.Option(metavar="API:NAME", help="Also have this model read the failures and propose edits.")
     ] = None,
     candidates: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Your own edits to race too, as a JSON array.")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Also try your own edits: a JSON array of up to 50 objects, each as for --edit."
+        ),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="EDIT_FILE", help="Write the finalist here, for --edit.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="EDIT_FILE",
+            help="Write the best edit here, whatever the verdict. --edit reads it.",
+        ),
     ] = None,
     margin: Annotated[
-        float | None, typer.Option(metavar="POINTS", help="For rare failures: the loss on passing runs you can accept.")
+        float | None,
+        typer.Option(
+            metavar="POINTS", help="For rare failures: the drop in pass rate that you can accept on passing runs."
+        ),
     ] = None,
-    trials: Annotated[int | None, typer.Option(metavar="N", help="In the proof, for each run and arm.")] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="In the proof: replays of each run with the edit, and as many without."),
+    ] = None,
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Do not go on from stored trials.")] = False,
+    fresh: FreshOption = False,
     stored: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="Report a stored fix again, and call no model.")
+        str | None, typer.Option("--id", metavar="ID", help="Print a stored fix again, with no model call.")
     ] = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print the report for a pull request.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print the report as Markdown, for a pull request.")
+    ] = False,
     patch: Annotated[bool, typer.Option("--patch", help="Print the edit as a diff for `git apply`.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Find an edit that mends the failed runs, and prove it on runs that it has not seen."""
+    """Find an edit that fixes the failed runs, and prove it on unseen runs.
+
+    It tries edits to the tools' descriptions and the prompt on half of the runs. It then compares the best edit with no
+    edit on the other half, which it held out. That calls the model. Your source files are not changed. An edit on the
+    command line, such as --model, applies to every trial.
+
+    The verdict is fixed (exit status 0), or unproven or harmful (1). After an interruption, the same command continues
+    from the stored trials.
+
+    Examples:
+        runback fix --failed --name support --max-cost 2 -o fix.json
+        runback fix --failed --name support --candidates ideas.json
+        runback fix --id 1mbaq82b97gm37bt3b --patch | git apply
+    """
     if markdown + patch + as_json > 1:
         raise RunbackError(
             "Choose one of --markdown, --patch and --json. Afterwards, `fix --id ID` prints another form with no model call."
@@ -68,7 +98,7 @@ def fix(
         result = replay.stored_fix(stored, margin=margin)
     else:
         again = "the same command without --fresh" if fresh else "the same command"
-        with watching(f"The finished trials are stored, and {again} goes on from them.") as watcher:
+        with watching(f"The finished trials are stored, and {again} continues from them.") as watcher:
             result = replay.fix(
                 selection,
                 spec=spec,

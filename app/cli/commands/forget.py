@@ -18,14 +18,20 @@ _BEYOND_REACH = [
 ]
 
 
-@command("forget", "Keep")
+@command("forget", "Store")
 def forget(
     selection: Selection = group(options.selection),
     dry_run: DryRunOption = False,
     yes: YesOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Erase runs, with their sub-runs and replays, from every file of the store."""
+    """Erase runs for good, with their sub-runs and replays.
+
+    They are erased from every file of the store. The exit status is 1 if no run matches.
+
+    Examples:
+        runback forget --tag user=u1 --dry-run
+    """
     store = Store()
     run_ids = store.forget(selection, dry_run=True)
     if run_ids and not dry_run:

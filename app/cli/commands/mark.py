@@ -14,7 +14,7 @@ from ..terminal import print_json, say
 from ..transcripts import status
 
 
-@command("mark", "Keep")
+@command("mark", "Scan")
 def mark(
     run: RunArgument,
     failed: Annotated[bool, typer.Option("--failed", help="It went wrong.")] = False,
@@ -25,7 +25,14 @@ def mark(
     expected: Json = group(options.expectations),
     as_json: JsonOption = False,
 ) -> None:
-    """Label a run: how it went, where it went wrong, and what should have happened."""
+    """Say yourself how a run went, and what should have happened.
+
+    The checks that you give are stored with the run. `fix`, `compare` and `test` use them.
+
+    Examples:
+        runback mark last --failed --step 2 --expect-call 'refund={"amount": 25}'
+        runback mark last --clear
+    """
     if failed and ok:
         raise RunbackError("Give --failed or --ok, not both.")
     store = Store()

@@ -9,12 +9,21 @@ import typer
 
 from ....wire.errors import RunbackError
 from ..app import app
+from ..help import Command
 from ..terminal import note, say
 
 
-@app.command("notebooks", rich_help_panel="Explain")
-def notebooks(folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if it is not there.")]) -> None:
-    """Copy the notebooks into a folder. A notebook that you changed is kept."""
+@app.command("notebooks", cls=Command, rich_help_panel="Figures")
+def notebooks(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder, which is made if it is not there.")],
+) -> None:
+    """Copy Runback's Jupyter notebooks into a folder.
+
+    A notebook there that you have changed is kept.
+
+    Examples:
+        runback notebooks notebooks/
+    """
     if folder.exists() and not folder.is_dir():
         raise RunbackError(f"{folder} is a file. Name a folder for the notebooks.")
     folder.mkdir(parents=True, exist_ok=True)

@@ -12,17 +12,27 @@ from ..confirming import confirm
 from ..terminal import print_json, say
 
 
-@command("prune", "Keep")
+@command("prune", "Store")
 def prune(
     selection: Selection = group(options.selection),
     max_bytes: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="In place of a selection: until the store is this small.")
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="In place of a selection: prune until the store is this small, such as 500MB."
+        ),
     ] = None,
     dry_run: DryRunOption = False,
     yes: YesOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Drop runs' transcripts and keep their figures."""
+    """Drop runs' transcripts to save space, and keep their figures.
+
+    Those runs still count in `costs`, but can no longer be read or replayed.
+
+    Examples:
+        runback prune --ok --before 30d
+        runback prune --max-bytes 2GB
+    """
     store = Store()
     run_ids = store.prune(selection, max_bytes=max_bytes, dry_run=True)
     if run_ids and not dry_run:

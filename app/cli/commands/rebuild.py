@@ -6,9 +6,12 @@ from ..app import JsonOption, command
 from ..terminal import print_json, progress, say
 
 
-@command("rebuild", "Keep")
+@command("rebuild", "Store")
 def rebuild(as_json: JsonOption = False) -> None:
-    """Derive every row of the views again from the records, with today's prices and rules."""
+    """Recompute the figures of every run, with today's prices.
+
+    The rows of every view are made again from the stored records.
+    """
     shown = 0
     with progress("Rebuilding runs") as advance:
 

@@ -25,9 +25,17 @@ def replay_run(
     full: FullOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a stored run again with an edit. No real tool runs unless --live names it.
+    """Run a stored run again, once, with an edit.
 
-    With -- COMMAND, your own program runs against the recording, so that a change to its code is tested.
+    The model is called, and the tools' results come from the recording. No real tool runs unless --live names it. With
+    -- COMMAND, your own program runs against the recording, which tests a change to its code.
+
+    The exit status is 1 if it fails, ends in an error, or leaves the recording before its checks are decided.
+
+    Examples:
+        runback replay last --system-append 'Use region codes.'
+        runback replay last --model openai:gpt-4o --from-step 2
+        runback replay last -- python app.py
     """
     if dry_run:
         if Program.of(**program):

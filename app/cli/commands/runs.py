@@ -1,10 +1,13 @@
 """`runback runs`."""
 
+from dataclasses import replace
+
+from ....analysis.halves import list_search_half
 from ....runs.display.wording import UNKNOWN, count, dollars, local_time
 from ....store import Selection, Store
 from ....wire.jsontext import Json
 from .. import options
-from ..app import JsonOption, command, group
+from ..app import JsonOption, SearchHalfOption, command, group
 from ..terminal import console, note, print_json, table
 from ..transcripts import status
 
@@ -12,16 +15,26 @@ _LISTED = 50
 _WIDE = 130
 
 
-@command("runs", "Read")
-def list_runs(selection: Selection = group(options.selection), as_json: JsonOption = False) -> None:
-    """List runs, newest first."""
+@command("runs", "Record")
+def list_runs(
+    selection: Selection = group(options.selection), search_half: SearchHalfOption = False, as_json: JsonOption = False
+) -> None:
+    """List runs, newest first.
+
+    It shows the newest 50 unless you pass --limit or --json.
+
+    Examples:
+        runback runs --failed --since 7d
+        runback runs --name support --containing A-1204
+    """
     store = Store()
     shortened = not as_json and selection.limit is None
-    rows = store.list_runs(selection, limit=_LISTED + 1 if shortened else selection.limit)
+    listed = replace(selection, limit=_LISTED + 1) if shortened else selection
+    rows = list_search_half(store, listed) if search_half else store.list_runs(listed)
     if as_json:
         return print_json(rows)
     if not rows:
-        if selection.is_everything:
+        if selection.is_everything and not search_half:
             return note(
                 f"No runs yet in {store}. Record some with `runback exec -- python app.py`, or try `runback demo`."
             )

@@ -14,6 +14,7 @@ import typer
 from .... import replay
 from ....replay.experiments.runner import DEFAULT_CONCURRENCY
 from ....replay.scanning.result import Scan
+from ....replay.sending.pacing import DEFAULT_MAX_COST
 from ....runs.display.wording import plural, shortened
 from ....store import Selection
 from ....wire.errors import RunbackError
@@ -26,14 +27,26 @@ _MOST_IDS_IN_A_COMMAND = 10
 
 
 def _judging(
-    max_cost: Annotated[float | None, options.option("Judge", "--max-cost", "USD", "Stop once this is spent.")] = None,
-    concurrency: Annotated[int, options.option("Judge", "--concurrency", "N", "Runs at a time.")] = DEFAULT_CONCURRENCY,
-    base_url: Annotated[str | None, options.option("Judge", "--base-url", "URL", "Send to this server.")] = None,
+    max_cost: Annotated[
+        float | None,
+        options.option(
+            "Judge", "--max-cost", "USD", f"Stop once the judge has cost this much. Default: {DEFAULT_MAX_COST:g}."
+        ),
+    ] = None,
+    concurrency: Annotated[
+        int, options.option("Judge", "--concurrency", "N", "How many runs are judged at a time.")
+    ] = DEFAULT_CONCURRENCY,
+    base_url: Annotated[
+        str | None, options.option("Judge", "--base-url", "URL", "Send the judge's requests to this server.")
+    ] = None,
     key_env: Annotated[
-        str | None, options.option("Judge", "--key-env", "NAME", "The variable that holds its key.")
+        str | None, options.option("Judge", "--key-env", "NAME", "The environment variable with that server's key.")
     ] = None,
     sample: Annotated[
-        int | None, options.option("Judge", "--sample", "N", "Draw N runs to mark, which correct the judge's rate.")
+        int | None,
+        options.option(
+            "Judge", "--sample", "N", "Draw N random runs for you to mark. Your marks correct the judge's failure rate."
+        ),
     ] = None,
 ) -> Json:
     return {
@@ -45,22 +58,39 @@ def _judging(
     }
 
 
-@command("scan", "Explain")
+@command("scan", "Scan")
 def scan(
     selection: Selection = group(options.selection),
     checks: Json = group(options.checks),
     judging: Json = group(_judging),
     label: Annotated[
-        str | None, typer.Option("--label", metavar="NAME", help="The labels' name. Default: after the check.")
+        str | None,
+        typer.Option(
+            "--label", metavar="NAME", help="The name to store the verdicts under. Default: taken from the check."
+        ),
     ] = None,
     again: Annotated[bool, typer.Option("--again", help="Also check the runs that this check has labelled.")] = False,
     remove: Annotated[
-        str | None, typer.Option("--remove", metavar="NAME", help="Take back the labels of this name.")
+        str | None,
+        typer.Option("--remove", metavar="NAME", help="Remove the labels of this name, which undoes that scan."),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Store nothing, and only estimate a judge.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Store no label. With --judge, only estimate the cost.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the runs that went wrong with no error: check stored runs, and label each."""
+    """Check stored runs, to find those that went wrong with no error.
+
+    Each run gets a label with the check's verdict. A run that does not pass becomes a failed run, which `why` and `fix`
+    then work on. Runs that the same check has labelled already are skipped. No model is called unless you pass --judge.
+
+    The exit status is 1 if a run failed this time, a check broke, or the scan stopped early.
+
+    Examples:
+        runback scan --name support --check checks:refund_is_right
+        runback scan --since 1d --forbid-call delete_account
+        runback scan --judge 'anthropic:claude-haiku-4-5=Was the customer helped?'
+    """
     if remove is not None:
         if any(checks.values()) or label or again or judging["sample"] is not None:
             raise RunbackError("--remove takes a label's name and a selection, and no check, --label or --sample.")

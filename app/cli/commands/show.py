@@ -14,14 +14,21 @@ from ..terminal import note, print_json
 from ..transcripts import RELATED_SHOWN, show_run
 
 
-@command("show", "Read")
+@command("show", "Record")
 def show(
     run: RunArgument,
     full: FullOption = False,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as one self-contained page.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the run as one self-contained web page.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Read a run: each step's plan, calls, results and tokens."""
+    """Read one run: its messages, tool calls, results and tokens.
+
+    Examples:
+        runback show last
+        runback show last --html run.html
+    """
     store = Store()
     found = store.load(run)
     if html:

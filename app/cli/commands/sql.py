@@ -12,9 +12,18 @@ from ..app import JsonOption, command
 from ..terminal import note, print_json, table
 
 
-@command("sql", "Read")
-def sql(query: Annotated[str, typer.Argument(help="One SELECT, or @file.")], as_json: JsonOption = False) -> None:
-    """Query the views runs, steps, tool_calls, messages and labels."""
+@command("sql", "Figures")
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One SELECT, or @file to read it from a file.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Query the stored runs with SQL.
+
+    The views are runs, steps, tool_calls, messages and labels. A query cannot change anything.
+
+    Examples:
+        runback sql 'SELECT name, count(*) FROM tool_calls GROUP BY name'
+    """
     rows = Store().sql(options.text(query))
     if as_json:
         return print_json(rows)

@@ -18,25 +18,33 @@ from ..transcripts import STATUS_STYLES
 from ..trials import MaxCallsOption, watching
 
 
-@command("test", "Fix", cls=programs.TakesProgram)
+@command("test", "Test", cls=programs.TakesProgram)
 def test(
     bundles: Annotated[list[Path], typer.Argument(metavar="BUNDLE...", help="Bundle files, or folders of them.")],
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
     program: programs.ProgramKeywords = group(programs.program),
     trials: Annotated[
-        int, typer.Option(metavar="N", help="For each case. All must pass, unless it has a proved rate.")
+        int,
+        typer.Option(metavar="N", help="Replays of each case. All must pass, unless it was exported with --proved."),
     ] = 1,
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     junit: Annotated[
-        Path | None, typer.Option("--junit", "--junit-xml", metavar="FILE", help="Write JUnit XML.")
+        Path | None, typer.Option("--junit", "--junit-xml", metavar="FILE", help="Write the results as JUnit XML.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Replay exported runs as regression cases, against today's prompt and tools.
+    """Replay exported runs as regression tests.
 
-    With -- COMMAND, each trial is a run of your own program.
+    Each run in the bundles is a case. It is replayed on the live model and judged by its stored checks. Pass today's
+    tools and prompt, or the recorded ones are used. With -- COMMAND, each trial is a run of your own program.
+
+    The exit status is 1 if the suite fails.
+
+    Examples:
+        runback export --as bundle --proved 1mbaq82b97gm37bt3b -o cases/refunds.json
+        runback test cases/ --tools app:TOOLS --system @prompt.txt
     """
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)

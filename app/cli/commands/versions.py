@@ -17,13 +17,19 @@ _CHANGES_SHOWN = 8
 _NONE = "(none)"
 
 
-@command("versions", "Read")
+@command("versions", "Why")
 def versions(
     selection: Selection = group(options.selection),
-    full: Annotated[bool, typer.Option("--full", help="Every version, and each change in full.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Show every version, and each change in full.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """List the versions of each agent's tools and prompt, with their failure rates and what changed."""
+    """List each version of the tools and prompt, with its failure rate.
+
+    It also shows what changed from one version to the next.
+
+    Examples:
+        runback versions --name support
+    """
     store = Store()
     rows = version_rows(store, selection)
     if as_json:

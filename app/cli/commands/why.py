@@ -12,25 +12,36 @@ from ....analysis.findings.observing import NOTHING
 from ....runs.display.wording import count, percent, plural, shortened
 from ....store import Selection
 from .. import options
-from ..app import JsonOption, command, group
+from ..app import JsonOption, SearchHalfOption, command, group
 from ..options import Many
 from ..terminal import labelled, note, plain, print_json, progress, say, table
 
 _DIFFERENCES_SHOWN, _GROUPS_SHOWN = 8, 12
 
 
-@command("why", "Explain")
+@command("why", "Why")
 def why(
     selection: Selection = group(options.selection),
-    writes: Annotated[Many, typer.Option(metavar="TOOL", help="A tool that changes something.")] = None,
+    writes: Annotated[
+        Many, typer.Option(metavar="TOOL", help="A tool that changes something, besides those declared so.")
+    ] = None,
+    search_half: SearchHalfOption = False,
     json: JsonOption = False,
 ) -> None:
-    """What went wrong in one run, or what sets a selection's failed runs apart from the others."""
-    if selection.runs and len(selection.runs) == 1:
+    """Show what went wrong in a run, or what failed runs have in common.
+
+    With one RUN, it lists what can be seen in that run. Otherwise it compares the selected failed runs with the other
+    runs of the same name. No model is called.
+
+    Examples:
+        runback why last
+        runback why --failed --name support
+    """
+    if selection.runs and len(selection.runs) == 1 and not search_half:
         found = analysis.why(selection.runs[0], writes=writes or ())
         return print_json(found.to_json()) if json else _show_findings(found)
     with progress("Reading runs") as advance:
-        result = analysis.contrast(selection, writes=writes or (), on_run=advance)
+        result = analysis.contrast(selection, writes=writes or (), search_half=search_half, on_run=advance)
     return print_json(result.to_json()) if json else show_contrast(result)
 
 

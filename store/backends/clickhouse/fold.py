@@ -27,7 +27,7 @@ from .dialect import in_utc, literal
 from .session import ClickHouseSession
 
 _BATCH_BYTES = 64 * 2**20
-_BATCH_ROWS = 20_000
+_BATCH_ROWS = 5_000  # their ids stand twice in one query, and not every client may raise its limit of 256 KiB
 _PARCEL = "sender, run_id, body, part, presence, format"
 _WHOLE = "replaceRegexpOne(part, '-\\\\d+-', '-')"
 # What can be read now: all but the parts of a record that has not come whole.

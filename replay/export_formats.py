@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..runs.display.json_text import json_text
 from ..runs.display.wording import plural
+from ..runs.run import Run
 from ..store import Selection, Store
 from ..store.exporters import bundle, views
 from ..store.exporters.files import in_folder, is_folder, write_export
@@ -17,10 +18,11 @@ from ..wire.changes import Change
 from ..wire.dialects import DIALECTS
 from ..wire.errors import RunbackError
 from .export import as_wire, choose_runs, plan_of, script_of
+from .export_tools import tools_of
 from .sending.request_plan import prompt_warning
 from .spec import Edits
 
-FORMATS = ("wire", *DIALECTS, "python", "atif", "bundle", "csv", "parquet")
+FORMATS = ("wire", *DIALECTS, "python", "atif", "tools", "bundle", "csv", "parquet")
 
 
 class Exported(NamedTuple):
@@ -63,7 +65,7 @@ def export(
     if output is None:
         return exported
     write_export(output, exported.content)
-    return Exported(files=[Path(output)], changes=exported.changes)
+    return exported._replace(content=(), files=[Path(output)])
 
 
 def _views(store: Store, selection: Selection, kind: str, view: str | None, output: str | None) -> Exported:
@@ -111,11 +113,24 @@ def _runs(store: Store, run_ids: list[str], kind: str, from_step: int | str | No
         return Exported(_as_json([[exchange for run in runs for exchange in as_wire(run, store=store)]]))
     if kind == "atif":
         return Exported(_as_json([atif.write_atif(run) for run in runs]))
+    if kind == "tools":
+        return _tools(runs)
     plans = [plan_of(run, kind, from_step, edits, sends=False) for run in runs]
     changes = list(dict.fromkeys(change for plan in plans for change in plan.changes))
     if warning := prompt_warning(plans):
         changes.append(Change("replaced_prompts", warning))
     return Exported(_as_json([plan.request(plan.start) for plan in plans]), changes=changes)
+
+
+def _tools(runs: Iterable[Run]) -> Exported:
+    definitions, drafted = tools_of(runs)
+    if not definitions:
+        raise RunbackError("The selected runs have no tools, and call none.")
+    note = (
+        f"These came without a definition, and were drafted from their calls: {', '.join(drafted)}. Give them their "
+        "descriptions, and add any tool that was never called, or the model will act otherwise than it did."
+    )
+    return Exported(_as_json([definitions]), notes=[note] if drafted else [])
 
 
 def _as_json(documents: list[Any]) -> list[bytes]:

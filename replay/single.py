@@ -92,15 +92,21 @@ def dry_run(
     **keywords: Unpack[SpecKeywords],
 ) -> DryRun:
     """The first request that `replay` would send, and each adaptation made. It needs no key and sends nothing."""
-    prepared = _prepare(run, store, Connections(client, base_url, key_env=key_env), Spec.of(keywords))
+    prepared = _prepare(run, store, Connections(client, base_url, key_env=key_env), Spec.of(keywords), is_dry_run=True)
     requests = prepared.requests
     return DryRun(requests.request(requests.start), list(requests.changes), prepared.estimated_cost_usd)
 
 
 def _prepare(
-    run: str | Run, store: StoreLike, connections: Connections, spec: Spec, program: Program | None = None
+    run: str | Run,
+    store: StoreLike,
+    connections: Connections,
+    spec: Spec,
+    program: Program | None = None,
+    *,
+    is_dry_run: bool = False,
 ) -> PreparedReplay:
     opened = Store(store)
-    prepared = prepare_trials(program, opened.load(run), spec, opened, connections)
+    prepared = prepare_trials(program, opened.load(run), spec, opened, connections, is_dry_run=is_dry_run)
     prepared.check_names(prepared.requests.tool_names)
     return prepared

@@ -53,6 +53,7 @@ class PreparedReplay:
         focused: bool = False,
         control_for: "PreparedReplay | None" = None,
         judges_prefix: bool = False,
+        is_dry_run: bool = False,
     ) -> None:
         """`focused` chooses the defaults of many-trial commands: one turn, from where the run went wrong.
 
@@ -73,7 +74,13 @@ class PreparedReplay:
         unbind = bool(control_for and control_for.requests.unbinds)
         aimed_from = run.branch()[0].number if judges_prefix else None  # the same edit from whichever step
         self.requests = requests = self._plan_type(
-            run, self._first_step(focused), spec.edits, sources.live, unbind=unbind, aimed_from=aimed_from
+            run,
+            self._first_step(focused),
+            spec.edits,
+            sources.live,
+            unbind=unbind,
+            aimed_from=aimed_from,
+            needs_tools=not is_dry_run,
         )
         self.borrowed = borrowed or BorrowedResults(store, sources.borrow)
         self.results = Results(requests, sources, self._tools, self.borrowed, self.mask)

@@ -38,16 +38,18 @@ class RequestPlan(Recording):
         *,
         unbind: bool = False,
         sends: bool = True,
+        needs_tools: bool = True,
         target: Dialect | None = None,
         aimed_from: int | None = None,
     ) -> None:
         """Without `sends`, the requests are for export, and a missing model or tool list is only noted.
+        Without `needs_tools`, that goes for the tool list alone.
 
         With `aimed_from`, the edits mean what they do in a replay from that earlier step, and may have no effect here.
         """
         super().__init__(run, from_step, edits.results)
         self.edits, self.changes = edits, Changes()
-        self._sends, self._live = sends, live
+        self._sends, self._needs_tools, self._live = sends, needs_tools, live
         self._requests: dict[int, Json] = {}
         self._mutex = threading.RLock()
         self.aim = Aim(run, edits, aimed_from or from_step)
@@ -167,15 +169,16 @@ class RequestPlan(Recording):
         offers_tools = any(next(self.source.tool_slots(body), None) for body in self.tool_requests)
         if self.run.origin == "imported" and self.calls and not offers_tools and self.edits.tools is None:
             self._lacks(
-                f"Run {self.run.run_id} calls tools but came without their definitions. "
-                "Supply them with --tools FILE or --tools module:attr."
+                f"Run {self.run.run_id} calls tools but came without their definitions. Supply them with --tools FILE "
+                "or --tools module:attr. `runback export --as tools -o FILE` drafts them from the calls.",
+                is_needed=self._needs_tools,
             )
         self.require_edited_calls()
         if must_apply and self.edits:
             self._reach.check(self.goes_elsewhere)
 
-    def _lacks(self, message: str) -> None:
-        if self._sends:
+    def _lacks(self, message: str, *, is_needed: bool = True) -> None:
+        if self._sends and is_needed:
             raise RunbackError(message)
         self.changes.add("incomplete", message)
 

@@ -56,6 +56,7 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
     apis: dict[int, str] = {}
     tools: dict[int, dict[int, ToolRan]] = defaultdict(dict)
     code_calls: dict[int, CodeCalled] = {}
+    never_sent: dict[int | None, list[list[Any]]] = defaultdict(list)
     started: Started | None = None
     ends: list[Ended] = []
     labels: list[LabelEvent] = []
@@ -78,8 +79,10 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
                 ends.append(event)
             case Label() | Unlabelled() | Marked():
                 labels.append(event)
-            case Trailed():
+            case Trailed(step=None):
                 run.trailing = pieces.history(event.history)
+            case Trailed():
+                never_sent[event.step].append(pieces.history(event.history))
             case Figures():
                 run.figures = event
             case Unknown():
@@ -95,6 +98,10 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
             if apis[number] in DIALECTS
         ]
         link_steps(run)
+        for step in run.steps:
+            for messages in never_sent.get(step.number, ()):
+                if not any(step.results):
+                    _take_results(step, messages)
         _add_returns(run, [event for _, event in sorted(code_calls.items())], pieces)
     if started:
         run.name, run.origin, run.tags, run.keep = started.name, started.origin, started.tags, started.keep
@@ -174,8 +181,13 @@ def link_steps(run: Run) -> None:
     for step in branch:  # where branches answer one call differently, the main one counts
         if step.follows and step in carried:
             step.follows.results = carried[step]
-    if run.trailing and branch and (last := branch[-1]).reply:
-        last.results = pair(last.reply.message.calls, results_from(last.read, run.trailing, 0))
+    if run.trailing and branch:
+        _take_results(branch[-1], run.trailing)
+
+
+def _take_results(step: Step, messages: list[Any]) -> None:
+    if step.reply:
+        step.results = pair(step.reply.message.calls, results_from(step.read, messages, 0))
 
 
 def _as_resent(calls: list[ToolCall], step: Step, turn: list[Any]) -> list[ToolCall]:

@@ -112,6 +112,7 @@ class Trailed(_Event, tag="trail", kw_only=True):
     """Messages that came after the last reply and were never sent."""
 
     history: list[PieceNumber]
+    step: Count | None = None  # in a run with several branches: the step whose reply they came after
 
 
 class ToolRan(_Event, tag="tool", kw_only=True):

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from ...runs.pieces import PieceWriter, Split, extended, split_value
+from ...runs.pieces import PieceWriter, Split, extended, spans, split_value
 from ...runs.records import (
     EXPECTED,
     LATEST,
@@ -102,6 +102,10 @@ def reply_body(
     return dialect.write_reply(echo, Reply(message, echo, stop, finish_reason, usage or Usage(), id=id, model=model))
 
 
+def run_id_of(source: Any, at: int | None = None) -> str:
+    return new_run_id(at, hashlib.sha256(dumps(source, sort=True)).digest())
+
+
 class Draft:
     """One run. Its id comes from its source, so that importing it again finds it."""
 
@@ -119,9 +123,10 @@ class Draft:
         tags: Json | None = None,
         writes: Sequence[str] = (),
     ) -> None:
-        digest = hashlib.sha256(dumps(source, sort=True)).digest()
-        self.run_id = run_id or new_run_id(at, digest)
+        self.run_id = run_id or run_id_of(source, at)
         self.steps = 0
+        self.notes: list[str] = []  # for the user, who is told each once however many runs have it
+        self.sub_runs: list[str] = []  # the ids of those that other files hold
         self._supplied, self._mask = supplied, supplied.redactor
         self._pieces = PieceWriter(self._mask.piece)
         self._records: list[Record] = []
@@ -177,7 +182,7 @@ class Draft:
         self._step(dialect, layout, masked if exact and whole == request else None, response, facts)
 
     def transcript(self, dialect: Dialect, frame: Json) -> "Transcript":
-        return Transcript(self, dialect, self.completed(dialect, frame))
+        return Transcript(self, dialect, frame)
 
     def tool_ran(self, position: int, *, ms: float | None = None, is_error: bool | None = None) -> None:
         """One of the last step's calls."""
@@ -295,19 +300,39 @@ class Transcript:
     """A run given as one growing list of messages. Each is handled once, however many steps send it."""
 
     def __init__(self, draft: Draft, dialect: Dialect, frame: Json) -> None:
-        self._draft, self._dialect, self._frame = draft, dialect, frame
-        self._layout, self._masked = draft._pieces.layout(
-            split_value(frame | {dialect.history_key: []}, dialect.history_key)
-        )
-        self._messages: list[Json] = []
+        self._draft, self._dialect = draft, dialect
+        self._is_plain_list = dialect.with_history({}, dialect.write_text("?")).keys() == {dialect.history_key}
+        self._messages: dict[int, Json] = {}
         self._ranges: list[int] = []
         self._unsent: list[int] = []
-        self._is_plain_list = dialect.with_history({}, dialect.write_text("?")).keys() == {dialect.history_key}
+        self._masked = self._has_branches = False
+        self._frame: Json | None = None
+        self.use(frame)
+
+    def use(self, frame: Json) -> None:
+        """Sets all of the next requests but their history."""
+        if frame != self._frame:
+            key = self._dialect.history_key
+            self._frame, self._whole_frame = frame, self._draft.completed(self._dialect, frame)
+            self._layout, masked = self._draft._pieces.layout(split_value(self._whole_frame | {key: []}, key))
+            self._masked |= masked
+
+    @property
+    def position(self) -> list[int]:
+        """The history so far, for `go_to`. The empty list is its start."""
+        return self._ranges
+
+    def go_to(self, position: list[int]) -> None:
+        """Starts a branch from an earlier history."""
+        if position != self._ranges:
+            self._has_branches = True
+            self._leave_unsent()
+            self._ranges = position
 
     def add(self, messages: list[Json]) -> None:
         for message in messages:
-            self._messages.append(message)
             number, masked = self._draft._pieces.message(dumps(message))
+            self._messages[number] = message
             self._masked |= masked
             self._ranges, self._unsent = extended(self._ranges, [number]), extended(self._unsent, [number])
 
@@ -321,7 +346,11 @@ class Transcript:
         **facts: Unpack[Facts],
     ) -> None:
         """A step: the messages so far are its request."""
-        self._send(reply_body(self._dialect, echo, usage, stop, model=model), exact=False, **facts)
+        self.respond(reply_body(self._dialect, echo, usage, stop, model=model), echo, **facts)
+
+    def respond(self, response: Json, echo: list[Json], **facts: Unpack[Facts]) -> None:
+        """A step whose response is known whole. `echo` is what later requests hold of it."""
+        self._send(response, exact=False, **facts)
         self.add(echo)
         self._unsent = []
 
@@ -329,8 +358,15 @@ class Transcript:
         """With `was_sent`, the whole list is a request whose reply is unknown."""
         if self._unsent and (was_sent or not self._draft.steps):
             self._send(None, exact=was_sent)
-        elif self._unsent:
-            self._draft._add(Trailed(run=self._draft.run_id, history=self._unsent))
+        else:
+            self._leave_unsent()
+
+    def _leave_unsent(self) -> None:
+        draft = self._draft
+        if self._unsent and draft.steps:
+            step = draft.steps if self._has_branches else None
+            draft._add(Trailed(run=draft.run_id, history=self._unsent, step=step))
+        self._unsent = []
 
     def _send(self, response: Json | None, *, exact: bool, **facts: Unpack[Facts]) -> None:
         draft, dialect = self._draft, self._dialect
@@ -338,4 +374,5 @@ class Transcript:
             layout = self._layout | {dialect.history_key: self._ranges}
             draft._step(dialect, layout, self._masked if exact else None, response, facts)
         else:
-            draft.exchange(dialect, dialect.with_history(self._frame, self._messages), response, **facts)
+            history = [self._messages[number] for span in spans(self._ranges) for number in span]
+            draft.exchange(dialect, dialect.with_history(self._whole_frame, history), response, **facts)

@@ -91,7 +91,17 @@ def read_request(given: Json, supplied: Supplied, name: str) -> Draft:
     dialect = recognise(request, supplied)
     if "messages" in request and dialect.history_key != "messages":
         request = without(request, "messages") | {dialect.history_key: request["messages"]}
-    return _read(Draft(given, supplied, name=name), dialect, request, was_sent=True)
+    draft = Draft(given, supplied, name=name)
+    # Data sets and agents keep their own notes beside the messages, such as the right answer. A replay must not send those.
+    foreign = request.keys() - dialect.request_fields - as_object(given.get("extra_body")).keys()
+    if foreign or not request.get("model"):
+        foreign |= request.keys() & {"metadata", "user"}
+    if foreign:
+        listed = supplied.redactor.text(", ".join(sorted(foreign)))
+        draft.notes.append(
+            f"These fields stood beside the messages and were left out, since no request has them: {listed}."
+        )
+    return _read(draft, dialect, without(request, *foreign), was_sent=not foreign)
 
 
 def _read(draft: Draft, dialect: Dialect, request: Json, *, was_sent: bool) -> Draft:

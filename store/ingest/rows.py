@@ -1,6 +1,7 @@
 """The rows behind the views, derived from a run."""
 
 import json
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from ..contents import Contents
 from . import growth
 
 _QUESTION_LENGTH = 300
+_CLOSING_TAG = re.compile(r"</[\w -]+>\s*$")
 _NO_TEXT = {"plan", "text", "error", "arguments", "result", "question", "detail", "reason", "expectations"}
 
 
@@ -227,12 +229,16 @@ def label_row(label: Label) -> Json:
 
 def _message_rows(run: Run, branch: list[Step]) -> tuple[list[Json], str | None]:
     rows: list[Json] = []
-    question = None
+    opening: list[str] = []  # what the user said before the model first replied to it
+    is_answered = False
     for position, raw in enumerate(run.messages, 1):
         message = branch[-1].read(raw)
         piece = branch[-1].attempts[-1].pieces.number_of(raw)
         body = None if piece else dumps(raw).decode()
         rows.append({"run_id": run.run_id, "position": position, "role": message.role, "piece": piece, "body": body})
-        if not question and message.role == "user":
-            question = message.text[:_QUESTION_LENGTH]
-    return rows, question or None
+        is_answered |= bool(opening) and message.role == "assistant"
+        if not is_answered and message.role == "user" and message.text:
+            opening.append(message.text)
+    # Coding agents put notes of their own before the question, as user messages in tags.
+    typed = [text for text in opening if not _CLOSING_TAG.search(text[-80:])]
+    return rows, (typed or opening)[0][:_QUESTION_LENGTH] if opening else None

@@ -67,6 +67,10 @@ class Anthropic(Dialect):
         "top_k": ("top_k",),
         "stop": ("stop_sequences",),
     }
+    other_fields = (
+        "anthropic_beta anthropic_version cache_control container context_management inference_geo mcp_servers "
+        "metadata output_config output_format service_tier speed thinking"
+    )
     understood_fields = Dialect.understood_fields | {"system"}
     required_defaults: ClassVar = {"max_tokens": 4096}
     tool_name_pattern = r"[a-zA-Z0-9_-]{1,128}"

@@ -81,6 +81,7 @@ class Dialect(ABC):
     # Request fields that the methods below read; translation reports any other as lost.
     understood_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "tools", "tool_choice"})
     required_defaults: ClassVar[Json] = {}
+    other_fields: ClassVar[str] = ""  # the rest that a request may have, with spaces between
     cache_marker: ClassVar[str] = "cache_control"  # the field that marks where a cached prefix ends
     has_version_in_path: ClassVar[bool] = False  # and so a replay keeps the recorded one, wherever it goes
     streams_as_array: ClassVar[bool] = False  # a stream can also come as one JSON array of its events
@@ -128,6 +129,17 @@ class Dialect(ABC):
     def history_fields(self) -> tuple[str, ...]:
         """The fields that can hold a request's messages."""
         return (self.history_key,)
+
+    @property
+    def request_fields(self) -> set[str]:
+        """The top-level fields that the API is known to take."""
+        paths = [*(path for paths in self.parameters.values() for path in paths), *self.options.values()]
+        return {
+            *self.understood_fields,
+            *self.other_fields.split(),
+            "stream",
+            *(path.partition(".")[0] for path in paths),
+        }
 
     @abstractmethod
     def recognises(self, spelling: Spelling) -> bool:

@@ -55,6 +55,10 @@ class Bedrock(Dialect):
         "top_p": ("inferenceConfig.topP",),
         "stop": ("inferenceConfig.stopSequences",),
     }
+    other_fields = (
+        "additionalModelRequestFields additionalModelResponseFieldPaths guardrailConfig modelId outputConfig "
+        "performanceConfig promptVariables requestMetadata serviceTier"
+    )
     understood_fields = frozenset({"model", "messages", "system", "toolConfig"})
     cache_marker = CACHE_POINT
     call_id_pattern = r"[a-zA-Z0-9_-]{1,64}"  # the API also takes dots and colons, which Claude behind it does not

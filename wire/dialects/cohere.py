@@ -36,6 +36,7 @@ class Cohere(Dialect):
         "frequency_penalty": ("frequency_penalty",),
         "presence_penalty": ("presence_penalty",),
     }
+    other_fields = "citation_options logprobs priority response_format safety_mode strict_tools thinking"
     understood_fields = Dialect.understood_fields | {"documents"}
     tool_name_pattern = r"[a-zA-Z_][a-zA-Z0-9_]{0,127}"
     has_plan_field = True

@@ -34,6 +34,10 @@ class CohereV1(Dialect):
     schema_key = "parameter_definitions"
     echoed_fields = ("chat_history",)
     parameters: ClassVar = cohere.Cohere.parameters
+    other_fields = (
+        "citation_quality connectors conversation_id force_single_step max_input_tokens prompt_truncation "
+        "raw_prompting response_format safety_mode search_queries_only"
+    )
     understood_fields = frozenset(
         {"model", "message", "chat_history", "tool_results", "preamble", "tools", "documents"}
     )

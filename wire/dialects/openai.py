@@ -62,6 +62,11 @@ class OpenAI(Dialect):
         **{name: (name,) for name in (*_SAMPLING, "seed", "parallel_tool_calls")},
     }
     options: ClassVar = {name: name for name in (*SHARED_OPTIONS, "reasoning_effort", "verbosity")}
+    other_fields = (
+        "audio logit_bias logprobs modalities n prediction prompt_cache_options response_format stream_options "
+        "top_logprobs web_search_options chat_template_kwargs enable_thinking min_p provider random_seed reasoning "
+        "repetition_penalty thinking top_k"
+    )
     understood_fields = Dialect.understood_fields | {"functions", "function_call"}
     call_id_pattern = r".{1,40}"
     kept_headers = KEPT_HEADERS

@@ -55,6 +55,10 @@ class OpenAIResponses(Dialect):
         **{name: name for name in openai.SHARED_OPTIONS},
     }
     keeps_requests = True
+    other_fields = (
+        "background context_management conversation include max_tool_calls previous_response_id prompt "
+        "prompt_cache_options stream_options top_logprobs truncation"
+    )
     understood_fields = frozenset({"model", "input", "instructions", "tools", "tool_choice"})
     call_id_pattern = r".{1,64}"
     kept_headers = openai.KEPT_HEADERS

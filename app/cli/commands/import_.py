@@ -1,5 +1,8 @@
 """`runback import`."""
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +11,7 @@ import typer
 from ....runs.display.wording import plural
 from ....store import import_files
 from ..app import JsonOption, command
-from ..terminal import complain, note, print_json, progress, say
+from ..terminal import complain, console, note, print_json, say
 
 _PROBLEMS_SHOWN = 20
 
@@ -21,9 +24,14 @@ def import_runs(
     name: Annotated[str | None, typer.Option(metavar="NAME", help="A name for the runs.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Import requests, message arrays, tau-bench results, ATIF, OTLP traces or bundles."""
-    with progress("Importing runs") as advance:
-        result = import_files(files, tools=tools, model=model, name=name, on_run=advance)
+    """Import the history that you have: coding agents' logs, other tools' traces, requests or bundles.
+
+    The format is recognised from the content. Importing again adds only what is new.
+
+    Example: runback import ~/.claude/projects
+    """
+    with _progress() as on_progress:
+        result = import_files(files, tools=tools, model=model, name=name, on_progress=on_progress)
     for problem in result.problems[:_PROBLEMS_SHOWN]:
         complain(problem)
     if len(result.problems) > _PROBLEMS_SHOWN:
@@ -32,12 +40,27 @@ def import_runs(
         print_json(vars(result))
     elif result.run_ids:
         others = {
-            "replaced by a fuller copy": result.completed,
+            "updated": result.completed,
             "already there": result.unchanged,
             "skipped": result.problems,
         }
         said = "".join(f", {len(listed):,} {what}" for what, listed in others.items() if listed)
         only = f" Read it with: runback show {result.run_ids[0]}" if len(result.run_ids) == 1 else ""
         say(f"Imported {plural(len(result.added), 'run')}{said}.{only}")
+        for lacking in result.notes:
+            note(lacking)
+        if len(result.added) > 1 and not result.problems:
+            note("List them with `runback runs`, and see where the tokens went with `runback costs`.")
     if result.problems:
         raise typer.Exit(2)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int, int], None]]:
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
+    runs = TextColumn("{task.fields[runs]:,} runs")
+    columns = (TextColumn("Importing"), BarColumn(), DownloadColumn(), runs, TimeRemainingColumn())
+    with Progress(*columns, console=console(errors=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("", total=None, runs=0)
+        yield lambda done, total, runs: bar.update(task, completed=done, total=total or None, runs=runs)

@@ -41,7 +41,7 @@ def test_tau_bench_imports_once_and_says_what_a_replay_lacks(corpus, store, cli)
     assert cli("import", results).stdout == "Imported 200 runs.\n"
     assert cli("import", results).stdout == "Imported 0 runs, 200 already there.\n"
     assert "--model" in cli("replay", "last", "--dry-run", status=2).stderr
-    assert "--tools" in cli("replay", "last", "--dry-run", "--model", "gpt-4o", status=2).stderr
+    assert "--tools" in cli("replay", "last", "--model", "gpt-4o", status=2).stderr
     marked = store.mark("last", note="kept").run_id
     assert "200 replaced by a fuller copy" in cli("import", results, "--tools", tools, "--model", "gpt-4o").stdout
 
@@ -259,9 +259,8 @@ def test_a_bad_record_is_named_and_the_good_ones_import(tmp_path, cli, store):
         "line 5: its `traj`",
         "line 6: it nests",
     ]
-    assert [f"runs.jsonl, {text}" in line for text, line in zip(said, finished.stderr.splitlines(), strict=True)] == [
-        True
-    ] * 5
+    for text, line in zip(said, finished.stderr.splitlines()[:-1], strict=True):
+        assert f"runs.jsonl, {text}" in line
     assert (finished.stdout, len(store.select())) == ("Imported 2 runs, 5 skipped.\n", 2)
 
 

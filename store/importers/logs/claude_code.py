@@ -1,0 +1,198 @@
+"""Claude Code's session logs.
+
+Each line names the one that it follows, so a rewind makes a branch. One reply is spread over lines that share
+`message.id`, and tool results can stand between them. A sub-agent's lines are in the session's file or in their own.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ....wire.dialects import DIALECTS
+from ....wire.jsontext import Json, as_list, as_number, as_object, as_text
+from ..drafts import Draft, Supplied, microseconds
+from .threads import Claim, Entry, Thread, draft_of, folder_name
+
+NAME = "claude-code"
+_DIALECT = DIALECTS["anthropic"]
+_SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_NOT_LOGS = ("sessions-index.json", "journal.jsonl")
+_NO_PROMPT = "Claude Code's logs hold no system prompt. To replay with one, pass --system @FILE to replay."
+
+
+def recognises(line: Any) -> bool:
+    fields = as_object(line)
+    has_own_id = fields.keys() & {"sessionId", "leafUuid", "messageId"}
+    return isinstance(fields.get("type"), str) and bool(has_own_id) and "traceId" not in fields
+
+
+def sub_agent_files(session: Path) -> list[Path]:
+    return sorted((session.parent / session.stem).glob("subagents/**/agent-*.jsonl"))
+
+
+def originals_first(path: Path) -> tuple[bool, int, Path]:
+    """A sort key. A log can begin with a copy of an older one, or of its parent's, and the first to be read counts."""
+    is_session = _SESSION_ID.fullmatch(path.stem)
+    return path.name.startswith("agent-"), path.stat().st_mtime_ns if is_session else 0, path
+
+
+def is_side_file(path: Path) -> bool:
+    """Whether it is among what Claude Code keeps beside its logs."""
+    if path.name in _NOT_LOGS or path.match("agent-*.meta.json"):
+        return True
+    return any(
+        _SESSION_ID.fullmatch(folder) and inner in ("tool-results", "workflows")
+        for folder, inner in zip(path.parts, path.parts[1:], strict=False)
+    )
+
+
+def read(lines: Iterable[Json], supplied: Supplied, claim: Claim) -> Iterator[Draft]:
+    log = _Log()
+    for line in lines:
+        log.add(line)
+    for thread in log.threads():
+        if draft := draft_of(thread, _DIALECT, supplied, claim):
+            draft.notes.append(_NO_PROMPT)
+            yield draft
+
+
+@dataclass
+class _Reply:
+    entry: Entry
+    tip: Entry  # the newest entry that goes on from it without another reply
+    is_copy: bool
+    message: Json = field(default_factory=dict)
+    blocks: list[Json] = field(default_factory=list)
+    results: dict[str, Json] = field(default_factory=dict)
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._threads: dict[tuple[str, ...], Thread] = {}
+        self._places: dict[tuple[str, str], tuple[Thread, Entry | None]] = {}  # by session and line
+        self._replies: dict[tuple[int, str], _Reply] = {}  # by thread and message id
+        self._callers: dict[tuple[int, str], _Reply] = {}  # by thread and call id
+        self._reply_at: dict[Entry | None, _Reply] = {}  # by its tip
+        self._previous: tuple[str, Thread] | None = None
+
+    def add(self, line: Json) -> None:
+        uuid, session = line.get("uuid"), line.get("sessionId")
+        if not isinstance(uuid, str) or not isinstance(session, str) or (session, uuid) in self._places:
+            return
+        thread, parent = self._place_of(line, session)
+        at, message = microseconds(line.get("timestamp")), as_object(line.get("message"))
+        queued = as_object(line.get("attachment"))
+        if line.get("type") == "assistant" and message:
+            parent = self._add_reply(line, message, thread, parent, at)
+        elif line.get("type") == "user" and message:
+            parent = self._add_user(message.get("content"), thread, parent, at)
+            if agent := as_text(as_object(line.get("toolUseResult")).get("agentId")):
+                thread.sub_agent_keys.append([NAME, session, agent])
+        elif queued.get("type") == "queued_command":  # typed while the agent worked
+            parent = self._add_user(queued.get("prompt"), thread, parent, at)
+        self._places[session, uuid] = thread, parent
+        self._previous = uuid, thread
+
+    def _place_of(self, line: Json, session: str) -> tuple[Thread, Entry | None]:
+        """The line's thread, and the entry that it comes after."""
+        parent_id = as_text(line.get("parentUuid"))
+        known = self._places.get((session, parent_id))
+        agent = None
+        if line.get("isSidechain") is True:
+            # Version 1 does not name its sub-agents, so the first line's id stands for one.
+            earlier = known or self._places.get((session, as_text(line.get("logicalParentUuid"))))
+            unnamed = earlier[0].key[2] if earlier and earlier[0].parent_key else line["uuid"]
+            agent = as_text(line.get("agentId")) or unnamed
+        thread = self._thread(line, session, agent)
+        if known and known[0] is thread:
+            return known
+        if not thread.entries and self._previous and self._previous[0] == parent_id:
+            self._inherit(thread, self._previous[1])
+        starts_anew = line.get("parentUuid", "") is None
+        return thread, None if starts_anew else thread.last  # the last, where the line before is damaged
+
+    def _thread(self, line: Json, session: str, agent: str | None) -> Thread:
+        key = (NAME, session, agent) if agent else (NAME, session)
+        if key not in self._threads:
+            tags = {"project": folder_name(line.get("cwd")), "branch": line.get("gitBranch") or None}
+            parent_key = [NAME, session] if agent else None
+            self._threads[key] = Thread(list(key), f"{NAME}/sub-agent" if agent else NAME, session, parent_key, tags)
+        thread = self._threads[key]
+        if agent and (kind := as_text(line.get("attributionAgent"))):
+            thread.name = f"{NAME}/{kind}"
+        return thread
+
+    def _inherit(self, thread: Thread, earlier: Thread) -> None:
+        """A resumed session can begin with lines that still carry the id of the one before."""
+        chain, entry = [], earlier.last
+        while entry:
+            chain.append(entry)
+            entry = entry.parent
+        for entry in reversed(chain):  # their lists are shared, because replies are filled in at the end
+            thread.add(Entry(thread.last, entry.messages, entry.at, results=entry.results))
+
+    def _add_reply(
+        self, line: Json, message: Json, thread: Thread, parent: Entry | None, at: int | None
+    ) -> Entry | None:
+        blocks = _blocks(message.get("content"))
+        if message.get("model") == "<synthetic>":  # written by Claude Code, and not by a model
+            if line.get("isApiErrorMessage"):
+                thread.error = " ".join(as_text(block.get("text")) for block in blocks) or "an API error"
+                return parent
+            return thread.add(Entry(parent, [{"role": "assistant", "content": blocks}], at))
+        thread.error = None
+        key = id(thread), as_text(message.get("id")) or line["uuid"]
+        if not (reply := self._replies.get(key)):
+            entry = thread.add(Entry(parent, [], at))
+            reply = self._replies[key] = self._reply_at[entry] = _Reply(entry, entry, "forkedFrom" in line)
+        reply.message |= {name: value for name, value in message.items() if value is not None}
+        reply.blocks += [block for block in blocks if block not in reply.blocks]
+        reply.entry.at = at or reply.entry.at
+        if (cost := as_number(line.get("costUSD"))) is not None:
+            reply.entry.cost = cost
+        for block in blocks:
+            if block.get("type") == "tool_use":
+                self._callers[id(thread), as_text(block.get("id"))] = reply
+        return reply.tip
+
+    def _add_user(self, content: Any, thread: Thread, parent: Entry | None, at: int | None) -> Entry | None:
+        others: list[Json] = []
+        for block in _blocks(content):
+            call_id = as_text(block.get("tool_use_id"))
+            if block.get("type") == "tool_result" and (caller := self._callers.get((id(thread), call_id))):
+                caller.results.setdefault(call_id, block)
+                caller.entry.answered_at = at
+                parent = caller.tip
+            else:
+                others.append(block)
+        if not others:
+            return parent
+        said = {"role": "user", "content": content if isinstance(content, str) else others}
+        entry = thread.add(Entry(parent, [said], at))
+        if reply := self._reply_at.pop(parent, None):
+            reply.tip = entry
+            self._reply_at[entry] = reply
+        return entry
+
+    def threads(self) -> Iterable[Thread]:
+        for reply in self._replies.values():
+            entry, message = reply.entry, reply.message
+            call_ids = [as_text(block.get("id")) for block in reply.blocks if block.get("type") == "tool_use"]
+            if reply.blocks:
+                entry.messages.append({"role": "assistant", "content": reply.blocks})
+            if results := [reply.results[call_id] for call_id in call_ids if call_id in reply.results]:
+                entry.results.append({"role": "user", "content": results})
+            if not reply.is_copy:
+                # Many versions write a line before the stream has said why it stopped.
+                stop_reason = message.get("stop_reason") or ("tool_use" if call_ids else "end_turn")
+                entry.response = message | {"content": reply.blocks, "stop_reason": stop_reason}
+                entry.frame = {"model": message["model"]} if message.get("model") else {}
+        return self._threads.values()
+
+
+def _blocks(content: Any) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return [block for block in as_list(content) if isinstance(block, dict)]

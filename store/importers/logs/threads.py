@@ -1,0 +1,96 @@
+"""What coding agents' logs have in common: one agent's history as a tree, of which each reply is a step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ....wire.dialects import Dialect
+from ....wire.jsontext import Json, as_text
+from ..drafts import Draft, Supplied, run_id_of
+
+# Takes a reply's id, its request's time and a run's id. False if the reply was copied, and counts in another run.
+Claim = Callable[[str, int | None, str], bool]
+
+
+@dataclass(eq=False)
+class Entry:
+    """Some messages, and the entry that they came after. With none, a new history starts, as after a compaction."""
+
+    parent: "Entry | None"
+    messages: list[Json]
+    at: int | None  # when its last line was written
+    response: Json | None = None  # if the messages are the reply to a call that this thread made
+    frame: Json = field(default_factory=dict)  # that call's request, without its history
+    results: list[Json] = field(default_factory=list)  # of the reply's calls
+    answered_at: int | None = None  # when the last of those came
+    cost: float | None = None
+
+
+@dataclass
+class Thread:
+    key: list[str]  # stays the same as the log grows
+    name: str
+    conversation: str
+    parent_key: list[str] | None = None
+    tags: Json = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)  # each after its parent
+    sub_agent_keys: list[list[str]] = field(default_factory=list)
+    error: str | None = None  # the provider's, if the thread ends with one
+
+    @property
+    def last(self) -> Entry | None:
+        return self.entries[-1] if self.entries else None
+
+    def add(self, entry: Entry) -> Entry:
+        self.entries.append(entry)
+        return entry
+
+
+def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim) -> Draft | None:
+    """None, if the thread made no model call of its own."""
+    run_id = run_id_of(thread.key)
+    for entry in thread.entries:
+        reply_id = entry.response and as_text(entry.response.get("id"))
+        if reply_id and not claim(reply_id, _sent_at(entry) or entry.at, run_id):
+            entry.response = None
+    first = next((entry for entry in thread.entries if entry.response is not None), None)
+    if first is None:
+        return None
+    draft = Draft(
+        None,
+        supplied,
+        run_id=run_id,
+        at=_sent_at(first) or first.at,
+        name=thread.name,
+        conversation=thread.conversation,
+        parent=thread.parent_key and run_id_of(thread.parent_key),
+        tags=thread.tags,
+    )
+    draft.sub_runs = [run_id_of(key) for key in thread.sub_agent_keys]
+    transcript = draft.transcript(dialect, first.frame)
+    positions: dict[Entry | None, list[int]] = {None: []}
+    for entry in thread.entries:
+        transcript.go_to(positions[entry.parent])
+        if entry.response is None:
+            transcript.add(entry.messages)
+        else:
+            sent_at = _sent_at(entry)
+            ms = (entry.at - sent_at) / 1000 if entry.at and sent_at else None
+            transcript.use(entry.frame)
+            transcript.respond(entry.response, entry.messages, at=sent_at or entry.at, ms=ms, cost=entry.cost)
+        transcript.add(entry.results)
+        positions[entry] = transcript.position
+    transcript.finish()
+    if thread.error:
+        draft.end(status="failed", failure="provider_error", detail=thread.error)
+    return draft
+
+
+def _sent_at(reply: Entry) -> int | None:
+    """A log does not say when a request went out. It was soon after the last message that it holds was written."""
+    before = reply.parent and (reply.parent.answered_at or reply.parent.at)
+    return before if before and reply.at and before <= reply.at else None
+
+
+def folder_name(path: object) -> str | None:
+    """The last part of a path that was written on any system."""
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2] or None if isinstance(path, str) else None

@@ -12,7 +12,7 @@ from ..tracer.journal.writer import journal_for
 from ..tracer.masking.redactor import Redactor
 from ..wire.errors import BadRecord
 from .backends.locking import InUse
-from .importers.traces import Span
+from .importers.traces import LogEvent, Span
 from .ingest import erasure
 from .ingest.received_spans import SpanPacker
 from .ingest.shipped import Parts, Senders, record_of
@@ -30,8 +30,8 @@ class Inbox:
         self._parts, self._senders = Parts(store.folder), Senders(store.folder)
         self._senders.excuse()
 
-    def add_spans(self, spans: Iterable[Span | BadRecord]) -> list[str]:
-        """Returns once they are on disk, with what is wrong with each span that was refused."""
+    def add_spans(self, spans: Iterable[Span | LogEvent | BadRecord]) -> list[str]:
+        """Returns once they are on disk, with what is wrong with each span or log event that was refused."""
         listed = list(spans)
         records: list[Record] = []
         faults = [str(span) for span in listed if isinstance(span, BadRecord)]

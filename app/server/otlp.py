@@ -19,6 +19,7 @@ from starlette.routing import Route
 
 from ...store import Store
 from ...store.importers.traces import otlp
+from ...store.importers.traces.otlp_json import JsonMessage
 from ...store.inbox import Inbox
 from ...tracer.journal.otlp_logs import LEND_AGAIN, SENDER, Parcel
 from ...tracer.never_raise import harmless
@@ -58,37 +59,37 @@ class Receiver:
         thread.join()
 
     def _traces(self, body: bytes, kind: str) -> Message:
-        if kind == _PROTOBUF:
-            spans = otlp.read_protobuf(traces.ExportTraceServiceRequest.FromString(body))
-        else:
-            spans = otlp.read_spans({"resourceSpans": []} | loads(body or b"{}"))
-        faults = self._inbox.add_spans(spans)
+        faults = self._inbox.add_spans(otlp.read_spans(_request(traces.ExportTraceServiceRequest, body, kind)))
         partly: Any = faults and {"rejected_spans": len(faults), "error_message": "; ".join(faults[:3])}
         return traces.ExportTraceServiceResponse(partial_success=partly or None)
 
     def _logs(self, body: bytes, kind: str) -> Message:
-        request = logs.ExportLogsServiceRequest()
-        if kind == _PROTOBUF:
-            request.ParseFromString(body)
-        else:
-            json_format.Parse(body or b"{}", request, ignore_unknown_fields=True)
+        request = _request(logs.ExportLogsServiceRequest, body, kind)
         ours, others = list[Parcel](), 0
         for resource in request.resource_logs:
-            about = otlp.protobuf_attributes(resource.resource.attributes)
+            about = otlp.read_attributes(resource.resource.attributes)
             records = [record for scoped in resource.scope_logs for record in scoped.log_records]
             if SENDER in about:
-                ours += (Parcel.of(about, otlp.protobuf_attributes(r.attributes), r.body.string_value) for r in records)
+                ours += (Parcel.of(about, otlp.read_attributes(r.attributes), r.body.string_value) for r in records)
             else:
                 others += len(records)
         faults = self._inbox.add_parcels(ours)
+        if others:
+            events = list(otlp.read_log_events(request))
+            faults += self._inbox.add_spans(events)
+            others -= len(events)
         remarks = faults[:3]
         if others:
-            remarks.append("only Runback's own log records are stored")
+            remarks.append("only GenAI events and Runback's own log records are stored")
         if any(self._inbox.lacks_text_of(sender) for sender in {parcel.sender for parcel in ours}):
             remarks.append(LEND_AGAIN)
         said = "; ".join(remarks)
         partly: Any = said and {"rejected_log_records": len(faults) + others, "error_message": said}
         return logs.ExportLogsServiceResponse(partial_success=partly or None)
+
+
+def _request(message_type: type[Message], body: bytes, kind: str) -> Any:
+    return message_type.FromString(body) if kind == _PROTOBUF else JsonMessage(loads(body or b"{}"))
 
 
 async def _answer(take: Callable[[bytes, str], Message], request: Request) -> Response:
@@ -99,15 +100,7 @@ async def _answer(take: Callable[[bytes, str], Message], request: Request) -> Re
         return _reply(await run_in_threadpool(take, await read_body(request, MOST_BYTES), kind), kind, 200)
     except TooLarge as error:
         return _reply(Status(message=str(error)), kind, 413)
-    except (
-        DecodeError,
-        json_format.ParseError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        KeyError,
-        RecursionError,
-    ) as error:
+    except (DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
         return _reply(Status(message=f"The body is not an OTLP request: {error}"), kind, 400)
     except (OSError, RunbackError) as error:  # exporters try 503 again
         return _reply(Status(message=f"The store cannot be written: {error}"), kind, 503)

@@ -1,4 +1,4 @@
-"""Spans that arrive over OTLP, as records. They are kept, so that one which comes late completes its run.
+"""Spans and log events that arrive over OTLP, as records. They are kept, so that a late one completes its run.
 
 Every call's span repeats the history, so long values are cut into pieces named by their content. Each is then masked
 and stored once, whichever request or process brings it.
@@ -17,15 +17,18 @@ from ...runs.pieces import read_fields, read_items
 from ...runs.records import Record, Spanned, Started, trace_key
 from ...tracer.masking.redactor import Redactor
 from ...tracer.never_raise import report_once
-from ...wire.jsontext import Json, dumps, loads, readable
+from ...wire.jsontext import Json, dumps, loads, readable, without
 from ..contents import Contents
 from ..importers.drafts import Supplied
-from ..importers.traces.conventions import HISTORIES, is_model_call
-from ..importers.traces.runs import OUTER_ATTRIBUTES, read_trace
-from ..importers.traces.span import Span
+from ..importers.traces import LogEvent, Span, read_trace
+from ..importers.traces.content import HISTORIES
+from ..importers.traces.essentials import essentials
+from ..importers.traces.span import with_log_events
+from ..importers.traces.tools import ARGUMENTS, RESULT
 
 _LONG = 500
 _REMEMBERED_PIECES = 100_000
+_EVENTS = ""  # the key of a span's events among its attributes that are kept as pieces
 
 
 class SpanPacker:
@@ -40,27 +43,35 @@ class SpanPacker:
         self._given.clear()
         self._last = b"", b"", []
 
-    def pack(self, span: Span) -> Record:
+    def pack(self, part: Span | LogEvent) -> Record:
         if len(self._given) > _REMEMBERED_PIECES:
             self.forget()
-        self._trace, self._new = span.trace_id.encode(), {}
-        attributes, events, large = span.attributes, span.events, dict[str, Any]()
-        if is_model_call(attributes):
-            large = {
-                key: self._cut(key, value)
-                for key, value in attributes.items()
-                if key in HISTORIES or (isinstance(value, str) and len(value) >= _LONG)
-            }
-            attributes = {key: value for key, value in attributes.items() if key not in large}
-        else:
-            attributes, events = {key: attributes[key] for key in OUTER_ATTRIBUTES if key in attributes}, []
-        masked = {
-            "name": self._mask.text(span.name),
-            "error": span.error and self._mask.text(span.error),
-            "attributes": self._masked(attributes),
-            "events": [(name, self._masked(fields)) for name, fields in events],
-        }
-        return Record(Spanned(run=trace_key(span.trace_id), span=vars(span) | masked, large=large), self._new)
+        self._trace, self._new = part.trace_id.encode(), {}
+        outline, large = self._pack_span(essentials(part)) if isinstance(part, Span) else self._pack_log_event(part)
+        return Record(Spanned(run=trace_key(part.trace_id), span=outline, large=large), self._new)
+
+    def _pack_span(self, span: Span) -> tuple[Json, Json]:
+        attributes, large = self._pack_attributes(span.attributes)
+        if span.events:  # where each message is an event, every call repeats those too
+            large[_EVENTS] = list(map(self._event, span.events))
+        masked = {"name": self._mask.text(span.name), "error": span.error and self._mask.text(span.error)}
+        return vars(span) | masked | {"attributes": attributes, "events": []}, large
+
+    def _pack_log_event(self, event: LogEvent) -> tuple[Json, Json]:
+        fields, large = self._pack_attributes(event.fields)
+        # `end_ns` is what the expiry of traces without a model call looks for.
+        return vars(event) | {"fields": fields, "end_ns": event.at_ns}, large
+
+    def _pack_attributes(self, attributes: Json) -> tuple[Json, Json]:
+        """Those that stay in the record, masked, and the pieces of the rest."""
+        large = {key: self._cut(key, value) for key, value in attributes.items() if key and _is_large(key, value)}
+        return self._masked({key: value for key, value in attributes.items() if key and key not in large}), large
+
+    def _event(self, event: tuple[str, Json]) -> int:
+        if (number := self._number(text := dumps(event), _EVENTS)) not in self._given:
+            name, fields = event
+            self._add(number, text if (masked := self._masked(fields)) is fields else dumps((name, masked)))
+        return number
 
     def _cut(self, key: str, value: Any) -> Any:
         if key in HISTORIES:
@@ -108,10 +119,15 @@ class SpanPacker:
     def _masked(self, attributes: Json) -> Json:
         if self._mask.piece(text := dumps(attributes)) is text:
             return attributes
-        # A flattened attribute is masked as the field that its name ends in, which keeps a signature whole.
-        return {key: self._masked_as(key.rpartition(".")[2], value) for key, value in attributes.items()}
+        return {key: self._masked_as(key, value) for key, value in attributes.items()}
 
-    def _masked_as(self, field: str, value: Any) -> Any:
+    def _masked_as(self, key: str, value: Any) -> Any:
+        if key in (ARGUMENTS, RESULT):  # a tool's own data, in which `name` or `id` is no part of a message's structure
+            return self._mask.data(value)
+        # A flattened attribute is masked as the field that its name ends in, which keeps a signature whole.
+        field = key.rpartition(".")[2]
+        if isinstance(value, list) and field == "tools":  # the Vercel AI SDK has each one's JSON in a string
+            return [self._masked_as(key, item) for item in value]
         if isinstance(value, str) and value.startswith(("{", "[")) and field not in ("content", "text", "arguments"):
             with suppress(ValueError):  # JSON in a string is masked by its structure, as a recorded body is
                 parsed = loads(value)
@@ -119,23 +135,22 @@ class SpanPacker:
         return self._mask.value({field: value})[field]
 
 
+def _is_large(key: str, value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return key in HISTORIES or len(dumps(value)) >= _LONG
+    return key in HISTORIES or (isinstance(value, str) and len(value) >= _LONG)
+
+
 def runs_of(trace: Contents) -> dict[str, list[Record]]:
     """The runs that a trace's spans make so far."""
-    spans, supplied = list(_unpacked(trace)), Supplied(Redactor())
+    spans = with_log_events(_unpacked(trace))
     try:
-        drafts = read_trace(spans, supplied)
-    except Exception:  # one span that cannot be read must not cost the run, or stop the fold
-        drafts = _read_or_nothing([span for span in spans if _read_or_nothing([span], supplied) is not None], supplied)
-    return {draft.run_id: list(_flagged(draft.records)) for draft in drafts or ()}
-
-
-def _read_or_nothing(spans: list[Span], supplied: Supplied) -> Any:
-    try:
-        return read_trace(spans, supplied)
-    except Exception as error:
-        said = f"a span of trace {spans[0].trace_id} could not be read as a model call ({error!r}), and is in no run."
-        report_once((_read_or_nothing, spans[0].trace_id), said)
-        return None
+        drafts = read_trace(spans, Supplied(Redactor()))
+    except Exception as error:  # it must not stop the fold
+        trace_id = spans[0].trace_id
+        report_once((runs_of, trace_id), f"the spans of trace {trace_id} could not be read as a run ({error!r}).")
+        return {}
+    return {draft.run_id: list(_flagged(draft.records)) for draft in drafts}
 
 
 def _flagged(records: Iterable[Record]) -> Iterator[Record]:
@@ -143,7 +158,7 @@ def _flagged(records: Iterable[Record]) -> Iterator[Record]:
         yield Record(replace(event, from_spans=True, imported_at=None) if isinstance(event, Started) else event, pieces)
 
 
-def _unpacked(trace: Contents) -> Iterator[Span]:
+def _unpacked(trace: Contents) -> Iterator[Span | LogEvent]:
     @cache
     def piece(number: int) -> Any:
         text = trace.pieces.get(number, b"null")
@@ -158,5 +173,11 @@ def _unpacked(trace: Contents) -> Iterator[Span]:
         return list(map(piece, shape)) if isinstance(shape, list) else piece(shape)
 
     for event in trace.events.values():
-        if isinstance(event, Spanned):
-            yield Span(**event.span | {"attributes": event.span["attributes"] | whole(event.large)})
+        if not isinstance(event, Spanned):
+            continue
+        outline, large = event.span, whole(event.large)
+        if "fields" in outline:
+            yield LogEvent(**without(outline, "end_ns") | {"fields": outline["fields"] | large})
+        else:
+            events = outline["events"] + [pair for pair in large.pop(_EVENTS, []) if isinstance(pair, list)]
+            yield Span(**outline | {"attributes": outline["attributes"] | large, "events": events})

@@ -149,7 +149,8 @@ class Redactor:
             return dict.fromkeys(value, MASK)
         is_arguments = key == "input" or (key == "parameters" and holder.keys() == {"name", "parameters"})
         is_speaker = key == "name" and holder.get("role") == "user"
-        return self.value(value, key, own=is_arguments or is_speaker)
+        is_result = (key == "value" and kind in ("json", "error-json")) or (key == "result" and kind == "tool-result")
+        return self.value(value, key, own=is_arguments or is_speaker or is_result)
 
     def _string(self, text: str, field: str, own: bool) -> str:
         if kind_of(field):

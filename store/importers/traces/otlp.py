@@ -1,110 +1,106 @@
-"""OTLP exports as spans."""
+"""The spans and log events of an OTLP export: a protobuf message, or a `JsonMessage` that stands for one."""
 
 import base64
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from ....runs.records import LATEST
 from ....wire.errors import BadRecord
-from ....wire.jsontext import Json, as_list, as_object, as_text
-from .span import Span
+from ....wire.jsontext import Json, as_object, as_text
+from .attributes import parsed
+from .otlp_json import JsonMessage, spellings
+from .span import LogEvent, Span, checked_time, read_id, read_or_fault
 
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
+_EXPORT_FIELDS = (*spellings("resource_spans"), *spellings("resource_logs"))
 
 
-def read_spans(export: Json) -> Iterator[Span | BadRecord]:
-    """The spans of an OTLP/JSON export."""
+def is_export(value: Any) -> bool:
+    export = _unwrapped(value)
+    if "batches" in export:  # a common word
+        return isinstance(batches := export["batches"], list) and all(map(_is_batch, batches[:1]))
+    return any(name in export for name in _EXPORT_FIELDS)
+
+
+def _is_batch(value: Any) -> bool:
+    return any(name in as_object(value) for name in ("resource", *spellings("scope_spans")))
+
+
+def _unwrapped(value: Any) -> Json:
+    """Tempo's API v2 has the export under `trace`, and Jaeger's v3 under `result`."""
+    fields = as_object(value)
+    return as_object(fields.get("trace")) or as_object(fields.get("result")) or fields
+
+
+def read_export(value: Any) -> Iterator[Span | LogEvent | BadRecord]:
+    """What a file's document holds."""
+    export = JsonMessage(_unwrapped(value))
+    yield from read_spans(export)
+    yield from read_log_events(export)
+
+
+def read_spans(export: Any) -> Iterator[Span | BadRecord]:
     number = 0
-    for resource in as_list(export["resourceSpans"]):
-        service = _attributes(as_object(resource.get("resource"))).get("service.name")
-        for scoped in as_list(resource.get("scopeSpans")):
-            for span in as_list(scoped.get("spans")):
+    for resource in export.resource_spans:
+        service = as_text(read_attributes(resource.resource.attributes).get("service.name")) or None
+        for scoped in resource.scope_spans:
+            scope = scoped.scope.name
+            for span in scoped.spans:
                 number += 1
-                try:
-                    yield _span(span, as_text(as_object(scoped.get("scope")).get("name")), service)
-                except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
-                    yield BadRecord(f"span {number} is not a span ({type(error).__name__}: {error})")
+                yield read_or_fault(f"span {number}", _span, span, scope, service)
 
 
-def _span(span: Json, scope: str, service: Any) -> Span:
-    status = as_object(span.get("status"))
+def _span(span: Any, scope: str, service: str | None) -> Span:
+    status, parent_id = span.status, span.parent_span_id
     return Span(
-        trace_id=_hex(span["traceId"], 16),
-        span_id=_hex(span["spanId"], 8),
-        parent_id=_hex(span["parentSpanId"], 8) if span.get("parentSpanId") else "",
-        name=as_text(span.get("name")),
+        trace_id=read_id(span.trace_id, 16),
+        span_id=read_id(span.span_id, 8),
+        parent_id=read_id(parent_id, 8) if parent_id else "",
+        name=span.name,
         scope=scope,
-        service=as_text(service) or None,
-        start_ns=_time(span.get("startTimeUnixNano")),
-        end_ns=_time(span.get("endTimeUnixNano")),
-        attributes=_attributes(span),
-        error=(as_text(status.get("message")) or "error") if status.get("code") in _ERROR_CODES else None,
-        events=[(as_text(event.get("name")), _attributes(event)) for event in as_list(span.get("events"))],
+        service=service,
+        start_ns=checked_time(span.start_time_unix_nano),
+        end_ns=checked_time(span.end_time_unix_nano),
+        attributes=read_attributes(span.attributes),
+        error=(status.message or "error") if status.code in _ERROR_CODES else None,
+        events=[(event.name, read_attributes(event.attributes)) for event in span.events],
     )
 
 
-def _time(given: Any) -> int:
-    if not 0 <= (nanoseconds := int(given or 0)) < LATEST * 1000:
-        raise ValueError(f"{nanoseconds} is no time in nanoseconds")
-    return nanoseconds
+def read_log_events(export: Any) -> Iterator[LogEvent | BadRecord]:
+    """The GenAI events among an export's log records."""
+    records = (r for resource in export.resource_logs for scoped in resource.scope_logs for r in scoped.log_records)
+    simultaneous = Counter[tuple[str, int]]()
+    for number, record in enumerate(records, 1):
+        if found := read_or_fault(f"log record {number}", _log_event, record, simultaneous):
+            yield found
 
 
-def _hex(given: str, size: int) -> str:
-    """OTLP/JSON says hex, but protobuf's own JSON writer gives base64."""
-    data = bytes.fromhex(given) if len(given) == 2 * size else base64.b64decode(given, validate=True)
-    if len(data) != size:
-        raise ValueError(f"{given!r} is not an id of {size} bytes")
-    return data.hex()
+def _log_event(record: Any, simultaneous: Counter[tuple[str, int]]) -> LogEvent | None:
+    attributes = read_attributes(record.attributes)
+    # Before version 1.5 of the protocol, an event's name was an attribute.
+    name = as_text(attributes.pop("event.name", None)) or getattr(record, "event_name", "")
+    if not name.startswith("gen_ai."):
+        return None
+    if not record.span_id:
+        raise ValueError(f"its {name} event names no span")
+    span_id = read_id(record.span_id, 8)
+    at_ns = checked_time(record.time_unix_nano or record.observed_time_unix_nano)
+    simultaneous[span_id, at_ns] += 1
+    fields = attributes | as_object(parsed(_value(record.body)))
+    return LogEvent(read_id(record.trace_id, 16), span_id, name, at_ns, simultaneous[span_id, at_ns], fields)
 
 
-def _attributes(holder: Json, key: str = "attributes") -> Json:
-    return {entry["key"]: _value(as_object(entry.get("value"))) for entry in as_list(holder.get(key))}
+def read_attributes(entries: Any) -> Json:
+    return {entry.key: _value(entry.value) for entry in entries}
 
 
-def _value(value: Json) -> Any:
-    match next(iter(value.items()), None):
-        case ("intValue", number):
-            return int(number)
-        case ("arrayValue", array):
-            return [_value(as_object(item)) for item in as_list(as_object(array).get("values"))]
-        case ("kvlistValue", entries):
-            return _attributes(as_object(entries), "values")
-        case (_, plain):
-            return plain
-    return None
-
-
-def read_protobuf(export: Any) -> Iterator[Span | BadRecord]:
-    """The spans of an `ExportTraceServiceRequest`."""
-    for resource in export.resource_spans:
-        service = as_text(protobuf_attributes(resource.resource.attributes).get("service.name")) or None
-        for scoped in resource.scope_spans:
-            for span in scoped.spans:
-                if (len(span.trace_id), len(span.span_id)) != (16, 8):
-                    yield BadRecord(f"the span {span.name[:80]!r} lacks a trace id of 16 bytes or a span id of 8")
-                    continue
-                if max(span.start_time_unix_nano, span.end_time_unix_nano) >= LATEST * 1000:
-                    yield BadRecord(f"the span {span.name[:80]!r} has no time in nanoseconds")
-                    continue
-                yield Span(
-                    *(span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex()),
-                    *(span.name, scoped.scope.name, service, span.start_time_unix_nano, span.end_time_unix_nano),
-                    protobuf_attributes(span.attributes),
-                    (span.status.message or "error") if span.status.code in _ERROR_CODES else None,
-                    [(event.name, protobuf_attributes(event.attributes)) for event in span.events],
-                )
-
-
-def protobuf_attributes(entries: Any) -> Json:
-    return {entry.key: _protobuf_value(entry.value) for entry in entries}
-
-
-def _protobuf_value(value: Any) -> Any:
+def _value(value: Any) -> Any:
     match kind := value.WhichOneof("value"):
         case "array_value":
-            return list(map(_protobuf_value, value.array_value.values))
+            return list(map(_value, value.array_value.values))
         case "kvlist_value":
-            return protobuf_attributes(value.kvlist_value.values)
+            return read_attributes(value.kvlist_value.values)
         case "bytes_value":
             return base64.b64encode(value.bytes_value).decode()
     return kind and getattr(value, kind)

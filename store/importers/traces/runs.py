@@ -1,17 +1,40 @@
-"""The runs that a trace's spans make."""
+"""The runs that a trace's spans make: one for the trace, and a sub-run for each tool that calls a model.
+
+Their ids come from the trace's and the tools' spans alone, so that spans which arrive later complete the same runs.
+"""
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 from ....wire.jsontext import Json, as_text
 from ..drafts import Draft, Supplied
-from .conventions import ModelCall, is_model_call
-from .layers import model_calls
+from .agents import agent_name
+from .attributes import first
+from .evaluations import write_labels
+from .layers import Call, model_calls
 from .span import Span
+from .steps import read_steps, write_steps
+from .tools import ToolUse
+from .tree import Node, read_tree
 
-_CONVERSATION_ATTRIBUTES = ("gen_ai.conversation.id", "session.id", "traceloop.association.properties.session_id")
-# All that is read from a span that is not a model call.
-OUTER_ATTRIBUTES = ("runback.run_id", "gen_ai.agent.name", "gen_ai.tool.call.id", *_CONVERSATION_ATTRIBUTES)
+_RUN_ID = "runback.run_id"
+_CONVERSATIONS = (
+    "gen_ai.conversation.id",
+    "session.id",
+    "traceloop.association.properties.session_id",
+    "ai.telemetry.metadata.sessionId",
+)
+RUN_ATTRIBUTES = (_RUN_ID, *_CONVERSATIONS)
+
+# What a run is known by: the id that Runback's own spans give it, the tool that started it, or nothing for the trace's.
+_Key = str | Node | None
+
+
+@dataclass
+class _Run:
+    calls: list[Call] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
 
 
 def read_trace(
@@ -23,52 +46,104 @@ def read_trace(
     tags: Json | None = None,
 ) -> list[Draft]:
     """A trace's runs, the root run first. The keywords override what the spans say of it."""
-    given = {key: value for key, value in {"name": name, "conversation": conversation, "tags": tags}.items() if value}
-    by_id = {span.span_id: span for span in spans}
-    runs: dict[str | None, list[list[Span]]] = defaultdict(list)
-    for same in model_calls(by_id):
-        named = next((span.attributes["runback.run_id"] for span in same if "runback.run_id" in span.attributes), None)
-        runs[named if re.fullmatch(r"[0-9a-z]{18}", str(named)) else None].append(same)
-    return [_read_run(calls, list(by_id.values()), run_id, supplied, given) for run_id, calls in runs.items()]
+    return _Trace(spans, supplied).read(name, conversation, tags)
 
 
-def _read_run(calls: list[list[Span]], spans: list[Span], run_id: str | None, supplied: Supplied, given: Json) -> Draft:
-    first = calls[0][0]
-    own = [span for span in spans if run_id is None or span.attributes.get("runback.run_id") == run_id]
-    known = {span.span_id for span in own}
-    root = min((span for span in own if span.parent_id not in known), key=lambda span: span.start_ns, default=first)
-    is_call = is_model_call(root.attributes)
-    name = as_text(root.attributes.get("gen_ai.agent.name")) or (root.service if is_call else root.name)
-    conversation = next(
-        (span.attributes[key] for span in own for key in _CONVERSATION_ATTRIBUTES if key in span.attributes), None
-    )
-    # The id comes from the trace alone, so that spans which arrive later complete the same run.
-    run_id = run_id or Draft(first.trace_id, supplied).run_id
-    about = {"name": name, "trace": first.trace_id, "conversation": conversation, "tags": {"service": root.service}}
-    draft = Draft(None, supplied, at=root.start_ns // 1000 or None, run_id=run_id, **about | given)
-    tool_spans = {
-        span.attributes.get("gen_ai.tool.call.id"): span
-        for span in own
-        if isinstance(span.attributes.get("gen_ai.tool.call.id"), str)
-    }
+def _named_run(span: Span) -> str | None:
+    run_id = as_text(span.attributes.get(_RUN_ID))
+    return run_id if re.fullmatch(r"[0-9a-z]{18}", run_id) else None
 
-    earlier: ModelCall | None = None
-    for same in calls:
-        attributes: Json = {}
-        for span in reversed(same):  # the outermost has the content; the SDK's own span fills in figures
-            attributes |= {key: value for _, fields in span.events for key, value in fields.items()} | span.attributes
-        call = earlier = ModelCall(attributes, [event for span in same for event in span.events], supplied, earlier)
-        timed, status = same[-1], attributes.get("http.response.status_code")
-        facts: Json = {"at": timed.start_ns // 1000 or None, "ms": max(timed.end_ns - timed.start_ns, 0) / 1e6}
-        if isinstance(cost := attributes.get("gen_ai.usage.cost"), int | float):
-            facts["cost"] = cost
-        if error := timed.error or same[0].error:
-            facts |= {"error": error, "status": status if isinstance(status, int) and status >= 400 else None}
-        response = ({"message": error} if facts["status"] else None) if error else call.response
-        draft.exchange(call.dialect, call.request, response, **facts)
-        for position, made in enumerate([] if error else call.calls, 1):
-            if (tool := tool_spans.get(made.optional_id or made.id)) and tool.end_ns > tool.start_ns:
-                draft.tool_ran(position, ms=(tool.end_ns - tool.start_ns) / 1e6, is_error=True if tool.error else None)
-    if root.error and not is_call:
-        draft.end(at=root.end_ns // 1000, status="failed", failure="exception", detail=root.error)
-    return draft
+
+class _Trace:
+    def __init__(self, spans: list[Span], supplied: Supplied) -> None:
+        self._supplied, self._nodes = supplied, read_tree(spans)
+        self._runs: dict[_Key, _Run] = defaultdict(_Run)
+        self._drafts: dict[_Key, Draft] = {}
+        self._conversations: dict[_Key, object] = {}
+        self._places: dict[Node, str] = {}  # the call that each tool's span answers
+
+    def read(self, name: str | None, conversation: str | None, tags: Json | None) -> list[Draft]:
+        for call in model_calls(self._nodes):
+            named = next(filter(None, map(_named_run, call.layers)), None)
+            self._runs[named or call.node.tool].calls.append(call)
+        children: dict[_Key, list[_Key]] = defaultdict(list)
+        for key in list(self._runs):
+            if isinstance(key, Node):
+                children[self._run_of(key)].append(key)
+        for node in self._nodes:
+            key = self._run_of(node)
+            if key in self._runs or key in children:
+                self._runs[key].nodes.append(node)
+
+        tops = sorted((key for key in self._runs if not isinstance(key, Node)), key=lambda key: key is not None)
+        for key in tops:
+            self._write(key, None, name, conversation, tags)
+        downwards: list[_Key] = list(tops)
+        for parent in downwards:
+            for key in children[parent]:
+                self._write(key, parent, None, None, None)
+                downwards.append(key)
+        return list(self._drafts.values())
+
+    def _run_of(self, node: Node) -> _Key:
+        """A tool's own span is in the run that called it."""
+        while not (named := _named_run(node.span)):
+            if node.tool is None or node.tool in self._runs:
+                return node.tool
+            node = node.tool
+        return named
+
+    def _write(self, key: _Key, parent: _Key, name: str | None, conversation: object, tags: Json | None) -> None:
+        run = self._runs[key]
+        nodes = run.nodes or [run.calls[0].node]
+        own = set(nodes)
+        root = next(node for node in nodes if node.parent not in own)
+        leading = run.calls[0].node if run.calls else root
+        trace_id = root.span.trace_id
+        tags = tags or {"service": leading.span.service}
+        name = name or agent_name(leading if leading.agent else root)
+        conversation = conversation or next(
+            filter(None, (first(n.span.attributes, *_CONVERSATIONS) for n in nodes)), None
+        )
+        error = None if root.kind == "model" else root.span.error
+        if isinstance(key, Node):
+            name = name or ToolUse.of(key.span).name
+            conversation = self._conversations[parent] or conversation
+            tags = tags | {"started_by": self._place_of(key)}
+            source, parent_id = [trace_id, key.span.span_id], self._drafts[parent].run_id
+        else:
+            name = name or (root.span.service if root.kind == "model" else root.span.name)
+            source, parent_id = trace_id, None
+        self._conversations[key] = conversation
+
+        self._drafts[key] = draft = Draft(
+            None,
+            self._supplied,
+            at=root.span.start_ns // 1000 or None,
+            run_id=key if isinstance(key, str) else Draft(source, self._supplied).run_id,
+            name=name,
+            conversation=conversation,
+            trace=trace_id,
+            parent=parent_id,
+            tags=tags,
+        )
+        tools = [node for node in nodes if node.kind == "tool" and not self._is_helper(node)]
+        steps = read_steps(run.calls, tools, self._supplied)
+        write_steps(draft, steps)
+        write_labels(draft, nodes, steps)
+        for step in steps:
+            for position, spans in step.tools.items():
+                self._places |= dict.fromkeys(spans, f"call {step.number}.{position}")
+        if error:
+            draft.end(at=root.span.end_ns // 1000, status="failed", failure="exception", detail=error)
+
+    def _place_of(self, tool: Node) -> str:
+        """Such as `call 2.1 (search)`, as `show` numbers the parent's calls."""
+        name = ToolUse.of(tool.span).name
+        while tool not in self._places and tool.tool and tool.tool not in self._runs:
+            tool = tool.tool
+        return f"{self._places[tool]} ({name})" if tool in self._places else name
+
+    def _is_helper(self, tool: Node) -> bool:
+        """Whether another tool ran it with no model between, or it is a second instrumentation's span of that tool."""
+        return tool.tool is not None and tool.tool not in self._runs

@@ -1,7 +1,7 @@
 import json
 
 from runback.runs.records import Spanned, event_text, read_event
-from runback.store.importers.traces.otlp import read_spans
+from runback.store.importers.traces.otlp import read_export
 from runback.store.ingest.received_spans import SpanPacker
 from runback.store.validation import check
 from runback.tracer.masking.redactor import Redactor
@@ -12,7 +12,7 @@ def test_a_span_whose_attribute_is_an_object_with_a_list_is_stored_whole():
     attributes = {"openinference.span.kind": "LLM", "input.value": json.dumps(request)}
     listed = [{"key": key, "value": {"stringValue": text}} for key, text in attributes.items()]
     exported = {"traceId": "1" * 32, "spanId": "2" * 16, "attributes": listed}
-    [span] = read_spans({"resourceSpans": [{"scopeSpans": [{"spans": [exported]}]}]})
+    [span] = read_export({"resourceSpans": [{"scopeSpans": [{"spans": [exported]}]}]})
 
     record = SpanPacker(Redactor()).pack(span)
 

@@ -1,0 +1,174 @@
+"""Where each instrumentation keeps a model call's messages, tools and settings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ....wire.changes import Changes
+from ....wire.definitions import Definition, read_entry
+from ....wire.dialects import Dialect
+from ....wire.errors import RunbackError
+from ....wire.jsontext import Json, as_list, as_object, as_text, without
+from ....wire.messages import Message, Text, ToolCall, ToolChoice
+from ....wire.paths import with_value
+from .. import raw_requests
+from . import events
+from .attributes import first, parsed, unflattened
+from .messages import read_content, read_message
+from .span import Span
+
+_BODIES = (
+    ("input.value", "output.value"),
+    ("mlflow.spanInputs", "mlflow.spanOutputs"),
+    ("request_data", "response_data"),
+)
+_ADK_REQUEST = "gcp.vertex.agent.llm_request"
+# Attributes that hold JSON with a history in it, which every later call repeats.
+HISTORIES = frozenset({"gen_ai.input.messages", "ai.prompt.messages", _ADK_REQUEST, *(sent for sent, _ in _BODIES)})
+_EMPTY = (0, "", "{}", "[]", None)
+
+
+class Content:
+    """What the layers of one call say together. Where they differ the outermost counts, which tends to say most."""
+
+    def __init__(self, layers: list[Span], agent: Json) -> None:
+        """`agent` holds the attributes that only the span of the call's agent has."""
+        self._layers, self._agent = layers, agent
+        self.attributes: Json = {}
+        for span in reversed(layers):
+            said = {key: value for _, fields in span.events for key, value in fields.items()} | span.attributes
+            self.attributes |= {k: v for k, v in said.items() if k not in self.attributes or v not in _EMPTY}
+        self._has_converse_blocks = any(events.is_strands(span.attributes) for span in layers)
+        self._adk_request = as_object(parsed(self.attributes.get(_ADK_REQUEST)))
+
+    def bodies(self) -> tuple[Json | None, Any]:
+        """The request and the response, where the instrumentation kept them as the API spells them."""
+        for request_key, response_key in _BODIES:
+            if _is_wire_request(request := parsed(self.attributes.get(request_key))):
+                return request, parsed(self.attributes.get(response_key))
+        return None, None
+
+    def read(self, message: Json) -> Message:
+        return read_message(message, has_converse_blocks=self._has_converse_blocks)
+
+    def sent_messages(self) -> list[Json]:
+        return next(filter(None, self._sent_in_each_form()), [])
+
+    def _sent_in_each_form(self) -> Iterator[list[Any]]:
+        yield as_list(parsed(self.attributes.get("gen_ai.input.messages")))
+        yield as_list(parsed(self.attributes.get("ai.prompt.messages")))
+        yield self._flat_messages("llm.input_messages")
+        yield self._flat_messages("gen_ai.prompt")
+        yield from map(events.sent_messages, self._layers)
+        yield as_list(self._adk_request.get("contents"))
+        yield _chat_messages(parsed(self.attributes.get("input.value")))
+
+    def reply(self, response: Any) -> Message | None:
+        """`response` is a body that the API's dialect could not read."""
+        if found := next(filter(None, self._reply_in_each_form(response)), None):
+            return Message("assistant", self.read(found[0]).parts)
+        # Runback's default spans
+        plan = as_text(self.attributes.get("runback.plan"))
+        listed = map(as_object, as_list(parsed(self.attributes.get("runback.tool_calls"))))
+        calls = [ToolCall(f"call_{n}", as_text(c.get("name")), c.get("arguments", {})) for n, c in enumerate(listed)]
+        parts = (Text(plan), *calls) if plan else tuple(calls)
+        return Message("assistant", parts) if parts else None
+
+    def _reply_in_each_form(self, response: Any) -> Iterator[list[Any]]:
+        yield as_list(parsed(self.attributes.get("gen_ai.output.messages")))
+        yield self._vercel_reply()
+        yield self._flat_messages("llm.output_messages")
+        yield self._flat_messages("gen_ai.completion")
+        yield _chat_messages(as_object(response).get("message"))
+        yield list(filter(None, map(events.reply_message, self._layers)))
+        yield _chat_messages(as_object(parsed(self.attributes.get("gcp.vertex.agent.llm_response"))).get("content"))
+        yield _chat_messages(parsed(self.attributes.get("output.value")))
+
+    def _vercel_reply(self) -> list[Json]:
+        texts = {
+            "reasoning": self.attributes.get("ai.response.reasoning"),
+            "text": first(self.attributes, "ai.response.text", "ai.response.object"),
+        }
+        parts = [{"type": kind, "text": text} for kind, text in texts.items() if text]
+        calls = as_list(parsed(self.attributes.get("ai.response.toolCalls")))
+        parts += (call | {"type": "tool-call"} for call in calls)
+        return [{"role": "assistant", "content": parts}] if parts else []
+
+    def _flat_messages(self, prefix: str) -> list[Json]:
+        return [as_object(entry.get("message")) or entry for entry in unflattened(self.attributes, prefix)]
+
+    def instructions(self) -> str:
+        """A system prompt that stands outside the messages."""
+        given = parsed(self.attributes.get("gen_ai.system_instructions"))
+        given = given or self._adk_config.get("system_instruction") or self._agent.get("system_prompt")
+        return Message("system", read_content(given)).text
+
+    @property
+    def _adk_config(self) -> Json:
+        return as_object(self._adk_request.get("config"))
+
+    def with_settings(self, dialect: Dialect, request: Json) -> Json:
+        """The request with all but its messages and its system prompt."""
+        stated = as_object(parsed(self.attributes.get("llm.invocation_parameters")))
+        for name, paths in dialect.parameters.items():
+            convention = "stop_sequences" if name == "stop" else name
+            adk_name = "max_output_tokens" if name == "max_tokens" else convention
+            value = stated.get(paths[0], self._adk_config.get(adk_name))
+            value = self.attributes.get(f"gen_ai.request.{convention}", value)
+            if value is not None:
+                request = with_value(request, paths[0], parsed(value) if name == "stop" else value)
+        if tools := self._tools():
+            request = dialect.with_tools(request, [tool.written(dialect, Changes()) for tool in tools])
+            choice = as_object(parsed(self.attributes.get("ai.prompt.toolChoice")))
+            if (mode := choice.get("type", "auto")) != "auto":
+                chosen = ToolChoice("none" if mode == "none" else "required", choice.get("toolName"))
+                request = dialect.with_tool_choice(request, chosen, Changes())
+        if schema := as_object(parsed(self._agent.get("ai.schema"))):
+            request = dialect.with_output_schema(request, schema, Changes())
+        return request
+
+    def _tools(self) -> list[Definition]:
+        tools: list[Definition] = []
+        for entry in next(filter(None, self._tools_in_each_form()), []):
+            try:
+                tools += read_entry(_plain_definition(as_object(parsed(entry))), "a tool")
+            except RunbackError:  # one that is built into the provider
+                continue
+        return tools
+
+    def _tools_in_each_form(self) -> Iterator[list[Any]]:
+        attributes = self.attributes
+        for key in ("gen_ai.tool.definitions", "mlflow.chat.tools", "ai.prompt.tools"):
+            yield as_list(parsed(attributes.get(key)))
+        yield [as_object(entry.get("tool")).get("json_schema") for entry in unflattened(attributes, "llm.tools")]
+        yield [
+            entry | {key: parsed(entry[key]) for key in entry.keys() & {"parameters", "input_schema"}}
+            for entry in unflattened(attributes, "llm.request.functions")
+        ]
+        yield as_list(self._adk_config.get("tools"))
+        yield as_list(parsed(self._agent.get("gen_ai.tool.definitions")))
+
+
+def _plain_definition(entry: Json) -> Json:
+    """Strands has a schema under `json`, and the Vercel AI SDK gives its providers' own tools a name too."""
+    schema = entry.get("inputSchema")
+    if not isinstance(schema, dict) or entry.get("type", "function") != "function":
+        return without(entry, "inputSchema")
+    return {
+        "name": entry.get("name"),
+        "description": entry.get("description"),
+        "inputSchema": schema["json"] if schema.keys() == {"json"} else schema,
+    }
+
+
+def _chat_messages(value: Any) -> list[Json]:
+    listed = value if isinstance(value, list) else [value]
+    return listed if all(as_object(one).keys() & {"role", "tool_calls", "parts"} for one in listed) else []
+
+
+def _is_wire_request(value: Any) -> bool:
+    """A framework's span has inputs too, but in the framework's own form."""
+    if not raw_requests.is_request(value):
+        return False
+    if listed := as_list(value.get("messages") or value.get("input")):
+        return all(map(raw_requests.is_message, listed))
+    return "model" in value or "contents" in value  # Gemini's model is in the URL

@@ -1,0 +1,56 @@
+"""The events of the GenAI conventions, whether they came inside a span or as log records."""
+
+from dataclasses import replace
+from typing import Any
+
+from ....wire.jsontext import Json, as_object, without
+from .attributes import parsed
+from .span import Span
+
+DETAILS = "gen_ai.client.inference.operation.details"
+EVALUATION = "gen_ai.evaluation.result"
+CHOICE = "gen_ai.choice"
+_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+_ELIDED = "<elided>"  # Google ADK 1, when it is told to capture no content
+
+
+def is_strands(attributes: Json) -> bool:
+    return "strands-agents" in (attributes.get("gen_ai.system"), attributes.get("gen_ai.provider.name"))
+
+
+def unpacked(span: Span) -> Span:
+    """The span with what its details event holds as attributes, and with no JSON left as text in Strands' events."""
+    if not span.events:
+        return span
+    attributes, events = span.attributes, list[tuple[str, Json]]()
+    for name, fields in span.events:
+        if name == DETAILS:  # it is the fuller: ADK's span names the tools, and only the event has their schemas
+            attributes = attributes | without(fields, "gen_ai.operation.name")
+        elif is_strands(span.attributes):
+            events.append((name, fields | {key: parsed(fields[key]) for key in fields.keys() & {"content", "message"}}))
+        else:
+            events.append((name, fields))
+    return replace(span, attributes=attributes, events=events)
+
+
+def sent_messages(span: Span) -> list[Json]:
+    """None where content was not captured: the events then still come, empty."""
+    messages = [
+        {"role": _ROLES[name], "tool_call_id": fields.get("id") if _ROLES[name] == "tool" else None} | fields
+        for name, fields in span.events
+        if name in _ROLES
+    ]
+    return messages if any(_is_content(message.get("content")) for message in messages) else []
+
+
+def reply_message(span: Span) -> Json | None:
+    fields = next((fields for name, fields in span.events if name == CHOICE), {})
+    message = parsed(fields.get("message"))
+    if isinstance(message, dict):
+        return {"role": "assistant"} | as_object(message)
+    content = fields.get("message", fields.get("content"))
+    return {"role": "assistant", "content": content} if _is_content(content) else None
+
+
+def _is_content(value: Any) -> bool:
+    return bool(value) and value != _ELIDED

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ....wire.jsontext import Json, as_object, without
+from ....wire.jsontext import Json, dumps, without
 from .attributes import parsed
 from .span import Span
 
@@ -24,8 +24,11 @@ def unpacked(span: Span) -> Span:
         return span
     attributes, events = span.attributes, list[tuple[str, Json]]()
     for name, fields in span.events:
-        if name == DETAILS:  # it is the fuller: ADK's span names the tools, and only the event has their schemas
-            attributes = attributes | without(fields, "gen_ai.operation.name")
+        if name == DETAILS:
+            attributes = attributes | {
+                key: _fuller(attributes[key], value) if key in attributes else value
+                for key, value in without(fields, "gen_ai.operation.name").items()
+            }
         elif is_strands(span.attributes):
             events.append((name, fields | {key: parsed(fields[key]) for key in fields.keys() & {"content", "message"}}))
         else:
@@ -33,8 +36,13 @@ def unpacked(span: Span) -> Span:
     return replace(span, attributes=attributes, events=events)
 
 
+def _fuller(one: Any, other: Any) -> Any:
+    """Google ADK lists the tools in both places, and leaves out their schemas where it is to capture no content."""
+    return max(one, other, key=lambda value: len(dumps(parsed(value))))
+
+
 def sent_messages(span: Span) -> list[Json]:
-    """None where content was not captured: the events then still come, empty."""
+    """There are none where content was not captured: the events then still come, empty."""
     messages = [
         {"role": _ROLES[name], "tool_call_id": fields.get("id") if _ROLES[name] == "tool" else None} | fields
         for name, fields in span.events
@@ -47,7 +55,7 @@ def reply_message(span: Span) -> Json | None:
     fields = next((fields for name, fields in span.events if name == CHOICE), {})
     message = parsed(fields.get("message"))
     if isinstance(message, dict):
-        return {"role": "assistant"} | as_object(message)
+        return {"role": "assistant"} | message
     content = fields.get("message", fields.get("content"))
     return {"role": "assistant", "content": content} if _is_content(content) else None
 

@@ -90,7 +90,7 @@ def _of_how_many(report: Costs) -> str:
 
 
 def token_curve(report: Costs) -> Any:
-    """What each step reads, with the cache apart. For one run, with its jumps."""
+    """The tokens that each step reads, with cached ones apart. For one run, it also marks the jumps."""
     title, curve = "Tokens read at each step", report.curve
     if curve.read_tokens.isna().all():
         return _nothing(title, "These runs have no token counts and no text to estimate from.")
@@ -143,6 +143,7 @@ def token_curve(report: Costs) -> Any:
 
 
 def cost_curve(report: Costs) -> Any:
+    """The cost of each step."""
     title = "Cost of each step"
     if report.cost_usd is None:
         return _nothing(title, "None of these calls has a price.")
@@ -166,6 +167,7 @@ def _bars(rows: DataFrame, label: str, value: str, axis_title: str, format: str)
 
 
 def tools(report: Costs) -> Any:
+    """What each tool's results cost, over all the steps that read them."""
     title, ranked = "What each tool's results cost", report.tools.dropna(subset="reread_tokens").head(_MOST_BARS)
     if ranked.empty:
         return _nothing(title, "No tool result was read by a later step.")
@@ -179,6 +181,7 @@ def tools(report: Costs) -> Any:
 
 
 def shares(report: Costs) -> Any:
+    """How the tokens read divide among the prompt, the tools and the history."""
     title, known = "What the model reads", report.shares.dropna(subset="share")
     if known.empty:
         return _nothing(title, "These runs have no request to measure.")
@@ -191,6 +194,7 @@ def shares(report: Costs) -> Any:
 
 
 def step_counts(report: Costs) -> Any:
+    """How many steps the runs take."""
     counts, cap = report.step_counts, report.step_cap
     if counts.empty:
         return _nothing("Steps per run", str(cap))
@@ -247,7 +251,7 @@ def _unpriced_note(report: Costs) -> str:
 
 
 def groups(report: Costs) -> Any:
-    """The dearest groups of `costs(by=…)`."""
+    """The most expensive groups of `costs(by=…)`."""
     if report.groups is None:
         return _nothing("Cost by group", 'Ask for groups with costs(by="name").')
     title, rows = f"Cost by {report.by}", report.groups.dropna(subset="share")
@@ -265,6 +269,7 @@ def groups(report: Costs) -> Any:
 
 
 def days(report: Costs) -> Any:
+    """The cost of each day."""
     title, rows = "Cost of each day", report.days[report.days["group"] != MISSING].dropna(subset="share")
     if rows.empty:
         return _nothing(title, "No run has both a time and a price.")
@@ -280,6 +285,7 @@ def days(report: Costs) -> Any:
 
 
 def bill_change(change: DataFrame) -> Any:
+    """What changed the bill, from the table of `analysis.bill_change`."""
     title = "What changed the bill"
     if (change.before_usd == 0).all():
         return _nothing(title, "There is no earlier bill to compare with.")
@@ -308,6 +314,7 @@ def bill_change(change: DataFrame) -> Any:
 
 
 def failures(groups: DataFrame) -> Any:
+    """What the failed runs show, from the table of `analysis.failures`."""
     title = "What the failed runs show"
     if groups.empty:
         return _nothing(title, "No run failed.")
@@ -324,6 +331,7 @@ def failures(groups: DataFrame) -> Any:
 
 
 def models(table: DataFrame) -> Any:
+    """Pass rate against cost, from the table of `analysis.models`."""
     title, priced = "Pass rate against cost", table.dropna(subset=["pass_rate", "cost_per_run_usd"])
     if priced.empty:
         return _nothing(title, "No model has both a price and runs that passed or failed.")

@@ -39,9 +39,10 @@ def as_wire(run: str | Run, *, store: StoreLike = None) -> list[Json]:
 
 
 def as_bundle(selection: Selector = None, *, proved: str | None = None, store: StoreLike = None) -> bytes:
-    """Runs as cases for `test`. `proved` is the id of a comparison or a fix, whose pass rates they then carry.
+    """The bytes of a bundle file that holds the selected runs, as cases for `test`.
 
-    With `proved` and no selection, the runs are that experiment's.
+    `proved` is the id of a comparison or a fix, whose pass rates the cases then carry. With no selection, the runs are
+    then those that it tried.
     """
     opened = Store(store)
     return b"".join(bundle.export(opened, *choose_runs(opened, Selection.of(selection), proved)))
@@ -74,7 +75,10 @@ def as_request(
 def as_script(
     run: str | Run, *, from_step: int | str | None = None, store: StoreLike = None, **edits: Unpack[EditKeywords]
 ) -> tuple[str, DryRun]:
-    """Python that sends that request with the provider's SDK alone. The transcript is in it only as literals."""
+    """A Python script that sends the run's last request, or that of `from_step`, with the provider's SDK alone.
+
+    The transcript is in it only as literals.
+    """
     return script_of(Store(store).load(run), from_step, Edits.of(edits))
 
 

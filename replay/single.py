@@ -22,6 +22,8 @@ from .trials import play_trial, prepare_trials
 
 
 class DryRun(NamedTuple):
+    """A request that was built and not sent, with the ways in which it differs from the recorded one."""
+
     request: Json
     changes: list[Change]
     estimated_cost_usd: float | None  # were it to take the recorded steps, with no cache hits

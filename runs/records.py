@@ -221,6 +221,8 @@ class Ended(_Event, tag="end", kw_only=True):
 
 
 class CallPattern(Struct, frozen=True, omit_defaults=True):
+    """Matches any call to `tool` that has at least these arguments."""
+
     tool: str
     arguments: dict[str, Any] = {}
 

@@ -18,6 +18,8 @@ from .versions.setup import Setup, setup_of
 
 @dataclass(eq=False, repr=False)
 class Run:
+    """One recorded, imported or replayed run. `Store.load` returns one, and a check function is given one."""
+
     run_id: str
     name: str | None = None
     origin: Origin = "recorded"
@@ -58,6 +60,7 @@ class Run:
         return run_html(self)
 
     def step(self, number: int) -> Step:
+        """The step of this number, counted from 1."""
         if found := next((step for step in self.steps if step.number == number), None):
             return found
         if self.needs_upgrade:
@@ -93,12 +96,13 @@ class Run:
 
     @property
     def transcript(self) -> list[Message]:
-        """`messages` in the neutral form."""
+        """`messages` in a form that is the same for every API."""
         branch = self.branch()
         return list(map(branch[-1].read, self.messages)) if branch else []
 
     @property
     def tool_calls(self) -> list[Call]:
+        """Every tool call, in order."""
         return [call for step in self.steps for call in step.calls]
 
     @property

@@ -83,6 +83,7 @@ class Call(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The tool's name."""
         return self.call.name
 
     @property
@@ -97,6 +98,7 @@ class Call(NamedTuple):
 
     @property
     def is_error(self) -> bool | None:
+        """Whether the tool failed. `None` if that is not known."""
         if self.ran and self.ran.is_error is not None:
             return self.ran.is_error
         return self.result.is_error if self.result else None
@@ -164,6 +166,7 @@ class Step:
 
     @property
     def request(self) -> Json:
+        """The request's body, as it was sent."""
         return next((attempt.request for attempt in reversed(self.attempts) if attempt.sent), {})
 
     @property
@@ -202,6 +205,7 @@ class Step:
 
     @property
     def usage(self) -> Usage:
+        """Its token counts."""
         return self.reply.usage if self.reply else Usage()
 
     @cached_property
@@ -217,6 +221,7 @@ class Step:
 
     @property
     def model(self) -> str | None:
+        """The model's name."""
         # A cloud's own name for a model decides its price there, and only the request has it.
         named = self.sent and self.sent.model
         return named or (self.reply and self.reply.model) or self.requested_model
@@ -250,6 +255,7 @@ class Step:
 
     @property
     def cost_usd(self) -> float | None:
+        """`None` if the model has no known price."""
         return self.charge.total
 
     @property
@@ -261,6 +267,7 @@ class Step:
 
     @property
     def calls(self) -> list[Call]:
+        """The tool calls that the model made in it."""
         made = self.reply.message.calls if self.reply else []
         if self.renamed:
             made = [replace(call, name=self.renamed.get(call.name, call.name)) for call in made]

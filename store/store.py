@@ -32,7 +32,7 @@ _RUNS_AT_ONCE = 200
 
 
 class Store:
-    """A folder or a ClickHouse address: `path`, else the store that the tracer writes to."""
+    """The stored runs. `path` is a folder or a ClickHouse address. By default it is the store that is recorded to."""
 
     def __init__(self, path: StoreLike = None) -> None:
         configured = settings.current()
@@ -107,7 +107,7 @@ class Store:
         return hashlib.sha256(repr((runs, labels)).encode()).hexdigest()[:16]
 
     def select(self, selection: Selector = None, **conditions: Unpack[Conditions]) -> list[str]:
-        """Run ids, oldest first."""
+        """The ids of the selected runs, oldest first."""
         with self.database.reading() as session:
             return Selection.of(selection, **conditions).ids(session)
 
@@ -119,6 +119,7 @@ class Store:
             return loading.load_runs(session, [resolve(session, run)])[0]
 
     def load_all(self, selection: Selector = None, **conditions: Unpack[Conditions]) -> Iterator[Run]:
+        """The selected runs, oldest first. They are read a batch at a time."""
         for run_ids in _batched(self.select(selection, **conditions)):
             with self.database.reading() as session:
                 runs = loading.load_runs(session, run_ids)
@@ -173,9 +174,10 @@ class Store:
         dry_run: bool = False,
         **conditions: Unpack[Conditions],
     ) -> list[str]:
-        """Drops transcripts and keeps their figures: the selected runs', or the least wanted until the file fits.
+        """Drops runs' transcripts, keeps their figures, and returns their ids.
 
-        The transcripts of a judge's calls about those runs go too, and are not among the ids that it returns.
+        Give either a selection, or `max_bytes` to prune until the store is that small. The transcripts of a judge's
+        calls about those runs go too, and are not among the ids.
         """
         chosen = Selection.of(selection, **conditions)
         if chosen.is_everything == (max_bytes is None):

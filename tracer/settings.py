@@ -146,7 +146,24 @@ def configure(
     redact_spans: Redact | None = _UNCHANGED,
     redact_store: Redact | None = _UNCHANGED,
 ) -> None:
-    """Changes the settings of runs that start from now on. `None` gives a setting back to the environment."""
+    """Changes the settings of runs that start from now on.
+
+    Each setting but the two functions also has an environment variable, such as RUNBACK_STORE. Pass `None` to use that
+    again.
+
+    Args:
+        store: The store's folder, or a ClickHouse address.
+        keep: `failed` keeps only the figures of runs that end as `ok`.
+        span_content: How much of the transcript goes into OpenTelemetry spans.
+        max_bytes: The store's size limit, such as `2GB`.
+        auto_fold: Whether a child process moves new records into the database. Otherwise the next read does.
+        ship_to: The OTLP address to send records to.
+        ship_headers: The headers for that address, such as a token.
+        spool_bytes: The most that may wait on disk to be shipped.
+        drain_seconds: How long an exiting process waits for shipping.
+        redact_spans: A function from text to text, for what goes into spans.
+        redact_store: The same, for what is stored or shipped.
+    """
     given = {name: value for name, value in locals().items() if value is not _UNCHANGED}
     parsed: dict[str, Any] = {}
     for name, value in given.items():

@@ -140,6 +140,8 @@ def describe(part: Content) -> str:
 
 
 class Message(Struct, frozen=True):
+    """A message in the form that is the same for every API."""
+
     role: Role
     parts: tuple[Part, ...]
 
@@ -153,14 +155,17 @@ class Message(Struct, frozen=True):
 
     @property
     def calls(self) -> list[ToolCall]:
+        """Its tool calls."""
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
     @property
     def results(self) -> list[ToolResult]:
+        """Its tool results."""
         return [part for part in self.parts if isinstance(part, ToolResult)]
 
     @property
     def text(self) -> str:
+        """Its text, without calls, results or thinking."""
         # A cited answer arrives cut into blocks in mid-sentence; other speakers' blocks are paragraphs.
         separator = "" if self.role == "assistant" else "\n\n"
         return separator.join(part.text for part in self.parts if isinstance(part, Text))

@@ -28,7 +28,10 @@ _MODELS = """
 def models(
     selection: Selector = None, *, store: StoreLike = None, prices: PricesGiven = None, **conditions: Unpack[Conditions]
 ) -> "DataFrame":
-    """One row a model, from the runs that it had. That is no experiment: `replay.compare` is."""
+    """One row for each model, with its pass rate and cost.
+
+    The models may have had different tasks. To try two on the same runs, use `replay.compare`.
+    """
     with selected(store, Selection.of(selection, **conditions), prices) as scope:
         scope.total_by_run()
         return scope.frame(_MODELS)

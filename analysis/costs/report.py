@@ -45,6 +45,8 @@ class FailedSpend:
 
 @dataclass(frozen=True, repr=False)
 class Costs:
+    """What `costs` found, as totals and DataFrames. An unknown cost is `None`, never zero."""
+
     runs: int  # requests: a run and its sub-runs count as one
     sub_runs: int
     calls: int
@@ -84,6 +86,7 @@ class Costs:
         return self.runs + self.sub_runs > 1
 
     def headlines(self) -> list[str]:
+        """The sentences at the top of `runback costs`."""
         if not self.calls:
             return [f"{plural(self.runs, 'run')}, with no model call that was answered."]
         said = [self._volume()]
@@ -160,6 +163,7 @@ class Costs:
         return f"No tool definitions are stored for {lacking}; they count among the other parts."
 
     def to_json(self) -> Json:
+        """What `runback costs --json` prints."""
         return {field.name: plain(getattr(self, field.name)) for field in fields(self)}
 
     def __repr__(self) -> str:

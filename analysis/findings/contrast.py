@@ -61,6 +61,8 @@ class Group:
 
 @dataclass(frozen=True, repr=False)
 class Contrast:
+    """What `contrast` found: the `differences` between failed and other runs, and the failures in `groups`."""
+
     failed: int
     names: list[str | None]  # of the failed runs, the commonest first
     others: int  # that were read
@@ -94,6 +96,7 @@ class Contrast:
         return f"{failed}, against {sampled}{others}.{ending}"
 
     def to_json(self) -> Json:
+        """What `runback why --json` prints for a selection."""
         return asdict(self)
 
     def _title(self, difference: Difference) -> str:

@@ -25,6 +25,8 @@ _FEWEST_OTHERS = 5
 
 @dataclass(frozen=True, repr=False)
 class Why:
+    """What `why` found in one run."""
+
     run_id: str
     findings: list[Finding]
     other_shares: dict[Finding, float] = field(default_factory=dict)  # among runs of its name that did not fail
@@ -37,6 +39,7 @@ class Why:
         return [f"step {found.step or '–'}, {found.kind}: {found.evidence}" for found in self.findings] or [NOTHING]
 
     def to_json(self) -> Json:
+        """What `runback why RUN --json` prints."""
         findings = [vars(found) | {"other_share": self.other_shares.get(found)} for found in self.findings]
         return {"run_id": self.run_id, "findings": findings}
 
@@ -85,7 +88,7 @@ def _other_shares(store: Store, run: Run, findings: list[Finding], writes: Seque
 
 
 def diff(left: str | Run, right: str | Run, *, store: StoreLike = None) -> difference.Difference:
-    """Two runs from their first difference."""
+    """Two runs side by side, from their first difference."""
     return difference.diff(Store(store).load(left), Store(store).load(right))
 
 

@@ -24,6 +24,8 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")  # which people write in other w
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that can be seen to have gone wrong in a run, such as a tool's error or a repeated call."""
+
     kind: str
     step: int | None
     evidence: str

@@ -41,7 +41,7 @@ CANCELLED_HALT = Undecided("budget", "it was cancelled", "error", CANCELLED)
 
 @dataclass(frozen=True)
 class Replay:
-    """How one replay ended."""
+    """What `replay` returns. `outcome` is `passed`, `failed`, `finished` (with no check), `diverged` or `error`."""
 
     outcome: Outcome
     detail: str | None
@@ -60,6 +60,7 @@ class Replay:
 
     @property
     def run_id(self) -> str:
+        """The id under which the replay is stored."""
         return self.run.run_id
 
     @property
@@ -68,6 +69,7 @@ class Replay:
 
     @property
     def difference(self) -> Difference:
+        """The original and the replay, from their first difference."""
         return diff(self.original, self.run)
 
     def _repr_html_(self) -> str:

@@ -31,6 +31,8 @@ _Key = TypeVar("_Key")
 
 
 class Estimate(NamedTuple):
+    """What `on_start` is given, before the first model call: the trials to run, and their likely cost."""
+
     trials: int  # still to run
     cost_usd: float | None  # none where the model has no known price
     max_cost: float
@@ -65,7 +67,7 @@ class Watching(TypedDict, total=False):
     cancel: threading.Event | None  # set it from any thread, and the call returns with what it has
 
 
-class _Running(Watching, total=False):
+class RunningKeywords(Watching, total=False):
     concurrency: int
     max_calls: int | None
     store: StoreLike
@@ -74,7 +76,7 @@ class _Running(Watching, total=False):
     key_env: str | None
 
 
-class BatchKeywords(_Running, SpecKeywords, total=False):
+class BatchKeywords(RunningKeywords, SpecKeywords, total=False):
     """A spec's keywords, and where and how its trials run."""
 
 
@@ -84,7 +86,7 @@ class Batch:
     def __init__(self, keywords: BatchKeywords, *, besides: Iterable[str] = (), program: Program | None = None) -> None:
         """The keywords named in `besides` are the caller's to read. With a `program`, each trial is a run of it."""
         self.program = program
-        not_for_spec = {*_Running.__annotations__, *besides}
+        not_for_spec = {*RunningKeywords.__annotations__, *besides}
         self.spec = Spec.of({name: value for name, value in keywords.items() if name not in not_for_spec})
         max_calls = keywords.get("max_calls")
         if max_calls is not None and max_calls < 1:

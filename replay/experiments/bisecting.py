@@ -30,7 +30,9 @@ _SURE = 0.99  # to stop early: a few lucky passes can look like a step
 
 @dataclass(frozen=True)
 class Bisection:
-    steps: tuple[int, int] | None  # the first and last step of a range that holds the lost one, nine times in ten
+    """What `bisect` found. `steps` is `None` if no step could be named, and `reason` says why."""
+
+    steps: tuple[int, int] | None  # the first and last step of a range that holds the wrong step, nine times in ten
     calls: int
     reason: str
     cost_usd: float
@@ -40,6 +42,7 @@ class Bisection:
     stop_reason: StopReason | None = None
 
     def to_json(self) -> Json:
+        """What `runback bisect --json` prints."""
         probes = [{"step": step} | tally._asdict() for step, tally in self.probes.items()]
         return vars(self) | {
             "probes": probes,
@@ -48,7 +51,10 @@ class Bisection:
 
 
 def bisect(run: str | Run, **keywords: Unpack[BatchKeywords]) -> Bisection:
-    """Reruns from the steps that tell most, within `max_calls` model calls."""
+    """Finds the step at which a run went wrong, by replaying it from different steps.
+
+    It makes at most `max_calls` model calls. It takes no `from_step` or `until`.
+    """
     keywords.setdefault("concurrency", BISECT_CONCURRENCY)
     batch = Batch(keywords)
     extent = batch.spec.extent

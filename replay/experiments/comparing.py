@@ -81,19 +81,23 @@ def compare(
     tracker: Tracker | None = None,
     **keywords: Unpack[CompareKeywords],
 ) -> Comparison:
-    """A verdict on an edit.
+    """Finds out whether an edit helps, by replaying each selected run with it and, as a control, without it.
 
-    Each trial is stored as it ends, and an equal call goes on from those, unless `fresh`. `control_model` runs both
-    arms on another model than the recorded one. With `require`, a gate that these runs cannot meet is refused before
-    any call. With the `margin` of a no-worse gate, unknown trials stop it only once they rule that gate out.
-
-    With `expect_own_calls`, a passing run that has no check must make its own calls again. `on_divergence` is called
-    once for each run that is likely to diverge, as soon as its first trials show it.
-
-    With a `command`, each trial is a run of your own program, as in `replay`. The control is `control_command`, or
-    the same command without the edits. Both arms are live from the same step, and no stored trial is used again.
-
-    A `tracker` lets another thread learn the comparison's id, and cancel it.
+    Args:
+        trials: The replays of each run with the edit, and as many without. By default 5, or more for few runs.
+        fresh: Start anew. Otherwise an equal call continues from the stored trials.
+        require: `better` or `no-worse`. If these runs cannot meet it, that is raised before any model call. Ask the
+            result's `meets` whether it was met.
+        margin: With `no-worse`, the drop in pass rate, in points, that you can accept. Unknown trials then stop the
+            comparison only once they rule that out.
+        control_model: Runs both sides on another model than the recorded one.
+        control_base_url: The control's server, if it is not the edit's. `control_key_env` names its key's variable.
+        expect_own_calls: A passing run that has no check must make its recorded calls again.
+        on_divergence: Called once for each run whose trials keep leaving the recording, as soon as that shows.
+        command: Makes each trial a run of your own program, as in `replay`, with its `proxy` and `timeout`. Both sides
+            are live from the same step, and no stored trial is used again.
+        control_command: The control's program. By default it is `command` without the edits.
+        tracker: Lets another thread learn the comparison's id, and cancel it.
     """
     if control_command is not None and command is None:
         raise RunbackError("--control-command runs the old code. Give the new code's command too, last, after --.")

@@ -18,7 +18,7 @@ _LIKELY = 0.25  # of a run's trials so far
 
 
 class Divergence(NamedTuple):
-    """A run whose trials are likely to go on diverging."""
+    """What `on_divergence` is given: a run whose trials keep leaving the recording. Print it for the advice."""
 
     run_id: str
     diverged: int

@@ -33,6 +33,8 @@ class Budget(NamedTuple):
 
 
 class Progress(NamedTuple):
+    """What `on_progress` is given after each trial."""
+
     done: int  # trials
     total: int  # as far as is known; a search may need fewer
     spent_usd: float

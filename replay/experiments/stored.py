@@ -59,7 +59,7 @@ _TRIALS = f"""
 
 @dataclass(frozen=True)
 class Experiment:
-    """A stored experiment, without its results."""
+    """A stored comparison or fix, without its results. Pass its `id` to `comparison` or `stored_fix` for those."""
 
     id: str
     at: datetime  # when its latest trial started, in UTC as the store's times are
@@ -79,6 +79,7 @@ class Experiment:
 
     @property
     def is_finished(self) -> bool:
+        """Whether all its planned trials are stored."""
         return self.stored >= self.planned
 
 
@@ -157,7 +158,7 @@ class ExperimentLog:
 
 
 def comparisons(store: StoreLike = None, limit: int | None = 50) -> list[Experiment]:
-    """The stored experiments, newest first."""
+    """The stored comparisons and fixes, newest first."""
     if limit is not None and limit < 1:
         raise RunbackError("The limit must be at least 1.")
     return [experiment for experiment, _ in _listed(Store(store), "true", [], limit)]

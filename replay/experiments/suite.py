@@ -23,6 +23,8 @@ _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]
 
 @dataclass(frozen=True)
 class CaseResult:
+    """How one case of a suite did: `passed`, `flaky`, `unfixed`, `failed`, `diverged` or `error`."""
+
     file: str
     run_id: str
     note: str | None
@@ -43,15 +45,19 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class Suite:
+    """What `test` found, with a result for each case."""
+
     cases: list[CaseResult]
     cost_usd: float
     stop_reason: StopReason | None = None  # if some trials were not run
 
     @property
     def passed(self) -> bool:
+        """Whether no case fails the suite. A case that is `flaky` or `unfixed` does not."""
         return not any(case.fails_suite for case in self.cases)
 
     def summary(self) -> str:
+        """The last line of the report."""
         counts = Counter(case.outcome for case in self.cases)
         said = f"{counts['passed']} of {plural(len(self.cases), 'case')} passed"
         said += f", for {dollars(self.cost_usd)}." if self.cost_usd else "."
@@ -62,10 +68,11 @@ class Suite:
         return said
 
     def to_json(self) -> Json:
+        """What `runback test --json` prints."""
         return {"passed": self.passed, **vars(self), "cases": [vars(case) for case in self.cases]}
 
     def junit(self) -> bytes:
-        """A case that failed is a failure; one whose outcome is unknown is an error, never a pass."""
+        """The results as JUnit XML. A case whose outcome is unknown is an error there, never a pass."""
         kinds = Counter(_ELEMENTS[case.outcome] for case in self.cases)
         counts = {
             "tests": len(self.cases),

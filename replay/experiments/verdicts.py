@@ -41,6 +41,8 @@ def tally(outcomes: Sequence[TrialResult], trials: int) -> Tally:
 
 @dataclass(frozen=True)
 class Arm:
+    """The trials on one side of a comparison: the control's, or those with the edit."""
+
     passed: int
     failed: int
     diverged: int
@@ -106,6 +108,8 @@ class RunResult:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """What `compare` found. `verdict` is `better`, `worse`, `inconclusive`, or `none` if errors prevented one."""
+
     verdict: Verdict
     p_value: float
     effect: float | None  # the change in a run's pass rate, from -1 to 1
@@ -135,11 +139,15 @@ class Comparison:
         return [run.run_id for run in self.runs if run.change == change]
 
     def meets(self, require: str | None = None, margin: float | None = None) -> bool:
-        """The gate: `better`, or `no-worse` than `margin` points. With neither, `better` or `inconclusive`."""
+        """Whether it meets `require`, as for the flag `--require`.
+
+        `require` is `better`, or `no-worse` with the drop that you can accept as `margin`. Without one, the verdicts
+        `better` and `inconclusive` meet it.
+        """
         return self.why_not(require, margin) is None
 
     def why_not(self, require: str | None = None, margin: float | None = None) -> str | None:
-        """What stands between this result and the gate."""
+        """Why it does not meet `require`, or `None` if it does."""
         check_gate(require, margin)
         if self.verdict == "none":
             return "there is no verdict"
@@ -169,6 +177,7 @@ class Comparison:
         return "no verdict" if self.verdict == "none" else self.verdict
 
     def headline(self) -> str:
+        """The first line of the report, after the verdict."""
         if self.failure is not None:
             return f"trials kept ending in an error. {self.failure}"
         size = f"from {plural(len(self.runs), 'run')} × {plural(self.trials, 'trial')} on each side"
@@ -187,6 +196,7 @@ class Comparison:
         ]
 
     def remarks(self) -> list[str]:
+        """The report's sentences on how to read the result, and on what to do next."""
         said, notes = [], list(self.notes)
         if self.stop_reason:  # the first note then says what stopped it
             not_run = plural(self.control.not_run + self.edited.not_run, "trial")
@@ -249,6 +259,7 @@ class Comparison:
         )
 
     def to_json(self) -> Json:
+        """The result as plain data, as in `runback compare --json`."""
         return vars(self) | {
             "control": vars(self.control),
             "edited": vars(self.edited),

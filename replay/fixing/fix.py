@@ -46,10 +46,18 @@ def fix(
 ) -> Fix:
     """Finds an edit for the selected failures on half of them, and proves it on the other half.
 
-    Edits come from the runs themselves, from the model `proposer`, and from `candidates`. Any edit among the keywords
-    is made in both arms. `trials` is the proof's, for each run and arm. `margin` is the loss on passing runs, in
-    points, that a gain on the failures may cost. An equal call goes on from the stored trials, unless `fresh`.
-    A `tracker` lets another thread learn the fix's id, and cancel it.
+    Edits come from the runs themselves, from `proposer` and from `candidates`. An edit among the keywords, such as
+    `model`, applies to every trial.
+
+    Args:
+        proposer: A model, as `API:NAME`, that reads the failures and proposes edits.
+        candidates: Your own edits: a list of objects as in an edit file, or the path of a JSON file with that list.
+        trials: In the proof, the replays of each run with the edit, and as many without.
+        margin: The drop in pass rate, in points, that you can accept on passing runs.
+        fresh: Start anew. Otherwise an equal call continues from the stored trials.
+        on_stage: Called with a sentence as each stage begins.
+        on_divergence: Called once for each run whose trials keep leaving the recording.
+        tracker: Lets another thread learn the fix's id, and cancel it.
     """
     tracker = tracker or Tracker()
 

@@ -46,6 +46,11 @@ class AddedCost(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Fix:
+    """What `fix` found. `verdict` is `fixed`, `unproven` or `harmful`.
+
+    `edit` is the best edit of the search, whatever the verdict. Pass it to `replay`, `compare` or `test` as `edit=`.
+    """
+
     verdict: Verdict
     edit: Json | None  # the finalist, as an edit file's object
     effect: float | None  # on the pass rate of all the traffic, from -1 to 1
@@ -76,13 +81,16 @@ class Fix:
 
     @property
     def stop_reason(self) -> StopReason | None:
+        """Why it stopped early, such as `max_cost`. `None` if it finished."""
         return self.stopped.reason if self.stopped else None
 
     @property
     def diff(self) -> str:
+        """The edit, as lines of removed and added text."""
         return "\n".join(diff_lines(self.changes))
 
     def headline(self) -> str:
+        """The first line of the report, after the verdict."""
         if self.stage == "search":
             return "the search did not finish"
         if self.edit is None:
@@ -122,6 +130,7 @@ class Fix:
         ]
 
     def remarks(self) -> list[str]:
+        """The report's sentences on how to read the result, and on what to do next."""
         said = []
         if self.stopped:
             said.append(f"It stopped early: {self.stopped.detail.removesuffix('.')}. {how_to_go_on(self.stop_reason)}")
@@ -141,7 +150,10 @@ class Fix:
         return [*said, f"Fix {self.id} tried {plural(len(self.candidates) - 1, 'candidate')}, in {spent}."]
 
     def commands(self, edit_file: str | None = None, store: Sequence[str] = (), flags: Sequence[str] = ()) -> list[str]:
-        """Those that keep it fixed. `store` and `flags` are the words that name the store and the server."""
+        """The commands that export the cases and test them, or none unless the verdict is `fixed`.
+
+        `store` and `flags` are the words of a command line that name the store and the server.
+        """
         if self.verdict != "fixed" or not self.edit:
             return []
         spec = Spec.of(self.spec)
@@ -219,6 +231,7 @@ class Fix:
         return f"Settling it would take about {times} times as many failed conversations."
 
     def to_json(self) -> Json:
+        """The result as plain data, as in `runback fix --json`."""
         fields = ("verdict", "edit", "effect", "interval", "is_held_out", "calls", "cost_usd", "id", "failure_share")
         return {name: getattr(self, name) for name in (*fields, "confidence", "stop_reason", "skipped")} | {
             "failures": self.failures and self.failures.to_json(),
@@ -232,7 +245,7 @@ class Fix:
         }
 
     def markdown(self, commands: Sequence[str] | None = None) -> str:
-        """For a pull request. Nothing that a run or a proposer wrote can act as markup in it."""
+        """The report for a pull request. Nothing that a run or a proposer wrote can act as markup in it."""
         parts = [f"**{self.verdict.capitalize()}**: {self.headline()}."]
         if self.changes:
             parts.append(_fenced(self.diff, "diff"))

@@ -64,9 +64,10 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Scan:
-    """`scanned`, `passed`, `failed` and `unknown` count the runs that this scan checked.
+    """What `scan` found.
 
-    `totals`, `failed_ids` and `rate` are about the whole selection, with the labels of earlier scans.
+    Its properties `scanned`, `passed`, `failed` and `unknown` count the runs that this scan checked. `totals`,
+    `failed_ids` and `rate` are about the whole selection, with the labels of earlier scans.
     """
 
     label: str
@@ -106,6 +107,7 @@ class Scan:
         return list(self.rate.sample)
 
     def as_json(self) -> Json:
+        """What `runback scan --json` prints."""
         return {
             "label": self.label,
             "scanned": self.scanned,

@@ -39,6 +39,11 @@ class EditKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Edits:
+    """What a replay changes in the recorded requests. Most callers pass keywords or an edit file instead.
+
+    `first | second` combines two. The second wins where both change the same thing.
+    """
+
     model: str | None = None
     describe: Mapping[str, str] = field(default_factory=dict)  # "tool" or "tool.parameter" -> its description
     schema: Mapping[str, Json] = field(default_factory=dict)  # the same -> what to merge into its schema
@@ -55,7 +60,7 @@ class Edits:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Edits":
-        """From `EditKeywords`, or from what `to_json` gave."""
+        """Makes one from a mapping of `EditKeywords`, or from what `to_json` gave."""
         given = Keywords(keywords)
         edits = cls.read(given)
         given.refuse_others()

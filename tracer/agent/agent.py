@@ -28,6 +28,8 @@ JsonValue: TypeAlias = "str | int | float | bool | Sequence[JsonValue] | Mapping
 
 @dataclass(frozen=True)
 class Result:
+    """What `Agent.run` returns: the answer, and the conversation that led to it."""
+
     text: str
     citations: list[Json]  # as the provider gave them
     messages: list[Json]  # as the API spells them; pass them to `run` to go on

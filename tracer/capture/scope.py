@@ -26,7 +26,11 @@ def enclosing_id() -> str | None:
 
 
 class Scope:
-    """One run: a context manager, sync or async, and a decorator that makes each call of a function a run."""
+    """What `tracer.run` returns: one run.
+
+    Use it as a context manager, sync or async, or as a decorator that makes each call of a function a run. Its `id` is
+    the run's.
+    """
 
     def __init__(self, configured: settings.Settings | None = None, identity: Identity | None = None) -> None:
         self._settings, self._identity = configured, identity or Identity()
@@ -179,7 +183,8 @@ class Scope:
 def run(name: str | None = None, *, conversation: object = None, tags: Mapping[str, object] | None = None) -> Scope:
     """Makes the model calls inside a block, or inside each call of a function, one run.
 
-    An exception fails the run and goes on as it is. A run inside another counts apart, and names it as its parent.
+    An exception fails the run, and is raised as usual. A run inside another is a run of its own, with the outer one as
+    its parent. Give the turns of one conversation the same `conversation`. `tags` are for selecting runs later.
     """
     if callable(name):  # used as a decorator without parentheses
         return cast(Any, Scope()(name))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ..wire.jsontext import dumps
+from .corrections import combine
 from .records import EXPECTED, MARK, Expectations, Label, LabelEvent, Marked, Unlabelled, without_fields
 from .run import Run
 
@@ -28,11 +29,18 @@ def apply_labels(run: Run, events: Iterable[LabelEvent]) -> None:
     run.marked_step = next((label.step for label in speaking if label.step and label.given_by != "model"), None)
     reasons = (label.reason for label in speaking if label.given_by == "person" and label.reason is not None)
     run.note = next(reasons, None)
-    for label in speaking:
-        if label.expectations:
-            run.checks = label.expectations
-            run.checks_are_imported = label.given_by == "import"
-            break
+    if stating := next((label for label in speaking if label.expectations), None):
+        _set_checks(run, stating)
+
+
+def _set_checks(run: Run, label: Label) -> None:
+    run.checks = label.expectations or Expectations()
+    run.checks_are_imported = label.given_by == "import"
+    if label.given_by == "person" and (imported := run.imported_checks):
+        made = [call.call for call in run.tool_calls]
+        run.checks, run.added_checks = combine(run.checks, imported, made, at_a_step=bool(label.step))
+        run.checks_are_imported = True
+        run.added_at_step = label.step
 
 
 def ended_cleanly(run: Run) -> bool:

@@ -40,11 +40,13 @@ class Run:
     trailing: list[Any] = field(default_factory=list)  # messages after the last reply, never sent
     code_calls: list[CodeCall] = field(default_factory=list)  # made by code that the model wrote
     writes: set[str] = field(default_factory=set)  # the tools that are declared to change something
-    labels: list[Label] = field(default_factory=list)  # those in force, which decide the next four fields
+    labels: list[Label] = field(default_factory=list)  # those in force, which decide the next six fields
     marked_step: int | None = None
     note: str | None = None
     checks: Expectations = field(default_factory=Expectations)
     checks_are_imported: bool = False  # and so about the whole run, even if a step is marked
+    added_checks: Expectations = field(default_factory=Expectations)  # the part of imported ones that a person added
+    added_at_step: int | None = None  # that part is about this step's turn
     replay: ReplayNote | None = None
     figures: Figures | None = None  # all that is left of the steps once the transcript has been dropped
     missing_records: int = 0  # requests and replies that were dropped, have not arrived, or lack some of their text
@@ -140,6 +142,12 @@ class Run:
     def mark(self) -> Label | None:
         """The label that a person gave it with `runback mark`."""
         return next((label for label in self.labels if (label.name, label.given_by) == (MARK, "person")), None)
+
+    @property
+    def imported_checks(self) -> Expectations:
+        """What the file that it came from says should have happened, whatever was marked since."""
+        stated = (label.expectations for label in self.labels if label.given_by == "import" and label.expectations)
+        return next(stated, Expectations())
 
     @property
     def edits(self) -> list[str]:

@@ -75,7 +75,7 @@ class Attempt:
 class Call(NamedTuple):
     """A tool call and what came of it."""
 
-    step: int
+    step: int  # 0 in the history that a run began with, whose calls are numbered through
     position: int
     call: ToolCall
     result: ToolResult | None
@@ -85,6 +85,11 @@ class Call(NamedTuple):
     def name(self) -> str:
         """The tool's name."""
         return self.call.name
+
+    @property
+    def place(self) -> str:
+        """Such as `3.1`, for the first call of step 3."""
+        return f"{self.step}.{self.position}"
 
     @property
     def arguments(self) -> Any:
@@ -202,6 +207,11 @@ class Step:
         if last.status and not last.received.error and self.reply is None and last.is_whole_object:
             return f"HTTP {last.status}: {error_message(last.response)}"  # some gateways report errors under 200
         return last.received.error
+
+    @property
+    def hands_back(self) -> bool:
+        """Whether its reply ends the model's turn."""
+        return self.reply is not None and not self.reply.message.calls and self.reply.stop != "pause"
 
     @property
     def usage(self) -> Usage:

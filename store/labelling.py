@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 from msgspec.structs import replace
 
-from ..runs.records import MARK, Expectations, Giver, Label, Record, Unlabelled, now
+from ..runs.corrections import covers
+from ..runs.matching import matches, unmet
+from ..runs.records import MARK, CallPattern, Expectations, Giver, Label, Record, Unlabelled, now
 from ..runs.run import Run
+from ..runs.typos import check_against_run
 from ..tracer import settings
 from ..tracer.masking.redactor import Redactor
 from ..wire.errors import BadRecord, NotFound, RunbackError
+from ..wire.messages import ToolCall
 from . import tables
 from .validation import check
 
@@ -39,6 +43,9 @@ def mark(
         raise RunbackError(f"A run is marked failed or ok, not {status!r}.")
     if step is not None and not run.figures:
         run.step(step)
+    if checks:
+        check_against_run(checks, run)
+        _refuse_contradiction(checks)
     # It must come after the mark that it changes, even one from a machine whose clock is ahead.
     at = max([now(), *(label.at for label in run.labels)])
     records: list[Record] = []
@@ -59,6 +66,39 @@ def mark(
         )
         records.append(_record_of(label, at + 1, Redactor(settings.current().redact_store)))
     store.add([records])
+
+
+def _refuse_contradiction(checks: Expectations) -> None:
+    for wanted in checks.expect_calls:
+        if any(covers(forbidden, wanted) for forbidden in checks.forbid_calls):
+            raise RunbackError(f"The same call to {wanted.tool} is both expected and forbidden. Take one of them out.")
+
+
+def require_correction(run: Run, step: int | None, checks: Expectations) -> None:
+    """A correction that asks for the wrong call again would pass the very replay that repeats the fault.
+
+    `mark` does not ask this, since a run can fail on a right call, whose tool was at fault.
+    """
+    if step is None or run.figures:
+        return
+    before = (run.mark and run.mark.expectations) or Expectations()
+    adds_others = any(one not in before.forbid_calls for one in checks.forbid_calls) or any(
+        text not in before.expect_texts for text in checks.expect_texts
+    )
+    added = [pattern for pattern in checks.expect_calls if pattern not in before.expect_calls]
+    if adds_others or not added:
+        return
+    made = [call.call for call in run.step(step).calls]
+
+    def repeats(pattern: CallPattern, call: ToolCall) -> bool:
+        names_only_the_tool = bool(call.arguments) and not pattern.arguments
+        return matches(pattern, call) and not names_only_the_tool
+
+    if not unmet(added, made, repeats):
+        raise RunbackError(
+            f"Step {step} already made that call to {added[0].tool}, so it cannot be the correction. "
+            "Change the arguments to what they should have been, or forbid the call."
+        )
 
 
 def add_labels(store: "Store", labels: Iterable[Label], *, skip_missing: bool = False) -> int:

@@ -82,6 +82,7 @@ def _describes_another(run: Run, made: Call, plan: str, rival: str) -> Finding:
         name,
         "a tool description: the model knew what it wanted, and picked another tool",
         replay_command(run, made.step, *edits, "--expect-call", rival),
+        made.place,
     )
 
 
@@ -94,4 +95,5 @@ def _agrees_with_the_call(run: Run, made: Call, plan: str, due: str | None) -> F
         made.call.name,
         "the prompt or the model: it meant to do this",
         replay_command(run, made.step, "--system", "@prompt.txt", *check),
+        made.place,
     )

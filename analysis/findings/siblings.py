@@ -99,7 +99,7 @@ def differing_write(run: Run, siblings: Sequence[Run], writes: Collection[str]) 
         )
     else:
         evidence = f"the passing run {other.run_id} makes no {shortened(str(call.call))}"
-    return DifferingWrite(Finding("write_differs", call.step, evidence, call.name), True)
+    return DifferingWrite(Finding("write_differs", call.step, evidence, call.name, call=call.place), True)
 
 
 def _written(run: Run, writes: Collection[str]) -> list[Call]:

@@ -10,6 +10,7 @@ from typing import Any
 from ...runs.display.outline import prompt_of
 from ...runs.display.wording import plural, shortened
 from ...runs.labels import ended_cleanly
+from ...runs.offered_tools import tools_of
 from ...runs.run import Run
 from ...runs.steps import Call
 from ...store.ingest.growth import measure, result_reads
@@ -32,6 +33,7 @@ class Finding:
     subject: str | None = None  # the tool or the kind of ending, by which findings are grouped
     suggests: str | None = None
     command: str | None = None  # a replay that would test the suggestion
+    call: str | None = None  # as STEP.POSITION: the call that it is about, or whose result caused it
 
 
 def replay_command(run: Run, step: int, *flags: str) -> str:
@@ -39,9 +41,7 @@ def replay_command(run: Run, step: int, *flags: str) -> str:
 
 
 def tools_at(run: Run, step: int) -> dict[str, ToolSpec]:
-    found = run.step(step)
-    body = found.whole_request(strict=False) if found.continues else found.recent_request
-    return {found.renamed.get(tool.name, tool.name): tool for tool in found.dialect.tools(body)}
+    return tools_of(run.step(step))
 
 
 def ending(run: Run) -> Iterator[Finding]:
@@ -63,7 +63,8 @@ def tool_errors(run: Run) -> Iterator[Finding]:
             alike[made.call.name, made.result.text if made.result else "an exception"].append(made)
     for (name, said), (first, *more) in alike.items():
         again = f" (and {plural(len(more), 'more time')})" if more else ""
-        yield Finding("tool_error", first.step, f"{shortened(str(first.call))} gave {shortened(said)}{again}", name)
+        evidence = f"{shortened(str(first.call))} gave {shortened(said)}{again}"
+        yield Finding("tool_error", first.step, evidence, name, call=first.place)
 
 
 def loops(run: Run) -> Iterator[Finding]:
@@ -78,7 +79,8 @@ def loops(run: Run) -> Iterator[Finding]:
             evidence = (
                 f"{shortened(str(calls[0].call))} repeats step {steps[0]}: {len(calls)} times in all, with one result"
             )
-            yield Finding("loop", steps[1], evidence, calls[0].call.name)
+            repeat = next(made for made in calls if made.step == steps[1])
+            yield Finding("loop", repeat.step, evidence, repeat.name, call=repeat.place)
 
 
 def token_jumps(run: Run) -> Iterator[Finding]:
@@ -92,10 +94,13 @@ def token_jumps(run: Run) -> Iterator[Finding]:
                 sizes[made.call.name].append(reads.get((made.step, made.position), {}).get("result_tokens", 0))
             causes = {name: sum(each) for name, each in sizes.items() if sum(each) >= JUMP_CAUSE_SHARE * added}
             evidence = f"the context grew from {read - added:,} to {read:,} tokens{' (estimated)' * (step.usage.context is None)}"
+            largest = None
             if tool := max(causes, key=causes.__getitem__, default=None):
+                of_tool = [made for made in step.follows.calls if made.name == tool]
+                largest = of_tool[sizes[tool].index(max(sizes[tool]))].place
                 results = "the result" if len(sizes[tool]) == 1 else f"{len(sizes[tool])} results"
                 evidence += f"; about {causes[tool]:,} are {results} of {tool} at step {step.follows.number}"
-            yield Finding("token_jump", step.number, evidence, tool)
+            yield Finding("token_jump", step.number, evidence, tool, call=largest)
 
 
 def bad_arguments(run: Run) -> Iterator[Finding]:
@@ -138,6 +143,7 @@ def _argument_fault(run: Run, made: Call, tools: dict[str, ToolSpec], seen: list
         name,
         "the description may not say what it takes",
         command,
+        made.place,
     )
 
 

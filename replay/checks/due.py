@@ -1,9 +1,7 @@
 """Which of a run's stored checks apply to a replay that covers only some of its steps."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
-
-from msgspec.structs import replace
+from typing import NamedTuple, TypeVar
 
 from ...runs.labels import ended_cleanly
 from ...runs.matching import matches, may_match, says, unmet
@@ -12,6 +10,8 @@ from ...runs.run import Run
 from ...runs.steps import Step
 from ...wire.messages import ToolCall
 from .given import show
+
+_T = TypeVar("_T")
 
 
 class Cover(NamedTuple):
@@ -31,21 +31,24 @@ class MarkedTurn(NamedTuple):
     number: int  # how often the model hands back to the user before it, from the first reply that is judged
     calls_elsewhere: Collection[tuple[str, str]]
     may_run_late: bool  # with a guessed user, the model can ask a question first and answer a turn later
+    # Beside an import's checks, which hold in every turn, only these forbidden calls are bound to this one.
+    only_forbids: Sequence[CallPattern] = ()
 
 
 def marked_turn(run: Run, judged: Iterable[Step], *, may_run_late: bool) -> MarkedTurn | None:
-    marked_step = step_of_checks(run)
+    only_forbids = run.added_checks.forbid_calls
+    marked_step = run.added_at_step if only_forbids else step_of_checks(run)
     if not marked_step:
         return None
     turns: list[list[Step]] = [[]]
     for step in judged:
         turns[-1].append(step)
-        if hands_back(step):
+        if step.hands_back:
             turns.append([])
     for number, turn in enumerate(turns):
         if any(step.number == marked_step for step in turn):
             elsewhere = calls_of(step for other in turns if other is not turn for step in other)
-            return MarkedTurn(number, {call.key for call in elsewhere}, may_run_late)
+            return MarkedTurn(number, {call.key for call in elsewhere}, may_run_late, only_forbids)
     return None
 
 
@@ -67,10 +70,6 @@ def closing_tools(run: Run, last: Step, answered: Collection[str]) -> set[str]:
 
 def calls_of(steps: Iterable[Step]) -> list[ToolCall]:
     return [call for step in steps if step.reply for call in step.reply.message.calls]
-
-
-def hands_back(step: Step) -> bool:
-    return step.reply is not None and not step.reply.message.calls and step.reply.stop != "pause"
 
 
 def is_said(text: str, steps: Iterable[Step]) -> bool:
@@ -99,18 +98,43 @@ def still_due(run: Run, cover: Cover, *, to_the_end: bool) -> Expectations:
     checks = run.checks
     if step := step_of_checks(run):
         return checks if cover.has_step(step) else Expectations()
-    calls = calls_ahead(run, cover)
+    imported, added = _by_scope(run)
+    if not (run.added_at_step and cover.has_step(run.added_at_step)):
+        added = Expectations()
+    calls = unmet(imported.expect_calls, calls_of(cover.before), may_match)
     if not to_the_end and cover.covered:
-        calls = _calls_of_this_turn(calls, checks, cover)
-    texts = [text for text in checks.expect_texts if _text_is_due(text, cover)]
-    return replace(checks, expect_calls=calls, expect_texts=texts)
+        calls = _calls_of_this_turn(added.expect_calls + calls, checks, cover)
+        calls = _without(calls, added.expect_calls)
+    texts = [text for text in imported.expect_texts if _text_is_due(text, cover)]
+    return Expectations(
+        added.expect_calls + calls, added.forbid_calls + imported.forbid_calls, added.expect_texts + texts
+    )
+
+
+def _by_scope(run: Run) -> tuple[Expectations, Expectations]:
+    """The checks that are about the whole run, and those that a person added to them at a step."""
+    checks = run.checks
+    added = run.added_checks if run.added_at_step else Expectations()
+    of_whole_run = Expectations(
+        _without(checks.expect_calls, added.expect_calls),
+        _without(checks.forbid_calls, added.forbid_calls),
+        _without(checks.expect_texts, added.expect_texts),
+    )
+    return of_whole_run, added
+
+
+def _without(items: Sequence[_T], others: Sequence[_T]) -> list[_T]:
+    return unmet(items, others, lambda one, other: one == other)
 
 
 def calls_ahead(run: Run, cover: Cover) -> list[CallPattern]:
     """The stored expected calls that the steps before the live ones have not made."""
     if step := step_of_checks(run):
         return run.checks.expect_calls if cover.has_step(step) else []
-    return unmet(run.checks.expect_calls, calls_of(cover.before), may_match)
+    imported, added = _by_scope(run)
+    is_behind = any(step.number == run.added_at_step for step in cover.before)
+    ahead = unmet(imported.expect_calls, calls_of(cover.before), may_match)
+    return (unmet(added.expect_calls, calls_of(cover.before), may_match) if is_behind else added.expect_calls) + ahead
 
 
 def why_not_due(run: Run, due: Expectations) -> str | None:
@@ -119,7 +143,7 @@ def why_not_due(run: Run, due: Expectations) -> str | None:
         return None
     if step := step_of_checks(run):
         return f"the checks marked at step {step} do not apply: the replay does not cover that step"
-    calls = unmet(run.checks.expect_calls, due.expect_calls, lambda one, other: one == other)
+    calls = _without(run.checks.expect_calls, due.expect_calls)
     texts = [f"the text {text!r}" for text in run.checks.expect_texts if text not in due.expect_texts]
     if not calls and not texts:
         return None

@@ -1,11 +1,9 @@
 """Expectations in words."""
 
-from ...runs.records import CallPattern, Expectations
-from ...wire.messages import ToolCall
+from ...runs.display.wording import pattern_in_words as show
+from ...runs.records import Expectations
 
-
-def show(pattern: CallPattern) -> str:
-    return str(ToolCall("", pattern.tool, pattern.arguments)) if pattern.arguments else pattern.tool
+__all__ = ["in_words", "show"]
 
 
 def in_words(checks: Expectations) -> list[tuple[str, str]]:

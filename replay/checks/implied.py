@@ -9,7 +9,7 @@ from ...runs.run import Run
 from ...runs.steps import Call, Step
 from ...wire.jsontext import Json, as_object, canonical
 from ...wire.masked import holds_mask
-from .due import calls_of, hands_back
+from .due import calls_of
 
 _MOST_WORDS_IN_A_NAME = 4
 _FREE_TEXT = re.compile(
@@ -106,7 +106,7 @@ def _turns(steps: list[Step]) -> Iterator[list[Step]]:
     turn: list[Step] = []
     for step in steps:
         turn.append(step)
-        if hands_back(step):
+        if step.hands_back:
             yield turn
             turn = []
     if turn:

@@ -4,13 +4,15 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cache
 
+from msgspec import structs
+
 from ...runs.matching import Made
 from ...runs.run import Run
 from ...runs.steps import Step
 from .answers import ExpectedText, answer_in
 from .base import PASSED, Check, Context, Judgement, failed
 from .calls import ExpectedCalls, ForbiddenCalls, SameWrites
-from .due import MarkedTurn, calls_of, hands_back
+from .due import MarkedTurn, calls_of
 from .functions import FunctionCheck
 from .judge import Judge
 
@@ -22,8 +24,14 @@ class Referee:
     """Its `see` methods return the failure that they find, or `None`."""
 
     def __init__(self, context: Context, marked_turn: MarkedTurn | None = None) -> None:
-        self.checks = [check for kind in CHECKS for check in kind.of(context)]
         self._expectations, self._marked_turn = context.expectations, marked_turn
+        self._turn_of: dict[Check, int] = {}  # the checks that follow one turn, while the others follow all
+        if marked_turn and marked_turn.only_forbids:
+            everywhere = [one for one in context.expectations.forbid_calls if one not in marked_turn.only_forbids]
+            context = replace(context, expectations=structs.replace(context.expectations, forbid_calls=everywhere))
+            self._turn_of[ForbiddenCalls(marked_turn.only_forbids)] = marked_turn.number
+            self._marked_turn = None
+        self.checks = [*self._turn_of, *(check for kind in CHECKS for check in kind.of(context))]
         self._turn = 0
         self._step: int | None = None
 
@@ -48,6 +56,8 @@ class Referee:
             ):
                 continue
             for check in self.checks:
+                if self._turn_of.get(check, self._turn) != self._turn:
+                    continue
                 if reason := check.see_call(made, step):
                     return replace(failed(reason, step), expectations=check.expectations)
         return None
@@ -75,7 +85,7 @@ class Referee:
             if failure := self.see_calls([Made(call, call) for call in calls], step.number):
                 return failure
             if step.reply and not calls:
-                self.see_answer(step.reply.message.text, step.reply.message.text, hands_back=hands_back(step))
+                self.see_answer(step.reply.message.text, step.reply.message.text, hands_back=step.hands_back)
             elif calls and all(call.name in closing_tools for call in calls):
                 self.see_answer(answer_in(calls), answer_in(calls))
         return None

@@ -1,21 +1,18 @@
 """Everything about a replay that is settled before its first call, and shared by its trials."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
-from ...runs.matching import may_match
 from ...runs.prices import is_priced
-from ...runs.records import CallPattern, Expectations
+from ...runs.records import Expectations
 from ...runs.run import Run
+from ...runs.typos import check_arguments
 from ...store import Store
 from ...tracer import settings
 from ...tracer.agent.loop import Limits
 from ...tracer.masking.redactor import Redactor
 from ...tracer.sdks.clients import Sender
 from ...wire.errors import RunbackError, unknown
-from ...wire.jsontext import as_object
 from ..checks.standard import Standard
 from ..sending.connections import Connections
 from ..sending.model_client import ModelClient
@@ -131,19 +128,8 @@ class PreparedReplay:
         for pattern in (*wanted.expect_calls, *wanted.forbid_calls):
             if pattern.tool not in tool_names:
                 raise unknown("tool", pattern.tool, tool_names)
-            schema = schemas.get(pattern.tool, {})
-            if (known := as_object(schema.get("properties"))) and not schema.get("additionalProperties"):
-                for name in pattern.arguments.keys() - known.keys():
-                    raise unknown(f"parameter of {pattern.tool}", name, known)
-            self._check_types(pattern, known)
-
-    def _check_types(self, pattern: CallPattern, parameters: Mapping[str, Any]) -> None:
-        """An id without its quotes would match no call, so that a forbidden one would pass."""
-        if any(may_match(pattern, recorded.call) for recorded in self.requests.calls):
-            return
-        for name, value in pattern.arguments.items():
-            if type(value) is int and as_object(parameters.get(name)).get("type") == "string":
-                raise RunbackError(f'The parameter {name} of {pattern.tool} is a string. Write {value} as "{value}".')
+            recorded = (made.call for made in self.requests.calls)
+            check_arguments(pattern, [schemas.get(pattern.tool, {})], recorded)
 
     def connect(self) -> None:
         """Reports a missing key or a doubtful endpoint before anything is sent."""

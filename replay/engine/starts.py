@@ -6,7 +6,7 @@ from ...runs.matching import matches, may_match, unmet
 from ...runs.records import Expectations
 from ...runs.run import Run
 from ...wire.errors import RunbackError, unknown
-from ..checks.due import calls_of, hands_back, is_said
+from ..checks.due import calls_of, is_said
 
 
 def first_step(run: Run, given: int | str | None, wanted: Expectations, writes: Collection[str], focused: bool) -> int:
@@ -53,7 +53,7 @@ def _where_it_went_wrong(run: Run, wanted: Expectations, writes: Collection[str]
         step = run.step(quoted[0])
     else:
         step = branch[-1]
-    while step.follows and not hands_back(step.follows):
+    while step.follows and not step.follows.hands_back:
         step = step.follows
     return step.number
 

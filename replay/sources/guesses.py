@@ -6,7 +6,6 @@ from ...runs.records import Source
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...wire.changes import Change
-from ..checks.due import hands_back
 
 _ORIGINS = {"fixture": "a fixture", "borrowed": "another run"}
 
@@ -29,7 +28,7 @@ def in_history(run: Run, before: Sequence[Step]) -> Iterator[Change]:
         return
     yield from (change for change in run.replay.changes if change.kind == "earlier_guess")
     guesses = [guessed_result(made.call.name, made.source) for step in before for made in step.calls]
-    if any(map(hands_back, before)):
+    if any(step.hands_back for step in before):
         guesses += guessed_users(run)
     for guess in filter(None, guesses):
         yield Change("earlier_guess", f"before the live steps, {guess.detail}")

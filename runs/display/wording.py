@@ -3,7 +3,8 @@
 import re
 from datetime import UTC, datetime
 
-from ..records import Label
+from ...wire.messages import ToolCall
+from ..records import CallPattern, Label
 
 UNKNOWN = "–"
 # Escape sequences, other control characters, the marks that reorder text, and lone surrogates.
@@ -62,6 +63,10 @@ def tokens(billed_input: float | None, output: float | None) -> str | None:
 
 def facts(*known: str | None) -> str:
     return " · ".join(fact for fact in known if fact and fact != UNKNOWN)
+
+
+def pattern_in_words(pattern: CallPattern) -> str:
+    return str(ToolCall("", pattern.tool, pattern.arguments)) if pattern.arguments else pattern.tool
 
 
 def giver_in_words(label: Label) -> str:

@@ -92,7 +92,7 @@ def test_format_1s_marks_are_a_persons_label_and_its_expected_calls_an_imports()
     assert [(found.name, found.given_by) for found in run.labels] == [("mark", "person"), ("expected", "import")]
     assert run.failure == "marked"
     assert run.note == "fine"
-    assert run.checks == Expectations(expect_texts=["sorry"])
+    assert run.checks == Expectations([CallPattern("book")], [CallPattern("cancel")], ["sorry"])
     assert cleared.failure == "step_cap"
     assert cleared.checks == imported.checks
     assert cleared.checks_are_imported

@@ -16,7 +16,7 @@ from runback import replay, tracer
 from runback.replay.experiments import comparing, stats
 from runback.replay.experiments.stats import Pair, Tally
 from runback.replay.sending import pacing
-from runback.runs.records import CallPattern, Expectations
+from runback.runs.records import CallPattern, Expectations, Label
 from runback.wire.errors import RunbackError
 
 WANTED = "right"
@@ -205,7 +205,8 @@ def test_no_worse_does_not_speak_for_runs_that_were_skipped():
 def test_a_comparison_stores_no_word_of_a_run_that_it_skipped(store, files_holding):
     tried, skipped = runs(2)
     store.mark(tried, "failed", checks=Expectations(expect_texts=["right"]))
-    store.mark(skipped, "failed", checks=Expectations(forbid_calls=[CallPattern("ERASE_ME", {})]))
+    mistyped = Expectations(forbid_calls=[CallPattern("ERASE_ME", {})])
+    store.add_labels([Label(run=skipped, name="mark", given_by="person", passed=False, expectations=mistyped)])
 
     result, _ = compare([tried, skipped], trials=1)
     store.forget(skipped)

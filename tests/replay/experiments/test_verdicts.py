@@ -20,7 +20,7 @@ from runback.replay.experiments import stats
 from runback.replay.experiments.stats import Pair, Tally
 from runback.replay.sending import pacing
 from runback.replay.spec import Spec
-from runback.store import import_files
+from runback.store import Label, import_files
 from runback.wire.errors import RunbackError
 
 EDIT = {"describe": {"refund": "Better."}}
@@ -369,7 +369,9 @@ def test_each_run_is_judged_by_its_own_mark_from_its_own_step(cli, store):
 @pytest.mark.parametrize("typo", [["--forbid-call", "refnud"], ["--expect-call", 'refund={"order": "1"}']])
 def test_a_mistyped_mark_is_reported_and_not_judged_by(typo, store):
     checks = Spec.of({typo[0][2:].replace("-", "_"): typo[1]}).checks.expectations
-    run = store.mark(shop.recorded()[0], "failed", checks=checks)
+    run_id, _ = shop.recorded()
+    store.add_labels([Label(run=run_id, name="mark", given_by="person", passed=False, expectations=checks)])
+    run = store.load(run_id)
 
     with pytest.raises(RunbackError, match=r"does not fit it.*Did you mean (refund|order_id)"):
         compare([run], helped, expect_text=None)

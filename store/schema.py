@@ -75,6 +75,7 @@ RUN_ROWS = Table(
         Column("stored_bytes", "BIGINT", required=True, hidden=True),
         Column("has_transcript", "BOOLEAN", required=True),
         Column("updated_at", "TIMESTAMP", required=True),
+        Column("follow_up", long=True),
     ),
 )
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict, Unpack
 
 from ..runs.records import trace_key
+from ..wire.dialects import DIALECTS
 from ..wire.errors import NotFound, RunbackError
 from . import tables
 from .backends.protocol import Session
@@ -16,8 +17,20 @@ Moment = str | datetime | timedelta
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ID_LENGTH = 18
+_SHORTEST_ID_START = 6
 # The text of a label that was removed or replaced is still stored, so a search must find it.
 _LABEL_EVENTS = """(FROM events WHERE starts_with(body, '{"kind":"mark"') OR starts_with(body, '{"kind":"label"'))"""
+_TOOL_FIELDS = "|".join(sorted({field for dialect in DIALECTS.values() for field in dialect.tool_fields}))
+# The pieces that requests and replies name as their tools, each as `RUN PIECE`.
+_TOOL_PIECES = f"""
+    SELECT concat(run_id, ' ', regexp_extract(body, '"(?:{_TOOL_FIELDS})":(-[0-9]+)', 1)) FROM events
+    WHERE starts_with(body, '{{"kind":"sent"') OR starts_with(body, '{{"kind":"received"')"""
+# A list with one long tool is stored as a patch on a piece that holds that tool.
+_PATCHED_TOOL_PIECES = f"""
+    SELECT concat(run_id, ' ', regexp_extract(body, '^[+](-[0-9]+),', 1)) FROM pieces
+    WHERE piece < 0 AND starts_with(body, '+') AND concat(run_id, ' ', piece) IN ({_TOOL_PIECES})"""
+_OTHER_PIECES = f"""(FROM pieces
+    WHERE piece > 0 OR concat(run_id, ' ', piece) NOT IN ({_TOOL_PIECES} UNION ALL {_PATCHED_TOOL_PIECES}))"""
 NEWEST_FIRST = "ORDER BY updated_at DESC, run_id DESC"
 # As `Run.unit`: equal for runs that are not independent.
 UNIT = "coalesce(conversation_id, coalesce(name, '') || ' task ' || tags['task'], replay_of, parent_id, run_id)"
@@ -60,6 +73,7 @@ class Selection:
     replays: bool = False
     tools_version: str | None = None
     prompt_version: str | None = None
+    as_search: bool = False  # `containing` also finds a run by the start of its id, and skips tool definitions
 
     def __post_init__(self) -> None:
         if self.runs is not None:  # a generator could be read only once
@@ -86,9 +100,12 @@ class Selection:
     def query(self, session: Session, columns: str = "run_id") -> tuple[str, list[Any]]:
         """SQL for the selected rows of `runs`, in no order, and its parameters."""
         conditions: list[tuple[str, list[Any]]] = []
+        id_start = as_start_of_id(self.containing or "") if self.as_search else ""
         if self.runs is not None:
             run_ids = tables.listed(resolve(session, run) for run in self.runs)
             conditions.append((f"run_id {tables.AMONG}", [run_ids]))
+        elif not self.replays and len(id_start) == _ID_LENGTH:  # a replay is named by its whole id
+            conditions.append(("(origin <> 'replay' OR run_id = ?)", [id_start]))
         elif not self.replays:
             conditions.append(("origin <> 'replay'", []))
         if statuses := [f"'{status}'" for status in ("failed", "ok") if getattr(self, status)]:
@@ -102,7 +119,10 @@ class Selection:
             if given is not None:
                 conditions.append((f"coalesce(started_at, updated_at) {comparison} ?", [moment(given)]))
         if self.containing is not None:
-            conditions.append(_containing(self.containing))
+            found, needles = _containing(self.containing, in_tools=not self.as_search)
+            if id_start:
+                found, needles = f"({found} OR starts_with(run_id, ?))", [*needles, id_start]
+            conditions.append((found, needles))
         if self.limit is not None and self.limit < 1:
             raise RunbackError("--limit must be at least 1.")
         where = " AND ".join(condition for condition, _ in conditions) or "true"
@@ -166,7 +186,12 @@ def moment(given: Moment) -> datetime:
         ) from None
 
 
-def _containing(text: str) -> tuple[str, list[Any]]:
+def as_start_of_id(text: str) -> str:
+    """Empty unless the text could be the start of a run's id, and is too long to be that by chance."""
+    return text.lower() if re.fullmatch(rf"[0-9a-zA-Z]{{{_SHORTEST_ID_START},{_ID_LENGTH}}}", text) else ""
+
+
+def _containing(text: str, *, in_tools: bool) -> tuple[str, list[Any]]:
     """Text is stored as JSON, with or without escapes, and a tool's result is often JSON inside that."""
     if not text.strip():
         raise RunbackError("--containing needs some text.")
@@ -176,7 +201,7 @@ def _containing(text: str) -> tuple[str, list[Any]]:
     go_style = str.maketrans({"<": r"\u003c", ">": r"\u003e", "&": r"\u0026"})
     needles = sorted({variant for s in spellings for variant in (s, s.translate(go_style), s.replace("/", r"\/"))})
     places = {
-        "pieces": "body",
+        "pieces" if in_tools else _OTHER_PIECES: "body",
         "steps": "concat(plan, text, error)",  # whole here, where a stream has it in fragments
         "tool_calls": "arguments",
         _LABEL_EVENTS: """regexp_extract(body, '"(?:note|checks|reason|expectations)":(.*)', 1)""",

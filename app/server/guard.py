@@ -1,5 +1,6 @@
 """Who may ask. A page on another site must neither read runs nor spend the user's API credit."""
 
+import hashlib
 import hmac
 import ipaddress
 from dataclasses import dataclass
@@ -12,10 +13,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...wire.errors import RunbackError
 from ..viewer.bodies import TooLarge, read_form
-from ..viewer.rendering import page
+from ..viewer.rendering import page, signed_in
 
 _SHORTEST_TOKEN = 16
-_COOKIE = "runback"
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -40,9 +40,10 @@ class Access:
                 f"A token needs {_SHORTEST_TOKEN} characters or more. Make one with: openssl rand -hex 16"
             )
 
-    @property
-    def cookie(self) -> str:
-        return hmac.new((self.token or "").encode(), b"runback viewer", "sha256").hexdigest()
+    def cookie_for(self, host: str) -> tuple[str, str]:
+        """Its name and value. A browser keeps one set of cookies for all of a host's ports, so both name the port."""
+        name = f"runback-{hashlib.sha256(host.encode()).hexdigest()[:8]}"
+        return name, hmac.new((self.token or "").encode(), f"runback viewer {host}".encode(), "sha256").hexdigest()
 
 
 class Guard:
@@ -67,7 +68,12 @@ class Guard:
         if _is_from_another_site(request):
             return PlainTextResponse("Runback does not answer other sites' pages.", 403)
         path = request.scope["path"]
-        if not self._access.token or path.startswith("/static/") or self._is_known(request):
+        if not self._access.token or path.startswith("/static/"):
+            return None
+        if path == "/sign-out" and request.method == "POST":
+            return self._sign_out(request)
+        signed_in.set(self._has_cookie(request))
+        if signed_in.get() or self._has_token(request):
             return None
         if path.startswith("/v1/"):
             return PlainTextResponse(
@@ -75,11 +81,14 @@ class Guard:
             )
         return await self._sign_in(request)
 
-    def _is_known(self, request: Request) -> bool:
+    def _has_cookie(self, request: Request) -> bool:
+        name, value = self._access.cookie_for(_public_host(request))
+        return _equal(request.cookies.get(name, ""), value)
+
+    def _has_token(self, request: Request) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         accepted = [self._access.token, request.scope["path"].startswith("/v1/") and self._access.send_token]
-        by_header = scheme.lower() == "bearer" and any(_equal(given.strip(), token) for token in accepted if token)
-        return by_header or _equal(request.cookies.get(_COOKIE, ""), self._access.cookie)
+        return scheme.lower() == "bearer" and any(_equal(given.strip(), token) for token in accepted if token)
 
     async def _sign_in(self, request: Request) -> Response:
         """The form posts to the address that was asked for, so a shared link leads to its page."""
@@ -88,10 +97,26 @@ class Guard:
         except TooLarge:
             given = None
         if given is None or not _equal(given.strip(), self._access.token or ""):
-            return page("sign_in.html", 401, refused=given is not None)
+            # Another form's address may be no page to come back to.
+            is_other_form = request.method == "POST" and given is None
+            return page("sign_in.html", 401, refused=given is not None, action="/" if is_other_form else None)
         response = RedirectResponse(f"?{request.url.query}", 303)
-        response.set_cookie(_COOKIE, self._access.cookie, httponly=True, secure=request.url.scheme == "https")
+        # Behind a TLS proxy, only the browser's Origin says that the page came over https.
+        is_secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https://")
+        response.set_cookie(*self._access.cookie_for(_public_host(request)), httponly=True, secure=is_secure)
         return response
+
+    def _sign_out(self, request: Request) -> Response:
+        response = RedirectResponse("/", 303)
+        name, _ = self._access.cookie_for(_public_host(request))
+        response.delete_cookie(name, httponly=True)
+        return response
+
+
+def _public_host(request: Request) -> str:
+    """The host in the browser's address. A proxy that replaces `Host` passes it on in a header that no other site can set."""
+    forwarded = request.headers.get("x-forwarded-host", "").partition(",")[0].strip()
+    return (forwarded or request.headers.get("host", "")).lower()
 
 
 def _equal(given: str, wanted: str) -> bool:
@@ -111,7 +136,9 @@ def _is_from_another_site(request: Request) -> bool:
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
-        if site not in ("same-origin", "none") and not is_link:
+        if site == "same-origin":  # the browser knows, whatever a proxy has made of `Host`
+            return False
+        if site != "none" and not is_link:
             return True
     origin = headers.get("origin")
-    return origin is not None and origin.partition("://")[2].lower() != headers.get("host", "").lower()
+    return origin is not None and origin.partition("://")[2].lower() != _public_host(request)

@@ -15,6 +15,7 @@ _WORDS = {
     "tools_version": "Tools version: {}",
     "prompt_version": "Prompt version: {}",
     "limit": "The newest {}",
+    "in_tools": "In tool definitions too",
     "replays": "Replays too",
 }
 

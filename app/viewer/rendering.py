@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Mapping
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from starlette.responses import Response
 
 from ...runs.display import wording
 from ...runs.display.difference import from_difference
-from ...wire.jsontext import readable
+from ...wire.jsontext import as_list, as_object, readable
 from .filters import in_force
 
 STATIC = Path(__file__).with_name("static")
+# Whether the request that is being answered came with a sign-in cookie.
+signed_in = ContextVar("signed_in", default=False)
 
 
 def _indented(text: str) -> str:
@@ -29,6 +32,11 @@ def _indented(text: str) -> str:
     except (ValueError, RecursionError):
         return text
     return formatted if len(formatted) < 10 * len(text) else text
+
+
+def _key_of(text: str) -> str:
+    """Names a long text in an address."""
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:12]
 
 
 def _when(moment: datetime | int | None) -> str:
@@ -51,6 +59,8 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {name: getattr(wording, name) for name in ("count", "dollars", "duration", "plural", "shortened")}
 _templates.filters |= {"indented": _indented, "when": _when, "visible": wording.visible, "readable": readable}
+_templates.filters |= {"key": _key_of}
+_templates.globals |= {"as_list": as_list, "as_object": as_object, "is_signed_in": signed_in.get}
 _templates.globals |= {"link": link, "from_difference": from_difference, "facts": wording.facts, "zip": zip}
 _templates.globals |= {"tokens": wording.tokens, "in_force": in_force, "standalone": False, "whole": False}
 

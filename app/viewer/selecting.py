@@ -13,7 +13,7 @@ from .editing import whole_number
 
 FAILURES_READ = 200  # unless all are asked for, since finding the groups reads every transcript
 _AS_GIVEN = ("name", "conversation", "trace", "since", "before", "tools_version", "prompt_version")
-_FILTERS = ("q", "status", *_AS_GIVEN, "limit", "replays")
+_FILTERS = ("q", "status", *_AS_GIVEN, "limit", "replays", "in_tools")
 # The filter bar has no field for these, so they hold for one page and are not carried to another tab.
 _SCOPE = ("finding", "subject", "read")
 
@@ -40,12 +40,13 @@ def selection_of(filters: Json, scope: Json) -> Selection:
     limit = whole_number("The limit", filters["limit"])
     if limit == 0:
         raise RunbackError("The limit must be at least 1.")
-    return Selection.of(
+    return Selection(
         scope["run"] or None,
         failed=filters["status"] == "failed",
         ok=filters["status"] == "ok",
         tags=parse_tags(filters["tag"]),
         containing=filters["q"] or None,
+        as_search=bool(filters["q"]) and not filters["in_tools"],
         limit=limit,
         replays=bool(filters["replays"]),
         **{key: filters[key] or None for key in _AS_GIVEN},

@@ -1,75 +1,65 @@
 """A run as its page tells it."""
 
-from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from ... import analysis
+from ...analysis.findings.expectations import expectations_of
 from ...replay.checks.given import in_words
 from ...replay.experiments.stored import experiments_of
 from ...runs.display import agents
-from ...runs.display.citations import Citation, citations
-from ...runs.display.outline import Entry, trailing_of, turn_of
 from ...runs.display.wording import verdict_in_words
+from ...runs.offered_tools import offered_tools
 from ...runs.run import Run
-from ...runs.steps import Step
 from ...store import Store
-from ...store.ingest.rows import derive
 from ...wire.jsontext import Json
 from .rendering import standalone
+from .sub_runs import place_sub_runs
+from .threads import neighbours_of
+from .transcript import Transcript, figures_of, transcript_of
 
 _RELATED = 100
 _AGENTS_LISTED = 20
 
 
-class Chapter(NamedTuple):
-    row: Json
-    prompt: list[Entry]
-    turn: list[Entry]
-    citations: list[Citation]
-    findings: list[analysis.Finding]
-    agent: int | None = None  # in a run that has several
-    hand_off: agents.Takeover | None = None
-    new_prompt: str = ""
-
-
-def _chapter(run: Run, step: Step, row: Json, findings: list[analysis.Finding]) -> Chapter:
-    chapter = Chapter(row, agents.prompt_at(run.agents, step), turn_of(step), citations(step), findings)
-    if len(run.agents) > 1:
-        chapter = chapter._replace(agent=run.agents.at(step).number)
-    if hand_off := run.agents.hand_offs.get(step):
-        change = agents.takeover(run.agents, hand_off)
-        chapter = chapter._replace(hand_off=change, new_prompt=agents.new_prompt(run.agents, step))
-    return chapter
-
-
 def story(store: Store, run: Run) -> Json:
-    rows = derive(run)
+    summary, step_rows = figures_of(run)
+    transcript = transcript_of(run)
     findings = [] if run.figures else analysis.why(run, store=store, base_rates=False).findings
-    by_step: dict[int | None, list[analysis.Finding]] = defaultdict(list)
-    for finding in findings:
-        by_step[finding.step].append(finding)
-    chapters = [
-        _chapter(run, step, row, by_step[step.number])
-        if step
-        else Chapter(defaultdict(lambda: None, row), [], [], [], [])
-        for step, row in zip(run.steps or [None] * len(rows.steps), rows.steps, strict=True)
-    ]
     related = store.related(run, _RELATED + 1, trials=False)
+    sub_runs = [row for row in related[-_RELATED:] if row["parent_id"] == run.run_id and not row["replay_of"]]
     titles = list(agents.titles(run.agents).items()) if len(run.agents) > 1 else []
     return {
         "run": run,
-        "summary": rows.run,
-        "chapters": chapters,
+        "summary": summary,
+        "step_rows": step_rows,
+        "transcript": transcript,
+        "tools": offered_tools(run),
         "agents": [(agent, agents.summary(agent), title) for agent, title in titles[:_AGENTS_LISTED]],
-        "trailing": trailing_of(run),
         "findings": findings,
+        "last_findings": _place_findings(transcript, findings),
         "jumps": {finding.step for finding in findings if finding.kind == "token_jump"},
         "labels": [(verdict_in_words(label), label.reason) for label in run.labels],
-        "checks": in_words(run.checks),
-        "related": related[-_RELATED:],
-        "has_more_related": len(related) > _RELATED,
+        "expectations": expectations_of(run),
+        "checks": [] if run.steps else in_words(run.checks),  # with no transcript, nothing shows whether they are met
+        "sub_runs": sub_runs,
+        "last_sub_runs": place_sub_runs(transcript, run, sub_runs),
+        "replays": [row for row in related[-_RELATED:] if row["replay_of"]],
+        "related_cut_at": _RELATED if len(related) > _RELATED else None,
+        "turn": neighbours_of(store, run),
         "comparisons": experiments_of(store, run.run_id),
     }
+
+
+def _place_findings(transcript: Transcript, findings: Sequence[analysis.Finding]) -> list[tuple[int, analysis.Finding]]:
+    """Puts each under the result that caused it, or at the end of its step. Returns those that have no step."""
+    calls, closings = transcript.calls(), transcript.closings()
+    unplaced = []
+    for number, finding in enumerate(findings, 1):
+        if block := calls.get(finding.call or "") or closings.get(finding.step or 0):
+            block.findings.append((number, finding))
+        else:
+            unplaced.append((number, finding))
+    return unplaced
 
 
 def standalone_page(store: Store, run: Run) -> bytes:

@@ -65,6 +65,13 @@ def parse_judge(given: str) -> tuple[str, str]:
     return parts[1], parts[2]
 
 
+def question_in(judges_call: Run) -> str | None:
+    """The question that a judge was asked, from the stored run of its call. A label does not hold it."""
+    prompt = next((message.text for message in judges_call.transcript if message.role == "user"), "")
+    _, found, rest = prompt.rpartition("</transcript>\n\nQuestion: ")
+    return rest.removesuffix(_ANSWER).removesuffix(_TAKE_NOTES).strip() if found else None
+
+
 def estimate_judging(run: Run, given: str, connections: Connections) -> JudgeEstimate:
     """It needs no key."""
     model, question = parse_judge(given)

@@ -1,5 +1,6 @@
 """A run as a person reads it. Every display starts from here."""
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -13,6 +14,8 @@ from .wording import facts, label_in_words, plural, tokens
 
 if TYPE_CHECKING:
     from ..run import Run
+
+_CLOSING_TAG = re.compile(r"</[\w -]+>\s*$")
 
 Kind = Literal["system", "user", "thinking", "plan", "call", "result", "answer", "server", "error"]
 
@@ -46,6 +49,37 @@ def prompt_of(step: Step) -> list[Entry]:
     history = dialect.history(step.recent_request)
     start = next((turns[0].end for turns in turns_from_end(step.read, history)), 0)
     return _history([step.read(raw) for raw in history[start:]], step.renamed)
+
+
+def question_of(first: Step) -> str:
+    """What the user asked to start a run. In a later turn of a conversation, the earlier turns come before it."""
+    said: list[str] = []
+    for raw in reversed(first.dialect.history(first.recent_request)):
+        message = first.read(raw)
+        if message.role == "assistant" and said:
+            break
+        if message.role == "user" and message.text:
+            said.append(message.text)
+    return question_among(said[::-1])
+
+
+def question_among(said: list[str]) -> str:
+    """The first of some user messages that a person typed, else the first."""
+    return next((text for text in said if not is_note_of_program(text)), said[0] if said else "")
+
+
+def is_note_of_program(text: str) -> bool:
+    """Coding agents send notes of their own as user messages, in tags."""
+    return bool(_CLOSING_TAG.search(text[-80:]))
+
+
+def split_history(prompt: list[Entry]) -> tuple[list[Entry], list[Entry], list[Entry]]:
+    """A first step's prompt as the system prompt, the earlier turns, and what the user said after those."""
+    start = next((index for index, entry in enumerate(prompt) if entry.kind != "system"), len(prompt))
+    asked = max((index for index, entry in enumerate(prompt) if entry.kind == "user"), default=start)
+    while asked > start and prompt[asked - 1].kind in ("user", "system"):
+        asked -= 1
+    return prompt[:start], prompt[start:asked], prompt[asked:]
 
 
 def turn_of(step: Step) -> list[Entry]:
@@ -82,7 +116,7 @@ def run_html(run: "Run") -> str:
 
 def _history(messages: list[Message], renamed: dict[str, str]) -> list[Entry]:
     entries: list[Entry] = []
-    index = 0
+    index = calls_before = 0
     while index < len(messages):
         message, index = messages[index], index + 1
         if message.role != "assistant":
@@ -97,9 +131,9 @@ def _history(messages: list[Message], renamed: dict[str, str]) -> list[Entry]:
                 break
             results += messages[later].results
         made = [replace(call, name=renamed.get(call.name, call.name)) for call in message.calls]
-        calls = [
-            Call(0, n, *answered, None) for n, answered in enumerate(zip(made, pair(made, results), strict=True), 1)
-        ]
+        answered = zip(made, pair(made, results), strict=True)
+        calls = [Call(0, position, *both, None) for position, both in enumerate(answered, calls_before + 1)]
+        calls_before += len(calls)
         entries += _turn(message, calls, None)
     return entries
 

@@ -1,11 +1,11 @@
 """The rows behind the views, derived from a run."""
 
 import json
-import re
 from typing import NamedTuple
 
 import msgspec
 
+from ...runs.display.outline import question_among, question_of
 from ...runs.records import Figures, Label, now
 from ...runs.run import Run
 from ...runs.steps import Call, Step, elapsed_ms
@@ -14,8 +14,7 @@ from ..contents import Contents
 from . import growth
 
 _QUESTION_LENGTH = 300
-_CLOSING_TAG = re.compile(r"</[\w -]+>\s*$")
-_NO_TEXT = {"plan", "text", "error", "arguments", "result", "question", "detail", "reason", "expectations"}
+_NO_TEXT = {"plan", "text", "error", "arguments", "result", "question", "follow_up", "detail", "reason", "expectations"}
 
 
 class Rows(NamedTuple):
@@ -94,6 +93,7 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
         "steps": len(steps),
         "tool_calls": len(calls),
         "question": question,
+        "follow_up": _follow_up(branch, question),
         "tools_version": run.tools_version,
         "prompt_version": run.prompt_version,
         "updated_at": run.ended_at or run.started_at or run.imported_at or now(),
@@ -227,6 +227,12 @@ def label_row(label: Label) -> Json:
     }
 
 
+def _follow_up(branch: list[Step], question: str | None) -> str | None:
+    """A later turn of a conversation resends the first `question`, and has one of its own."""
+    asked = question_of(branch[0])[:_QUESTION_LENGTH] if branch else ""
+    return asked if asked and asked != question else None
+
+
 def _message_rows(run: Run, branch: list[Step]) -> tuple[list[Json], str | None]:
     rows: list[Json] = []
     opening: list[str] = []  # what the user said before the model first replied to it
@@ -239,6 +245,4 @@ def _message_rows(run: Run, branch: list[Step]) -> tuple[list[Json], str | None]
         is_answered |= bool(opening) and message.role == "assistant"
         if not is_answered and message.role == "user" and message.text:
             opening.append(message.text)
-    # Coding agents put notes of their own before the question, as user messages in tags.
-    typed = [text for text in opening if not _CLOSING_TAG.search(text[-80:])]
-    return rows, (typed or opening)[0][:_QUESTION_LENGTH] if opening else None
+    return rows, question_among(opening)[:_QUESTION_LENGTH] or None

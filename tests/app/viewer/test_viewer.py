@@ -86,7 +86,7 @@ def test_a_mark_from_the_page_is_stored(web, store):
 def test_a_bad_mark_keeps_what_was_typed(web):
     page = web().post(f"/runs/{failed_run()}/mark", data={"note": "Hard work", "expect_call": "tool={"})
 
-    assert (page.status_code, "is not a call" in page.text, 'value="Hard work"' in page.text) == (400, True, True)
+    assert (page.status_code, "is not a call" in page.text, "Hard work<" in page.text) == (400, True, True)
 
 
 def test_the_form_starts_at_the_turn_that_went_wrong(web):

@@ -1,0 +1,47 @@
+"""The form that shows a run's mark, and stores it as a whole."""
+
+from typing import NamedTuple
+
+from starlette.datastructures import QueryParams
+
+from ...replay.spec import Checks, Spec
+from ...runs.records import Expectations
+from ...runs.run import Run
+from ...store import Store
+from ...store.labelling import require_correction
+from ...wire.errors import RunbackError
+from .editing import CHECKS, whole_number
+
+
+class MarkForm(NamedTuple):
+    status: str
+    step: str
+    note: str
+    checks: dict[str, list[str]]  # the texts of each of `CHECKS`
+
+    @classmethod
+    def stored(cls, run: Run) -> "MarkForm":
+        if (mark := run.mark) is None:
+            return cls("", "", "", {key: [] for key in CHECKS})
+        expected = mark.expectations or Expectations()
+        checks = Checks(tuple(expected.expect_calls), tuple(expected.forbid_calls), tuple(expected.expect_texts))
+        written = checks.to_json()
+        status = {True: "ok", False: "failed", None: ""}[mark.passed]
+        return cls(status, str(mark.step or ""), mark.reason or "", {key: written.get(key, []) for key in CHECKS})
+
+    @classmethod
+    def posted(cls, form: QueryParams) -> "MarkForm":
+        status, step, note = (form.get(key, "").strip() for key in ("status", "step", "note"))
+        checks = {key: [text.strip() for text in form.getlist(key) if text.strip()] for key in CHECKS}
+        return cls(status, step, note, checks)
+
+    def save(self, store: Store, run: Run) -> None:
+        """It replaces the stored mark, so a field that was emptied is gone, and an empty form leaves no mark."""
+        status = self.status or None
+        if status is not None and status != "ok" and status != "failed":
+            raise RunbackError(f"A run is marked failed or ok, not {status!r}.")
+        step = whole_number("The step", self.step)
+        checks = Spec.of(self.checks).checks.expectations
+        if status != "ok":
+            require_correction(run, step, checks)
+        store.mark(run.run_id, status, step=step, note=self.note or None, checks=checks or None, clear=True)

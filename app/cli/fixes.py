@@ -1,14 +1,30 @@
 """A fix's report in the terminal."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 
+from ...replay import Divergence
+from ...replay.experiments.unknowns import Unknown
 from ...replay.fixing.changes import diff_lines
 from ...replay.fixing.result import CANDIDATE_HEADERS, PROOF_HEADERS, Fix
-from .terminal import plain, say, table
+from .terminal import note, plain, say, table
 
 _VERDICT_STYLES = {"fixed": "bold green", "harmful": "bold red", "unproven": "bold yellow"}
 _DIFF_STYLES = {"@": "cyan", "-": "red", "+": "green"}
 _CANDIDATES_SHOWN = 8
+
+
+def advising_once() -> Callable[[Divergence], None]:
+    """Gives each piece of advice once. It quotes no call, since the run may be a held-out one."""
+    given: set[str] = set()
+
+    def advise(found: Divergence) -> None:
+        if found.remedy not in given:
+            given.add(found.remedy)
+            happened = Unknown(found.cause, found.diverged).what_happened
+            note(f"Some trials have an unknown outcome: {happened}. {found.remedy}")
+
+    return advise
 
 
 def show_fix(result: Fix, commands: Sequence[str] = ()) -> None:
@@ -24,4 +40,4 @@ def show_fix(result: Fix, commands: Sequence[str] = ()) -> None:
     say("\n".join(["", *result.remarks()]))
     if commands:
         say("\nTo keep it fixed:")
-        say("\n".join(f"  {line}" for line in commands))
+        say(textwrap.indent("\n".join(commands), "  "))

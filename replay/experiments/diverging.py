@@ -65,11 +65,11 @@ class DivergenceWatch:
         return replace(unknown, found_remedy=remedies.pop()) if len(remedies) == 1 else unknown
 
     def _flag_for(self, call: ToolCall, prepared: PreparedReplay) -> str:
-        """`--borrow` only where another run does have the result, and `--live` never for a tool that writes."""
+        """`--borrow` only where it is not given yet and another run has the result. Never `--live` for a write."""
         if call.name not in self._lenders:
             self._lenders[call.name] = BorrowedResults(self._store, [call.name])
         tool = shlex.quote(call.name)
-        if self._lenders[call.name].find(call, 0):
+        if call.name not in prepared.spec.sources.borrow and self._lenders[call.name].find(call, 0):
             return f"Add --borrow {tool}, since another run has that result."
         if call.name in prepared.writes:
             return f"Add --fixture {tool}=JSON, or --forbid-call {tool} if the call is wrong."

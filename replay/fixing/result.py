@@ -15,7 +15,7 @@ from ..experiments import stats
 from ..experiments.runner import Stop, StopReason
 from ..experiments.stats import Tally
 from ..experiments.unknowns import NOT_RUN, Unknown, how_to_go_on
-from ..experiments.verdicts import Comparison
+from ..experiments.verdicts import Arm, Comparison
 from ..spec import Edits, Spec
 from .changes import TextChange, diff_lines
 from .split import FEWEST_TO_HOLD_OUT
@@ -110,7 +110,7 @@ class Fix:
         for title, part in (("failed", self.failures), ("passing", self.passing)):
             if part:
                 trials = part.trials * len(part.runs)
-                counts = (f"{arm.passed}/{trials}" for arm in (part.control, part.edited))
+                counts = (_passes(arm, trials) for arm in (part.control, part.edited))
                 rows.append([title, len(part.runs), *counts, len(part.ids("broken"))])
         return rows
 
@@ -137,7 +137,7 @@ class Fix:
         said += [one.in_words() for one in self.unknowns if one.cause != NOT_RUN or not self.stopped]
         if self.failures:
             said += self._how_to_read_it(self.failures)
-        if self.verdict == "unproven" and not self.stopped and (self.failures or not self.unknowns):
+        if self.verdict == "unproven" and not self.stopped and (self.effect is not None or not self.unknowns):
             said.append(self._what_would_settle_it())
         if self.skipped:
             run_id, reason = next(iter(self.skipped.items()))
@@ -268,6 +268,11 @@ class Fix:
 
 def _points(share: float) -> str:
     return f"{100 * share:+z.{1 if abs(share) < 0.1 else 0}f}"
+
+
+def _passes(arm: Arm, trials: int) -> str:
+    unknown = trials - arm.passed - arm.failed
+    return f"{arm.passed}/{trials} ({unknown} unknown)" if unknown else f"{arm.passed}/{trials}"
 
 
 def _share(tally: Tally) -> str:

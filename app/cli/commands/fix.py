@@ -15,7 +15,7 @@ from ....store import Selection, Store
 from ....wire.errors import RunbackError
 from .. import options
 from ..app import ConcurrencyOption, FreshOption, JsonOption, command, group
-from ..fixes import show_fix
+from ..fixes import advising_once, show_fix
 from ..next_steps import as_typed
 from ..terminal import note, print_json
 from ..trials import MaxCallsOption, watching
@@ -110,7 +110,7 @@ def fix(
                 max_calls=max_calls,
                 concurrency=concurrency,
                 on_stage=note,
-                on_divergence=lambda found: note(str(found)),
+                on_divergence=advising_once(),
                 **endpoint,
                 **watcher,
             )

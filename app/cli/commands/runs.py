@@ -34,7 +34,9 @@ def list_runs(
     if as_json:
         return print_json(rows)
     if not rows:
-        if selection.is_everything and not search_half:
+        if search_half:
+            return note(f"No runs match in the search half of {store}.")
+        if selection.is_everything:
             return note(
                 f"No runs yet in {store}. Record some with `runback exec -- python app.py`, or try `runback demo`."
             )

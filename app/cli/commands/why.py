@@ -42,10 +42,10 @@ def why(
         return print_json(found.to_json()) if json else _show_findings(found)
     with progress("Reading runs") as advance:
         result = analysis.contrast(selection, writes=writes or (), search_half=search_half, on_run=advance)
-    return print_json(result.to_json()) if json else show_contrast(result)
+    return print_json(result.to_json()) if json else show_contrast(result, "show" if search_half else "why")
 
 
-def show_contrast(result: analysis.Contrast) -> None:
+def show_contrast(result: analysis.Contrast, next_command: str) -> None:
     if not result.failed:
         say("No failed run is selected, so there is nothing to explain.")
         note("Most failures raise no error. To find those, see: runback scan --help")
@@ -65,7 +65,9 @@ def show_contrast(result: analysis.Contrast) -> None:
     table([">runs", ">failed", ">others", "what went wrong, and an example"], rows)
     left_out = len(result.differences) - len(shown) + len(result.groups) - len(groups)
     more = f"--json has {plural(left_out, 'weaker row')}. " if left_out else ""
-    note(f"{more}These are observations, not causes, and a run can be in several rows. Read one with: runback why RUN")
+    note(
+        f"{more}These are observations, not causes, and a run can be in several rows. Read one with: runback {next_command} RUN"
+    )
 
 
 def _feature(difference: Difference, *, with_name: bool) -> Text:

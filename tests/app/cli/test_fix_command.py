@@ -1,10 +1,14 @@
 import json
+import re
 import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
-from desk import HELPS, by_chance, provider_of, stock_runs
+from desk import HELPS, by_chance, provider_of, record, stock, stock_runs, takes_the_hint
+
+from runback.analysis.halves import is_held_out
+from runback.runs.run import Run
 
 
 @pytest.fixture
@@ -58,3 +62,32 @@ def test_an_unproven_fix_exits_with_1_and_lists_its_candidates(cli, server):
 
     assert shown.startswith("unproven: none of")
     assert "Trials that passed in the search" in shown
+
+
+def test_trials_with_no_recorded_result_get_one_piece_of_advice_that_quotes_no_run(cli):
+    stock_runs(14, 0, temperature=0)
+    Path("finding.py").write_text("def boxes(run):\n    return run.tool_calls[0].result_json['boxes'] > 0\n")
+
+    with provider_of(takes_the_hint).listening() as url:
+        given = ["--check", "finding:boxes", "--candidates", json.dumps([HELPS]), "--base-url", f"{url}/v1"]
+        done = cli("fix", "--failed", *given, status=1)
+
+    assert done.stderr.count("a call to stock that has no recorded result. Add --fixture stock=JSON") == 1
+    assert "site=" not in done.stderr
+    assert re.search(r"^failed .* 0/(\d+) \(\1 unknown\)", done.stdout, re.MULTILINE)
+    assert "Try other edits" not in done.stdout
+
+
+def test_borrowing_is_not_advised_once_it_is_given(cli):
+    """The only run with the result is held out, so the search cannot borrow from it."""
+    stock_runs(14, 0, temperature=0)
+    asked = (f"Stock at AMS? #{number}" for number in range(99))
+    record(takes_the_hint, [next(one for one in asked if is_held_out(Run("", conversation_id=one)))], [stock])
+    Path("finding.py").write_text("def boxes(run):\n    return run.tool_calls[0].result_json['boxes'] > 0\n")
+
+    with provider_of(takes_the_hint).listening() as url:
+        given = ["--check", "finding:boxes", "--candidates", json.dumps([HELPS]), "--base-url", f"{url}/v1"]
+        done = cli("fix", "--failed", *given, "--borrow", "stock")
+
+    assert "Add --fixture stock=JSON" in done.stderr
+    assert "Add --borrow" not in done.stderr + done.stdout

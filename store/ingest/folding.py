@@ -92,7 +92,7 @@ def _store_spans(session: "Session", by_key: ByRun) -> tuple[ByRun, ByRun]:
     own = {key: records for key, records in by_key.items() if key not in trace_keys}
     if not trace_keys:
         return own, {}
-    from .received_spans import runs_of  # it loads every importer, which most folds do not need
+    from .received_spans import runs_of, superseded  # it loads every importer, which most folds do not need
 
     added: dict[str, Contents] = {}
     traced: ByRun = {}
@@ -101,6 +101,9 @@ def _store_spans(session: "Session", by_key: ByRun) -> tuple[ByRun, ByRun]:
         added[key] = after - before
         traced |= runs_of(after)
     session.write_contents(added)
+    if stale := superseded(session, traced):
+        session.discard(stale)
+        session.readmit(stale)
     return {run_id: [] for run_id in traced} | own, traced
 
 

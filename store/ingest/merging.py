@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...runs.records import Ended, LabelEvent, Received, Record, Replaced, Sent, Started, Unknown
+from ...runs.records import Ended, Event, Label, LabelEvent, Received, Record, Replaced, Sent, Started, Unknown
 from ...runs.run import Run
 from ..contents import Contents
 from .figures import figures_only
@@ -34,6 +34,8 @@ def merge(
     arrived = _outranking(before, list(arrived), list(traced))
     if replaces := any(isinstance(record.event, Replaced) for record in arrived):
         kept = [Record(event) for event in before.events.values() if isinstance(event, _Annotation)]
+        if traced:  # its spans give their labels again, perhaps to another step or to a sub-run
+            kept = [record for record in kept if not _is_imported_label(record.event)]
         before = Contents()
         arrived = kept + [record for record in arrived if not isinstance(record.event, Replaced)]
     crash = crash_of(run_id)
@@ -49,6 +51,10 @@ def merge(
         after = figures_only(run_id, after)
         return Merged(after, *derive_stored(run_id, after), True, False)
     return Merged(after, run, rows, replaces, undecided and run.is_open)
+
+
+def _is_imported_label(event: Event) -> bool:
+    return isinstance(event, Label) and event.given_by == "import"
 
 
 def _was_kept(run_id: str, stored: Contents, arrived: list[Record]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -18,13 +18,16 @@ from ...runs.records import Record, Spanned, Started, trace_key
 from ...tracer.masking.redactor import Redactor
 from ...tracer.never_raise import report_once
 from ...wire.jsontext import Json, dumps, loads, readable, without
-from ..contents import Contents
-from ..importers.drafts import Supplied
+from ..contents import ByRun, Contents
+from ..importers.drafts import Supplied, run_id_of
 from ..importers.traces import LogEvent, Span, read_trace
 from ..importers.traces.content import HISTORIES
 from ..importers.traces.essentials import essentials
 from ..importers.traces.span import with_log_events
 from ..importers.traces.tools import ARGUMENTS, RESULT
+
+if TYPE_CHECKING:
+    from ..backends.protocol import Session
 
 _LONG = 500
 _REMEMBERED_PIECES = 100_000
@@ -151,6 +154,17 @@ def runs_of(trace: Contents) -> dict[str, list[Record]]:
         report_once((runs_of, trace_id), f"the spans of trace {trace_id} could not be read as a run ({error!r}).")
         return {}
     return {draft.run_id: list(_flagged(draft.records)) for draft in drafts}
+
+
+def superseded(session: "Session", traced: ByRun) -> list[str]:
+    """Stored runs of these traces whose every call a later span has claimed for a run that Runback's own spans name."""
+    starts = (records[0].event for records in traced.values())
+    unnamed = {run_id_of(start.trace) for start in starts if isinstance(start, Started)} - traced.keys()
+    return [
+        run_id
+        for run_id, stored in session.read_contents(sorted(unnamed)).items()
+        if any(isinstance(event, Started) and event.from_spans for event in stored.events.values())
+    ]
 
 
 def _flagged(records: Iterable[Record]) -> Iterator[Record]:

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from ....wire.dialects import DIALECTS, Dialect
-from ....wire.jsontext import Json, as_list, as_text
+from ....wire.jsontext import Json, as_list, as_object, as_text, without
 from ....wire.messages import Message, ToolCall
 from ....wire.reply import Stop
 from .. import raw_requests
@@ -47,12 +47,18 @@ class Exchange:
         self._content = content = Content(call.layers, agent)
         self.attributes = content.attributes
         self._history: _History | None = None
+        self.left_out: set[str] = set()
         model, provider = model_of(self.attributes), _provider(call.layers)
         sent, received = content.bodies()
         if sent:
             request = raw_requests.wire_form(sent)
             self.request = {"model": model} | request if model and "contents" in request else request
             self.dialect: Dialect = raw_requests.recognise(self.request, supplied, provider)
+            # A library's own arguments, such as LiteLLM's, stand beside the request's. A replay must not send those.
+            self.left_out = request.keys() - self.dialect.request_fields - as_object(sent.get("extra_body")).keys()
+            if self.left_out:
+                self.left_out |= request.keys() & {"metadata"}
+                self.request = without(self.request, *self.left_out)
         else:
             self.dialect = _nearest_dialect(model, provider, supplied)
             self.request = self._rebuild_request(model, earlier)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ....wire.jsontext import Json, as_text
-from ..drafts import Draft, Supplied
+from ..drafts import Draft, Supplied, run_id_of
 from .agents import agent_name
 from .attributes import first
 from .evaluations import write_labels
@@ -120,7 +120,7 @@ class _Trace:
             None,
             self._supplied,
             at=root.span.start_ns // 1000 or None,
-            run_id=key if isinstance(key, str) else Draft(source, self._supplied).run_id,
+            run_id=key if isinstance(key, str) else run_id_of(source),
             name=name,
             conversation=conversation,
             trace=trace_id,
@@ -134,6 +134,8 @@ class _Trace:
         for step in steps:
             for position, spans in step.tools.items():
                 self._places |= dict.fromkeys(spans, f"call {step.number}.{position}")
+        if any(tool not in self._places and not ToolUse.of(tool.span).is_summary for tool in tools):
+            draft.notes.append("Some tools ran that no model's reply had called. They are not among the runs' calls.")
         if error:
             draft.end(at=root.span.end_ns // 1000, status="failed", failure="exception", detail=error)
 

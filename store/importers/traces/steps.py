@@ -1,6 +1,6 @@
 """A run's steps: each with its attempts, and with the spans of the tools that it called."""
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -124,20 +124,22 @@ class _ToolPlacer:
         step = steps[index - 1]
         if step.last.response is None or "runback.step" in step.last.attributes:
             return None
-        for position, spans in step.tools.items():  # a second instrumentation's span for a call that was added
-            other = ToolUse.of(spans[0].span)
-            if other.name == use.name and all(one.span.scope != tool.span.scope for one in spans):
-                return step, position
         # Beside a reply that is known, a tool with no call id was run by the program, and the model never asked for it.
         if step.last.shows_reply and (step.last.calls or not use.call_id):
             return None
         step.unshown.append(use.as_call(f"call_{tool.span.span_id}"))
-        return step, len(step.calls)
+        added = step, len(step.calls)
+        insort(self._by_name[use.name], added, key=_start_of)  # for a second instrumentation's span of it
+        return added
 
 
 def _before(calls: list[tuple[Step, int]], tool: Node) -> int:
     """How many of the calls are of steps that began before the tool did."""
-    return bisect_left(calls, tool.span.start_ns, key=lambda call: call[0].start_ns)
+    return bisect_left(calls, tool.span.start_ns, key=_start_of)
+
+
+def _start_of(call: tuple[Step, int]) -> int:
+    return call[0].start_ns
 
 
 def write_steps(draft: Draft, steps: list[Step]) -> None:
@@ -146,6 +148,11 @@ def write_steps(draft: Draft, steps: list[Step]) -> None:
             if step.unshown:
                 step.last.add_calls(step.unshown)
                 step.unshown = []
+            if left_out := step.last.left_out:
+                listed = ", ".join(sorted(left_out))
+                draft.notes.append(
+                    f"These fields of a span's request were left out, since its API has none such: {listed}."
+                )
             for attempt, exchange in enumerate(step.attempts, 1):
                 _write_attempt(draft, exchange, attempt)
             step.number = draft.steps

@@ -73,7 +73,9 @@ def call_attributes(call: LoggedCall) -> Json:
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning,
         "gen_ai.usage.cost": call.cost or None,  # both platforms write 0 for a model that they have no price for
     }
-    if request := _wire_request(given, reply.body, model, settings):
+    if "contents" in as_object(given) and "gemini" not in (as_text(model) or "gemini"):
+        attributes["gcp.vertex.agent.llm_request"] = given  # Google ADK logs Gemini's form for every model
+    elif request := _wire_request(given, reply.body, model, settings):
         attributes |= {"input.value": request, "output.value": reply.body}
     else:
         attributes |= _request_attributes(given, settings)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from ....wire.errors import BadRecord
-from ....wire.jsontext import Json, as_object, as_text, readable
+from ....wire.jsontext import Json, as_object, as_text, readable, without
 from ....wire.reply import Usage
 from ..drafts import Draft, Supplied, microseconds
 from ..traces import Span, read_trace
@@ -24,7 +24,7 @@ _TRACE_FIELDS = {"bookmarked", "public", "html_path", "release", "environment", 
 _LISTS = {"tags", "traceTags", "toolCalls", "toolCallNames", "input", "output", "metadata", "comments", *_HOLDERS}
 # What is worth keeping of the attributes of the span that an observation was made from.
 _KEPT_ATTRIBUTES = re.compile(
-    r"gen_ai\.(agent\.name|provider\.name|system|request\.model|response\.\w+)|runback\..*"
+    r"gen_ai\.(agent\.name|provider\.name|system|request\.model|response\.\w+)|runback\..*|gcp\..*invocation_id"
     r"|ai\.(model\.provider|prompt\.toolChoice|usage\.(cachedInput|reasoning)Tokens)"
 )
 _OPENAI_DEFAULTS = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
@@ -82,7 +82,9 @@ def parts(export: Any) -> Iterator[tuple[str, Part] | BadRecord]:
         if kind == "other":
             yield BadRecord("it holds Langfuse's datasets or sessions, and no model calls. Export the observations")
         elif trace_id:
-            yield str(trace_id), (kind, row)
+            # These repeat the whole conversation, and every part is held until the last file is read.
+            is_repeated = kind == "trace" or row.get("type") in ("CHAIN", "AGENT")
+            yield str(trace_id), (kind, without(row, "input", "output") if is_repeated else row)
         elif kind == "score":
             yield BadRecord(
                 "it holds Langfuse scores that name no trace, as those of sessions do, and they are left out. "

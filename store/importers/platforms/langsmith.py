@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from ....wire.errors import BadRecord
-from ....wire.jsontext import Json, as_list, as_object, as_text, readable
+from ....wire.jsontext import Json, as_list, as_object, as_text, readable, without
 from ....wire.reply import Usage
 from ..drafts import Draft, Supplied, microseconds
 from ..traces import Span, read_trace
@@ -69,7 +69,9 @@ def parts(export: Any) -> Iterator[tuple[str, Part] | BadRecord]:
         elif not row["trace_id"]:
             yield BadRecord("it holds LangSmith records that name no trace. Export them with `trace_id`")
         else:
-            yield str(row["trace_id"]), (kind, row)
+            # A chain repeats the whole conversation, and every part is held until the last file is read.
+            repeated = ("inputs", "outputs") if as_text(row.get("run_type")).lower() == "chain" else ()
+            yield str(row["trace_id"]), (kind, without(row, "events", "serialized", *repeated))
 
 
 def read(found: list[Part], supplied: Supplied) -> list[Draft]:

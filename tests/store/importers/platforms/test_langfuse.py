@@ -135,6 +135,40 @@ def test_a_result_whose_role_is_the_tools_name_is_paired_with_its_call(store):
     assert [made.result.text for made in run.tool_calls] == ["Utrecht"]
 
 
+@pytest.mark.parametrize(("model", "api"), [("gemini-2.5-flash", "gemini"), ("openai/gpt-4o", "openai")])
+def test_google_adks_calls_are_written_for_their_model(model, api, store):
+    config = {"system_instruction": "Be brief.", "http_options": {"headers": {"x-team": "private"}}}
+    config["tools"] = [{"function_declarations": [TOOL["function"]]}]
+    asked = {"role": "model", "parts": [{"function_call": {"name": "track", "args": {"order": "7"}}}]}
+    result = {"role": "user", "parts": [{"function_response": {"name": "track", "response": {"city": "Utrecht"}}}]}
+    contents = [{"role": "user", "parts": [{"text": "Hi"}]}, asked, result]
+    first = generation(input={"model": model, "config": config, "contents": contents[:1]}, output={"content": asked})
+    second = generation(id="h", startTime=time_at(3), input=first["input"] | {"contents": contents})
+
+    [run] = imported(store, [first | {"model": model}, second | {"model": model}])
+
+    dialect, request = run.steps[1].dialect, run.steps[1].request
+    assert dialect.api == api
+    assert [(made.arguments, made.result_json) for made in run.tool_calls] == [({"order": "7"}, {"city": "Utrecht"})]
+    assert dialect.system_prompt(request) == "Be brief."
+    assert [tool.name for tool in dialect.tools(request)] == ["track"]
+    assert "private" not in str(request)
+
+
+@pytest.mark.parametrize("with_text", [False, True])
+def test_the_vercel_ai_sdks_calls_and_results_are_paired(with_text, store):
+    call = {"type": "tool-call", "toolCallId": "c1", "toolName": "track", "input": {"order": "7"}}
+    result = {"type": "tool-result", "toolCallId": "c1", "output": {"type": "text", "value": "Utrecht"}}
+    calls, said = json.dumps([call | {"input": '{"order":"7"}'}]), [{"type": "text", "text": "Looking."}]
+    output = {"role": "assistant", "content": "Looking.", "tool_calls": calls} if with_text else calls
+    asked = {"role": "assistant", "content": [*said, call] if with_text else [call]}
+    second = generation(id="h", startTime=time_at(3), input=[*QUESTION, asked, {"role": "tool", "content": [result]}])
+
+    [run] = imported(store, [generation(output=output), second])
+
+    assert [(made.arguments, made.result.text) for made in run.tool_calls] == [({"order": "7"}, "Utrecht")]
+
+
 def test_an_error_is_kept(store):
     [run] = imported(store, generation(output=None, level="ERROR", statusMessage="Rate limit reached"))
 

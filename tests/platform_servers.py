@@ -8,8 +8,6 @@ from http.server import BaseHTTPRequestHandler
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from providers import on_loopback
 
-from runback.store.importers.traces.otlp import read_protobuf
-
 
 def listening(rows):
     class Handler(BaseHTTPRequestHandler):
@@ -17,7 +15,8 @@ def listening(rows):
             body = self.rfile.read(int(self.headers["content-length"]))
             body = gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
             if "otel" in self.path:
-                rows.extend(map(observation, read_protobuf(ExportTraceServiceRequest.FromString(body))))
+                for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                    rows.extend(observation(span) for scope in resource.scope_spans for span in scope.spans)
             else:
                 rows.append({"operation": self.command.lower()} | json.loads(body))
             self.send_response(200)
@@ -31,15 +30,15 @@ def listening(rows):
 
 def observation(span):
     """A row of `observations_v2`."""
-    said = {key.removeprefix("langfuse.observation."): value for key, value in span.attributes.items()}
+    said = {entry.key.removeprefix("langfuse.observation."): entry.value.string_value for entry in span.attributes}
     return {
-        "id": span.span_id,
-        "trace_id": span.trace_id,
-        "parent_observation_id": span.parent_id,
+        "id": span.span_id.hex(),
+        "trace_id": span.trace_id.hex(),
+        "parent_observation_id": span.parent_span_id.hex(),
         "type": said.get("type", "span").upper(),
         "name": span.name,
-        "start_time": f"{datetime.fromtimestamp(span.start_ns / 1e9, UTC):%F %T.%f}",
-        "end_time": f"{datetime.fromtimestamp(span.end_ns / 1e9, UTC):%F %T.%f}",
+        "start_time": f"{datetime.fromtimestamp(span.start_time_unix_nano / 1e9, UTC):%F %T.%f}",
+        "end_time": f"{datetime.fromtimestamp(span.end_time_unix_nano / 1e9, UTC):%F %T.%f}",
         "input": said.get("input", ""),
         "output": said.get("output", ""),
         "provided_model_name": said.get("model.name", ""),

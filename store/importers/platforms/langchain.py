@@ -4,7 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from ....wire.errors import BadRecord
-from ....wire.jsontext import Json, as_list, as_object, as_text
+from ....wire.jsontext import Json, as_list, as_object
 from ..drafts import Draft, Supplied, bare_model, nearest_dialect
 from ..traces.messages import read_message
 from ..traces.writing import write_messages
@@ -41,20 +41,18 @@ def read(value: Any, supplied: Supplied, name: str) -> Draft:
     listed = _messages(value)
     state = as_object(value)
     thread = state.get("thread_id") or as_object(as_object(state.get("config")).get("configurable")).get("thread_id")
-    draft = Draft(_identity(listed), supplied, name=name, conversation=thread)
+    draft = Draft(_identity(listed, thread), supplied, name=name, conversation=thread)
     add_conversation(draft, listed, supplied)
     return draft
 
 
-def _identity(listed: list[Any]) -> Any:
-    """The same for a thread that has since grown: its messages up to the first reply, if that has an id."""
-    ids: list[Any] = []
-    for fields in filter(None, map(langchain_fields, listed)):
-        ids.append(fields.get("id"))
-        if fields["type"] == "ai":
-            is_unique = len(as_text(fields.get("id"))) >= 20  # people number messages by hand, too
-            return ["langchain", ids, genai_messages(listed[: len(ids)])] if is_unique else listed
-    return listed
+def _identity(listed: list[Any], thread: Any) -> Any:
+    """The same in every spelling. A named thread keeps it as it grows; people reuse names, so its opening counts."""
+    fields = [langchain_fields(given) or {} for given in listed]
+    if thread:
+        first_reply = next((index for index, one in enumerate(fields) if one.get("type") == "ai"), len(fields))
+        listed, fields = listed[: first_reply + 1], fields[: first_reply + 1]
+    return ["langchain", thread, [one.get("id") for one in fields], genai_messages(listed)]
 
 
 def add_conversation(draft: Draft, listed: list[Any], supplied: Supplied) -> None:

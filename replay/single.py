@@ -67,8 +67,8 @@ def replay(
 def _play_tracked(prepared: PreparedReplay, store: Store, throttle: Throttle, tracker: Tracker) -> Replay:
     trial = Trial(prepared)
     trial.on_step = lambda run: tracker.advance(len(run.steps), 0, sum(step.cost_usd or 0 for step in run.steps))
-    tracker.note.limit_usd = prepared.limits.cost_usd
-    tracker.note.spent_usd = None if prepared.estimated_cost_usd is None else 0.0
+    limit = prepared.limits.cost_usd or inf
+    tracker.set_limit(limit, is_priced=prepared.estimated_cost_usd is not None)
     asked = Asked("replay", [prepared.run.run_id], {"spec": prepared.spec.to_json()})
     with tracker.running(store, asked, prepared.connections, throttle):
         played = None
@@ -78,7 +78,7 @@ def _play_tracked(prepared: PreparedReplay, store: Store, throttle: Throttle, tr
             tracker.conclude(Stop("cancelled", "it was cancelled"))
             raise RunbackError("The replay was cancelled.")
         tracker.advance(len(played.run.steps), 0, played.cost_usd or 0)
-        is_over_limit = played.run.failure == "budget" and (played.cost_usd or 0) >= (prepared.limits.cost_usd or inf)
+        is_over_limit = played.run.failure == "budget" and (played.cost_usd or 0) >= limit
         stop = Stop("max_cost", played.detail or "") if is_over_limit else None
         tracker.conclude(stop, {"run_id": played.run_id, "outcome": played.outcome})
     return played

@@ -6,14 +6,20 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..store import Selection, Store
+from ..runs.run import Run
+from ..runs.stored_edits import edits_of
+from ..store import Selection, Store, tables
 from ..store.work_notes import Kind, Note, Texts, WorkNotes
 from ..wire.errors import NotFound, RunbackError
 from ..wire.jsontext import Json, without
 from .experiments.comparing import compare
-from .experiments.stored import Experiment, comparisons, stored_experiment
+from .experiments.stored import CONTROL, EDITED, Experiment, ExperimentLog, comparison, comparisons, stored_experiment
 from .experiments.tracking import Tracker, server_of
+from .experiments.verdicts import Comparison
 from .fixing.fix import fix
+from .fixing.log import UNCHANGED
+from .fixing.reading import stored_fix
+from .fixing.result import Fix
 from .scanning.result import Scan
 from .scanning.scan import scan
 from .sending.connections import Connections
@@ -65,12 +71,15 @@ class Work:
         """The keywords that it was given, as far as they are still stored."""
         if self.texts:
             return self.texts.asked
-        return {"spec": self.experiment.spec} if self.experiment else {}
+        if self.experiment is None or not self.experiment.spec:
+            return {}
+        trials = self.experiment.trials if self.kind == "compare" else None
+        return {"spec": self.experiment.spec, "trials": trials}
 
     @property
-    def scan(self) -> Scan | None:
-        has_result = self.kind == "scan" and self.texts and self.texts.result
-        return msgspec.convert(self.texts.result, Scan) if self.texts and has_result else None
+    def replay_id(self) -> str | None:
+        """The run that a replay made, once it has ended."""
+        return self.texts.result.get("run_id") if self.texts and self.kind == "replay" else None
 
 
 def list_work(store: Store, limit: int) -> list[Work]:
@@ -103,6 +112,43 @@ def _work(notes: WorkNotes, id: str, note: Note | None, experiment: Experiment |
     return None if has_lost_its_trials else work
 
 
+def result_of(work: Work, store: Store, *, margin: float | None = None) -> Comparison | Fix | Scan | None:
+    """What an experiment or a scan has found so far. A fix's `margin` is by default the one that it was given."""
+    if work.is_running:
+        return None
+    if work.kind == "scan":
+        return msgspec.convert(work.texts.result, Scan) if work.texts and work.texts.result else None
+    if work.experiment is None:
+        return None
+    if work.kind == "fix":
+        return stored_fix(work.id, store, margin=work.asked.get("margin") if margin is None else margin)
+    return comparison(work.id, store)
+
+
+def run_ids_of(work: Work, store: Store) -> list[str]:
+    """The runs that it is about, as far as they are still stored. With no texts, a fix gives only its failures."""
+    if work.texts or work.experiment is None:
+        return work.texts.run_ids if work.texts else []
+    plan = ExperimentLog.reopen(store, work.id).plan
+    tried = plan.search.failed if plan.search else [run.run_id for run in plan.runs]
+    rows = store.portable_query(f"SELECT run_id FROM runs WHERE run_id {tables.AMONG}", [tables.listed(tried)])
+    return [row["run_id"] for row in rows]
+
+
+def spec_of_replay(played: Run, store: Store) -> Json:
+    """The keywords that would run a stored replay again. For a control, they have the edit that it was set against."""
+    note = played.replay
+    if note is None:
+        raise RunbackError(f"Run {played.run_id} is no replay, or has not ended, so it has no edit.")
+    spec, edit = note.spec, edits_of(note)
+    id, _, place = (note.trial or "").partition("/")
+    if id and (experiment := stored_experiment(store, id)):
+        spec = experiment.spec | note.judged_by
+        if place.startswith((f"{CONTROL}/", f"{UNCHANGED}/")):
+            edit = edit | experiment.arms.get(EDITED, {})
+    return spec | edit | {"from_step": note.from_step}
+
+
 def reaching_keywords(spec: Json) -> list[str]:
     """Those of a stored spec that would import code, read a file or run a tool. A stored spec can come from anyone."""
     found = [name for name in _NAMING_CODE if name in spec]
@@ -128,7 +174,7 @@ def why_it_cannot_go_on(work: Work, base_url: str | None, key_env: str | None) -
 
 
 def go_on(
-    work: Work, store: Store, tracker: Tracker, *, more_usd: float, base_url: str | None, key_env: str | None
+    work: Work, tracker: Tracker, *, more_usd: float, store: Store, base_url: str | None, key_env: str | None
 ) -> None:
     """Goes on from what it has stored, under its own id, and spends at most `more_usd`. A replay starts anew."""
     if reason := why_it_cannot_go_on(work, base_url, key_env):
@@ -148,4 +194,5 @@ def go_on(
         keywords["max_cost"] += work.note.spent_usd or 0  # its limit covers its stored trials too
         fix(selection, **keywords)
     else:
+        tracker.start_from(work.note.done, work.note.spent_usd or 0)
         scan(selection, **keywords)

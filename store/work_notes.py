@@ -8,6 +8,7 @@ Each piece of work has up to four files in the store's `work` folder:
     ID.cancel  asks it to stop
 """
 
+import hashlib
 import os
 import re
 import threading
@@ -69,6 +70,13 @@ class WorkNotes:
 
     def notes(self) -> list[Note]:
         return [note for path in self._folder.glob("*.json") if (note := _read(path, Note))]
+
+    def activity(self) -> str:
+        """Changes when any work begins, advances or ends."""
+        states = sorted(
+            (note.id, note.at, note.done, note.has_ended or not self.is_running(note.id)) for note in self.notes()
+        )
+        return hashlib.sha256(repr(states).encode()).hexdigest()[:16]
 
     def is_running(self, id: str) -> bool:
         path = self._path(id, ".lock")

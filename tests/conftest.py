@@ -184,11 +184,13 @@ def served(store):
 
 
 @pytest.fixture
-def web(store):
-    """A client of the server's application, in this process."""
+def web(store, monkeypatch):
+    """A client of the server's application, in this process. A form that starts work leads to its result."""
     from starlette.testclient import TestClient
 
     from runback.app.server import Access, create_app
+
+    monkeypatch.setattr("runback.app.viewer.background.SECONDS_FOR_QUICK_WORK", 60)
 
     def connect(*tokens, base_url=None):
         return TestClient(create_app(store, Access(*tokens), base_url=base_url), "http://localhost:4318")

@@ -13,6 +13,7 @@ from starlette.middleware import Middleware
 from ...store import Store
 from ...wire.errors import RunbackError
 from ..viewer import routes as viewer
+from ..viewer.background import Background
 from .guard import Access, Guard
 from .otlp import Receiver
 
@@ -22,15 +23,18 @@ __all__ = ["Access", "create_app", "serve"]
 def create_app(
     store: Store, access: Access | None = None, *, base_url: str | None = None, key_env: str | None = None
 ) -> Starlette:
-    receiver = Receiver(store)
+    receiver, background = Receiver(store), Background(store, base_url, key_env)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         with receiver.running():
-            yield
+            try:
+                yield
+            finally:
+                background.stop()
 
     return Starlette(
-        routes=[*receiver.routes(), *viewer.routes(store, base_url, key_env)],
+        routes=[*receiver.routes(), *viewer.routes(background)],
         middleware=[Middleware(Guard, access=access or Access())],
         exception_handlers=viewer.ERROR_PAGES,
         lifespan=lifespan,

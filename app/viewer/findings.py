@@ -1,19 +1,18 @@
-"""The pages on failures, and on the experiments that were run on them."""
+"""The page on failures: what sets them apart, and what they show."""
 
 from starlette.datastructures import QueryParams
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
-from ... import replay
-from ...replay.experiments.verdicts import ARM_HEADERS
+from ... import analysis
+from ...analysis.findings.contrast import MOST_OTHERS
+from ...runs.display.wording import percent
 from ...store import Selection, Store
 from ...wire.errors import RunbackError
-from .editing import whole_number
+from .advice import for_page
 from .rendering import page
 from .routing import route
-from .selecting import count_runs, failures_among, filters_of, scope_of, selection_of
-
-_PAGE = 50
+from .selecting import FAILURES_READ, Failures, count_runs, filters_of, scope_of, selection_of
 
 
 class Findings:
@@ -21,30 +20,23 @@ class Findings:
         self._store = store
 
     def routes(self) -> list[Route]:
-        return [
-            route("GET", "/failures", self.failures),
-            route("GET", "/comparisons", self.comparisons),
-            route("GET", "/comparisons/{name}", self.comparison),
-        ]
+        return [route("GET", "/failures", self.failures)]
 
     def failures(self, query: QueryParams) -> Response:
         filters, scope = filters_of(query) | {"status": ""}, scope_of(query) | {"finding": "", "subject": ""}
         try:
-            failures = failures_among(self._store, selection_of(filters, scope), scope)
+            contrast, failures = self._read(selection_of(filters, scope), reads_all=scope["read"] == "all")
         except RunbackError as error:
-            return page("failures.html", 400, filters=filters, scope=scope, problem=error)
+            return page("failures.html", 400, filters=filters, scope=scope, problem=for_page(error))
         stored = count_runs(self._store, Selection(failed=True, replays=bool(filters["replays"])))
-        return page("failures.html", filters=filters, scope=scope, problem=None, failures=failures, stored=stored)
+        shown = {"contrast": contrast, "failures": failures, "stored": stored, "percent": percent}
+        return page("failures.html", filters=filters, scope=scope, problem=None, **shown)
 
-    def comparisons(self, query: QueryParams) -> Response:
-        number = whole_number("The page", query.get("page")) or 1
-        start, end = (number - 1) * _PAGE, number * _PAGE
-        with self._store.database.reading():
-            found = replay.comparisons(self._store, limit=end + 1)
-            listed = [(item, replay.comparison(item.id, self._store)) for item in found[start:end]]
-        if not listed and number > 1:
-            return RedirectResponse("/comparisons", 303)
-        return page("comparisons.html", experiments=listed, number=number, has_more=len(found) > end)
-
-    def comparison(self, query: QueryParams, name: str) -> Response:
-        return page("comparison.html", result=replay.comparison(name, store=self._store), headers=ARM_HEADERS)
+    def _read(self, selection: Selection, *, reads_all: bool) -> tuple[analysis.Contrast, Failures]:
+        """With `reads_all`, it is the very contrast that `why` gives."""
+        failed = Selection.of(selection, failed=True, ok=False)
+        limit = selection.limit or (None if reads_all else FAILURES_READ)
+        others = MOST_OTHERS if reads_all else FAILURES_READ
+        contrast = analysis.contrast(Selection.of(failed, limit=limit), store=self._store, most_others=others)
+        total = count_runs(self._store, Selection.of(failed, limit=None))
+        return contrast, Failures(contrast.to_json()["groups"], contrast.failed, total)

@@ -100,7 +100,6 @@ class Batch:
         self.borrowed = BorrowedResults(self.store, self.spec.sources.borrow)
         self._on_start, self._on_progress = keywords.get("on_start"), keywords.get("on_progress")
         self._tracker: Tracker | None = None
-        self._earlier = Progress(0, 0, 0.0, 0)
 
     def prepare(self, run: Run, spec: Spec) -> PreparedReplay:
         """One turn of a run, from where it went wrong, unless the spec says otherwise."""
@@ -129,23 +128,20 @@ class Batch:
     def tracked(self, tracker: Tracker, log: ExperimentLog, asked: Asked, estimate: Estimate) -> Iterator[None]:
         """Keeps the experiment's note, whose figures take in the trials that are stored already."""
         spent = sum(result.cost_usd or 0 for result in log.results.values())
-        self._tracker, self._earlier = tracker, Progress(estimate.stored, estimate.stored, spent, 0)
-        budget, note = self.runner.budget, tracker.note
+        self._tracker, budget = tracker, self.runner.budget
         tracker.id = log.id
-        note.limit_calls = None if budget.calls == math.inf else int(budget.calls)
-        if estimate.cost_usd is None:
-            note.spent_usd = None
-        elif budget.cost_usd < math.inf:  # a fix's limit covers its stored trials too
-            note.limit_usd = budget.cost_usd if asked.kind == "fix" else spent + budget.cost_usd
-        tracker.advance(estimate.stored, estimate.stored + estimate.trials, spent)
+        tracker.start_from(estimate.stored, spent)
+        more_usd = budget.cost_usd - spent if asked.kind == "fix" else budget.cost_usd  # a fix's limit covers all
+        tracker.set_limit(more_usd, is_priced=estimate.cost_usd is not None)
+        tracker.note.limit_calls = None if budget.calls == math.inf else int(budget.calls)
+        tracker.advance(0, estimate.trials, 0)
         with tracker.running(self.store, asked, self.connections, self.runner.throttle):
             yield
             tracker.conclude(self.runner.stopped)
 
     def _report(self, now: Progress) -> None:
         if self._tracker:
-            earlier = self._earlier
-            self._tracker.advance(earlier.done + now.done, earlier.total + now.total, earlier.spent_usd + now.spent_usd)
+            self._tracker.advance(now.done, now.total, now.spent_usd)
         if self._on_progress:
             self._on_progress(now)
 

@@ -1,6 +1,7 @@
 """Keeping the note of a replay, a comparison, a scan or a fix up to date while it runs."""
 
 import json
+import math
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -43,6 +44,7 @@ class Tracker:
         self.id = id
         self.has_begun = threading.Event()  # all was found in order, and the note can be read
         self.note = Note(id="", kind="compare", server="", at=0)
+        self._done_before, self._spent_before = 0, 0.0
         self._throttle: Throttle | None = None
         self._cancelled_as: str | None = None
         self._problem: str | None = None
@@ -53,10 +55,20 @@ class Tracker:
         if self._throttle:
             self._throttle.cancel.set()
 
+    def start_from(self, done: int, spent_usd: float) -> None:
+        """What the same work did before it stopped, which the figures then include."""
+        self._done_before, self._spent_before = done, spent_usd
+
+    def set_limit(self, more_usd: float, *, is_priced: bool) -> None:
+        if not is_priced:
+            self.note.spent_usd = None
+        elif more_usd < math.inf:
+            self.note.limit_usd = self._spent_before + more_usd
+
     def advance(self, done: int, total: int, spent_usd: float) -> None:
-        self.note.done, self.note.total = done, total
+        self.note.done, self.note.total = self._done_before + done, self._done_before + total
         if self.note.spent_usd is not None:
-            self.note.spent_usd = spent_usd
+            self.note.spent_usd = self._spent_before + spent_usd
 
     def conclude(self, stop: Stop | None, result: Json | None = None) -> None:
         self._result = result or {}

@@ -114,10 +114,12 @@ class Fix:
                 rows.append([title, len(part.runs), *counts, len(part.ids("broken"))])
         return rows
 
-    def candidate_rows(self, most: int | None = None) -> list[list[object]]:
+    def ranked(self) -> list[Score]:
         """No edit, then the finalist, then the others that were tried, the best first."""
         tried = [score for score in self.candidates if sum(score.on_failures)]
-        tried.sort(key=lambda score: (score.number > 0, not score.is_finalist, -score.on_failures.least_rate))
+        return sorted(tried, key=lambda score: (score.number > 0, not score.is_finalist, -score.on_failures.least_rate))
+
+    def candidate_rows(self, most: int | None = None) -> list[list[object]]:
         return [
             [
                 f"{score.number or ''}{' (finalist)' if score.is_finalist else ''}",
@@ -126,7 +128,7 @@ class Fix:
                 _share(score.on_passing),
                 _in_brief(score.edit),
             ]
-            for score in tried[:most]
+            for score in self.ranked()[:most]
         ]
 
     def remarks(self) -> list[str]:

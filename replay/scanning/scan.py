@@ -105,10 +105,8 @@ def scan(
         if estimate and on_start:
             on_start(estimate)
         if estimate and not dry_run:
-            if tracker and estimate.cost_usd is None:
-                tracker.note.spent_usd = None
-            elif tracker:
-                tracker.note.limit_usd = budget
+            if tracker:
+                tracker.set_limit(budget, is_priced=estimate.cost_usd is not None)
             stopped = scanner.ask_judge(budget, waits_after_cancel=tracker is None)
 
         draws = None if throttle.cancel.is_set() else sample

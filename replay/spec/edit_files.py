@@ -37,14 +37,23 @@ def read_json(given: str | os.PathLike[str], flag: str) -> tuple[str, Any]:
         place, text = flag, given
     else:
         place, text = os.fspath(given), read_text(Path(given))
+    return place, parse_json(text, place)
+
+
+def parse_json(text: str, place: str) -> Any:
+    """An error calls the text `place`."""
     try:
-        value = json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         found = text[error.pos : error.pos + 20]
         raise RunbackError(f"{place} is not valid JSON: {error}, at {repr(found) if found else 'its end'}.") from None
     except (ValueError, RecursionError) as error:
         raise RunbackError(f"{place} is not valid JSON: {error}.") from None
-    return place, value
+
+
+def as_file(edit: Json) -> str:
+    """An edit's object, as its file holds it."""
+    return json.dumps(edit, indent=2, ensure_ascii=False) + "\n"
 
 
 def require_only_data(tools: object, fields: Mapping[str, Any]) -> None:

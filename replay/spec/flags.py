@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
+from ...store import Selection
+
 Flag = tuple[str, str | None]  # its name, and its value unless it is a switch
 
 # Every other edit takes text, or `@file`.
@@ -54,6 +56,21 @@ def _flag_values(keyword: str, value: Any) -> list[str] | None:
 def _literal(text: str) -> str:
     """For a flag that reads `@file`."""
     return "@" + text if text.startswith("@") else text
+
+
+def selection_words(selection: Selection) -> list[str]:
+    """The arguments and flags that select the same runs."""
+    words = list(selection.runs or ())
+    for name, value in vars(selection).items():
+        flag = "--" + name.replace("_", "-")
+        if name == "tags":
+            for key, wanted in value.items():
+                words += ["--tag", key if wanted is None else f"{key}={wanted}"]
+        elif value is True:
+            words.append(flag)
+        elif name != "runs" and value is not None and value is not False:
+            words += [flag, str(value)]
+    return words
 
 
 def command_line(words: Iterable[str], flags: Iterable[Flag]) -> str:

@@ -20,7 +20,7 @@ def serve(
     send_token: Annotated[
         str | None, typer.Option(envvar="RUNBACK_SEND_TOKEN", metavar="TEXT", help="Lets agents send, and not read.")
     ] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Send the page's replays to this server.")] = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Send the pages' model calls here.")] = None,
     key_env: KeyEnvOption = None,
 ) -> None:
     """The viewer in a browser, and an OTLP/HTTP endpoint."""

@@ -1,36 +1,133 @@
-// The forms that start work. They work without this file, which adds the running estimate.
+// The pages that start work and follow it. They work without this file.
+// It adds the running estimate, keeps what was typed through a reload, and shows progress as it happens.
 "use strict";
 
-for (const form of document.querySelectorAll("form[data-preview]")) {
-  const parse = (html) => new DOMParser().parseFromString(html, "text/html");
-  let timer, asked = 0;
-  const preview = async () => {
-    const mine = ++asked;
-    const answer = await fetch(form.dataset.preview, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-    const shown = parse(await answer.text()).body.childNodes;
-    if (answer.ok && mine === asked) document.getElementById("preview").replaceChildren(...shown);
-  };
-  // Another step can be another agent's, with its own prompt, tools and model.
-  form.elements.from_step.addEventListener("change", async () => {
-    const filled = () => new URLSearchParams(new FormData(form)).toString();
-    const sent = filled();
-    const answer = await fetch(form.dataset.redraw, { method: "POST", body: new URLSearchParams(sent) });
-    const fresh = parse(await answer.text());
-    if (!answer.ok || sent !== filled()) return;
-    for (const old of form.querySelectorAll("[data-of-step]")) old.replaceWith(fresh.getElementById(old.id));
-  });
-  form.addEventListener("input", ({ target }) => {
-    if (target.matches("textarea")) target.classList.toggle("edited", target.value !== target.defaultValue);
-    clearTimeout(timer);
-    timer = setTimeout(preview, 250);
-  });
-  form.addEventListener("submit", (event) => {
-    if (form.ariaBusy) return event.preventDefault();
-    const button = event.submitter, label = button.textContent;
-    if (!button.dataset.busy) return;
-    clearTimeout(timer);
-    form.ariaBusy = "true";
-    button.textContent = button.dataset.busy;
-    addEventListener("pageshow", () => ((form.ariaBusy = null), (button.textContent = label)), { once: true });
-  });
+{
+  const TYPING_MS = 250;
+  const PROGRESS_MS = 500;
+  const LIST_MS = 1500;
+  const CARRIED = "runback form";
+
+  const parseHtml = (html) => new DOMParser().parseFromString(html, "text/html");
+  const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+  // The answer as a document, or null if there is none.
+  async function fetchPage(address, fields) {
+    try {
+      const answer = await fetch(address, fields && { method: "POST", body: new URLSearchParams(fields) });
+      return answer.ok ? parseHtml(await answer.text()) : null;
+    } catch {
+      return null;
+    }
+  }
+
+  async function enhance(form) {
+    const answers = () => new URLSearchParams(new FormData(form)).toString();
+    const redrawn = (fields) => fetchPage(form.getAttribute("action"), fields);
+    let timer;
+    let isPreviewing = false;
+
+    // The draft belongs to this entry of the history, so a reload and Back find it, and a new visit does not.
+    function keepDraft() {
+      try {
+        history.replaceState({ draft: answers() }, "", form.dataset.address);
+      } catch {} // Safari limits how often; the next key press keeps it
+    }
+
+    // One request at a time, until the preview is that of the form as it now stands.
+    async function preview() {
+      if (isPreviewing) return;
+      isPreviewing = true;
+      let sent, fresh;
+      do {
+        sent = answers();
+        fresh = await fetchPage(form.dataset.preview, sent);
+      } while (sent !== answers());
+      isPreviewing = false;
+      if (!fresh) return;
+      const box = form.querySelector("#preview");
+      if (box.querySelector("details[open]")) fresh.querySelector("details")?.setAttribute("open", "");
+      box.replaceChildren(...fresh.body.childNodes);
+      box.ariaBusy = null;
+    }
+
+    async function restore(draft) {
+      form.inert = true;
+      const fresh = (await redrawn(draft))?.querySelector("form[data-preview]");
+      form.inert = false;
+      if (!fresh) return;
+      form.replaceChildren(...fresh.childNodes);
+      keepDraft();
+    }
+
+    // Another step can be another agent's, with its own prompt, tools and model.
+    async function showStep() {
+      const sent = answers();
+      const fresh = await redrawn(sent);
+      if (!fresh || sent !== answers()) return;
+      for (const old of form.querySelectorAll("[data-of-step]")) old.replaceWith(fresh.getElementById(old.id));
+      keepDraft();
+    }
+
+    form.addEventListener("input", ({ target }) => {
+      if (target.matches("textarea") && target.value !== target.defaultValue) target.classList.add("edited");
+      if (target.matches("[data-redraws]")) showStep();
+      keepDraft();
+      form.querySelector("#preview").ariaBusy = "true";
+      clearTimeout(timer);
+      timer = setTimeout(preview, TYPING_MS);
+    });
+    form.addEventListener("submit", (event) => {
+      if (event.submitter?.value !== "preview") return;
+      event.preventDefault();
+      preview();
+    });
+    addEventListener("pageshow", (event) => event.persisted && preview());
+
+    // Other filters make a new page, and what was typed goes along.
+    const carry = () => sessionStorage.setItem(CARRIED, JSON.stringify([form.getAttribute("action"), answers()]));
+    document.querySelector("form.filters")?.addEventListener("submit", carry);
+    for (const link of document.querySelectorAll(".chips a")) link.addEventListener("click", carry);
+    const [carriedFrom, carried] = JSON.parse(sessionStorage.getItem(CARRIED) ?? "[]");
+    sessionStorage.removeItem(CARRIED);
+
+    if (form.dataset.address) {
+      keepDraft(); // the answer to a POST, which a reload must not send again
+    } else if (history.state?.draft) {
+      await restore(history.state.draft);
+    } else if (carriedFrom === form.getAttribute("action")) {
+      const draft = new URLSearchParams(carried);
+      draft.set("selection", form.elements.selection.value);
+      await restore(draft);
+    }
+  }
+
+  async function follow(box) {
+    for (;;) {
+      await pause(PROGRESS_MS);
+      const fresh = await fetchPage(box.dataset.progress);
+      if (fresh && !fresh.body.hasChildNodes()) return location.reload(); // it has ended
+      if (fresh) box.replaceChildren(...fresh.body.childNodes);
+    }
+  }
+
+  async function keepCurrent(list) {
+    for (;;) {
+      await pause(LIST_MS);
+      const activity = document.hidden ? null : await fetchPage("/comparisons/activity");
+      if (!activity || activity.body.textContent === list.dataset.activity) continue;
+      const started = Date.now();
+      const fresh = (await fetchPage(location.href))?.getElementById(list.id);
+      if (!fresh) continue;
+      const focused = document.activeElement.id;
+      list.replaceChildren(...fresh.childNodes);
+      list.dataset.activity = fresh.dataset.activity;
+      if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+      await pause(5 * (Date.now() - started)); // a long list must not keep the store from the work
+    }
+  }
+
+  document.querySelectorAll("form[data-preview]").forEach(enhance);
+  document.querySelectorAll("[data-progress]").forEach(follow);
+  document.querySelectorAll("[data-activity]").forEach(keepCurrent);
 }

@@ -98,7 +98,7 @@ def test_a_cost_that_leaves_out_unpriced_calls_is_labelled(web):
 
 
 def test_older_comparisons_are_on_the_next_page(web, monkeypatch):
-    monkeypatch.setattr("runback.app.viewer.findings._PAGE", 1)
+    monkeypatch.setattr("runback.app.viewer.following._PAGE", 1)
     [run_id], client = failed_runs(1), web()
     model = Provider(lambda _: say("Soon.")).client("anthropic")
     older, newer = (replay.compare(run_id, client=model, system=text, expect_text="Soon", trials=1) for text in "AB")

@@ -105,6 +105,7 @@ def test_changing_the_models_name_keeps_a_run_off_the_vendors_server(web, monkey
 
 
 def test_the_servers_own_endpoint_gets_only_the_key_that_is_named_for_it(store, monkeypatch):
+    monkeypatch.setattr("runback.app.viewer.background.SECONDS_FOR_QUICK_WORK", 60)
     run_id, _ = shop.recorded(api="openai")
     monkeypatch.setenv("OPENAI_API_KEY", "for-the-vendor")
     monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")

@@ -43,8 +43,9 @@ def test_trials_that_all_fail_give_no_verdict_and_the_providers_message(web):
         page = web(base_url=url).post(f"/runs/{run_id}/replay", data=form)
 
     assert "The key was revoked." in page.text
+    assert "no verdict" in page.text
     for shown in (page, web().get("/comparisons")):
-        assert "no verdict" in shown.text
+        assert "provider refused" in shown.text
         assert "inconclusive" not in shown.text
 
 

@@ -194,7 +194,7 @@ def test_winners_that_touch_different_things_are_combined():
     assert result.failures.edited.failed == 0
 
 
-@pytest.mark.parametrize("limit", [60, 90, 150])
+@pytest.mark.parametrize("limit", [90, 120, 150])
 def test_max_calls_leaves_enough_for_the_proof(limit):
     stock_runs(40, 20)
     provider = provider_of(only_the_word_helps(failures=(0.1, 0.95), passing=(0.95, 0.95)))

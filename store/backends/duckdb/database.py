@@ -12,6 +12,7 @@ from ....wire.errors import RunbackError
 from ...contents import ByRun
 from ...ingest import erasure, journals
 from ...ingest.folding import fold_batch
+from ...ingest.journals import BATCH_BYTES
 from ...migrations import NewerRows
 from .. import rebuilding
 from ..locking import InUse, locked
@@ -36,6 +37,7 @@ class DuckDBBackend:
         self.folder = store
         self.path = store / FILE
         self._max_bytes = max_bytes
+        self._is_bulk_loading = False
 
     @shared_when_nested
     @contextmanager
@@ -59,6 +61,9 @@ class DuckDBBackend:
         """The only session, after a fold. If text is erased through it, the file is then written anew."""
         with self._alone(patient=patient):
             with self._current_session() as session:
+                # A checkpoint merges small groups of rows, and holds each merged group's text in memory. So it gets
+                # one merge, or none until a large import is over.
+                session.connection.execute(f"SET max_vacuum_tasks = {0 if self._is_bulk_loading else 1}")
                 fold_journals(session)
                 if report:
                     report_damage(session)
@@ -72,6 +77,8 @@ class DuckDBBackend:
                 pass
 
     def add(self, by_run: ByRun) -> None:
+        texts = (text for records in by_run.values() for record in records for text in record.pieces.values())
+        self._is_bulk_loading |= sum(map(len, texts)) >= BATCH_BYTES
         with self.writing(patient=False) as session, session.transaction():
             fold_batch(session, relabelling.add_labels(session, by_run))
 

@@ -13,7 +13,7 @@ from ...wire.jsontext import Json, as_list, as_object
 from . import atif, bundle, mini_swe, raw_requests, tau, unsupported
 from .drafts import Draft, Supplied
 from .logs import LOG_FORMATS, Claim, LogFormat
-from .platforms import PLATFORM_FORMATS
+from .platforms import PLATFORM_FORMATS, langchain
 from .reading import Document, read_documents
 from .spread import SpreadFormat
 from .traces import TRACE_FORMATS
@@ -94,7 +94,7 @@ class Recogniser:
         unread: list[Problem] = []
         kind, count = None, 0
         for document in documents:
-            if raw_requests.is_message(document.value):
+            if raw_requests.is_message(document.value) or langchain.is_message(document.value):
                 lines.append(document)
                 continue
             kind = kind or unsupported.record_kind(_first_record(document.value))
@@ -138,6 +138,8 @@ class Recogniser:
         elif raw_requests.is_exchange(fields) or isinstance(fields.get("exchanges"), list):
             exchanges = fields.get("exchanges", [fields])
             yield Job(place, partial(raw_requests.read_exchanges, exchanges, supplied, self._name))
+        elif langchain.recognises(fields):
+            yield Job(place, partial(langchain.read, fields, supplied, self._name))
         elif kind := unsupported.record_kind(fields):
             yield Problem(place, f"it is {kind}")
         elif raw_requests.is_request(fields):
@@ -152,6 +154,8 @@ class Recogniser:
         elif raw_requests.is_exchange(items[0]):
             for _, of_one_run in groupby(items, lambda exchange: as_object(exchange).get("run_id")):
                 yield Job(place, partial(raw_requests.read_exchanges, list(of_one_run), supplied, self._name))
+        elif langchain.recognises(items):
+            yield Job(place, partial(langchain.read, items, supplied, self._name))
         elif any(map(raw_requests.is_message, items[:3])):
             yield Job(place, partial(raw_requests.read_messages, items, supplied, self._name))
         elif all(isinstance(item, dict) and item.keys() & {"function", "input_schema"} for item in items):

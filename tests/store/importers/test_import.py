@@ -43,7 +43,7 @@ def test_tau_bench_imports_once_and_says_what_a_replay_lacks(corpus, store, cli)
     assert "--model" in cli("replay", "last", "--dry-run", status=2).stderr
     assert "--tools" in cli("replay", "last", "--model", "gpt-4o", status=2).stderr
     marked = store.mark("last", note="kept").run_id
-    assert "200 replaced by a fuller copy" in cli("import", results, "--tools", tools, "--model", "gpt-4o").stdout
+    assert "200 updated" in cli("import", results, "--tools", tools, "--model", "gpt-4o").stdout
 
     assert totals(store) == (200, 116, 2454, 1164, None, None)
     assert store.sql("SELECT steps FROM runs WHERE failure = 'step_cap'") == [{"steps": 30}] * 5

@@ -42,6 +42,6 @@ class MarkForm(NamedTuple):
             raise RunbackError(f"A run is marked failed or ok, not {status!r}.")
         step = whole_number("The step", self.step)
         checks = Spec.of(self.checks).checks.expectations
-        if status != "ok":
+        if (status or run.status) == "failed":
             require_correction(run, step, checks)
         store.mark(run.run_id, status, step=step, note=self.note or None, checks=checks or None, clear=True)

@@ -22,12 +22,7 @@ def place_sub_runs(transcript: Transcript, run: Run, sub_runs: Sequence[Json]) -
     unplaced = []
     for row in sorted(sub_runs, key=_started_at):
         step = _step_at(timed, _started_at(row))
-        call = _starting_call(row, step.calls, taken) if step else None
-        if call is None and step and len(step.calls) == 1:
-            call = step.calls[0]
-        if call is None and not (step and step.calls):
-            # Clocks can disagree, and an import may have no times.
-            call = next((one for one in all_calls if one.place not in taken and _was_asked_by(row, one)), None)
+        call = _starting_call(row, step.calls if step else [], all_calls, taken)
         if call:
             taken.add(call.place)
             calls[call.place].sub_runs.append(row)
@@ -48,17 +43,21 @@ def _step_at(timed: Sequence[Step], moment: int) -> Step | None:
     return timed[index - 1] if index else None
 
 
-def _starting_call(row: Json, calls: Sequence[Call], taken: set[str]) -> Call | None:
-    name = (row["name"] or "").casefold()
-    asking = [call for call in calls if _was_asked_by(row, call)]
-    named = [call for call in calls if len(name) >= _SHORTEST_TELLING_TEXT and name in call.name.casefold()]
-    if fitting := asking or named:
+def _starting_call(row: Json, in_step: Sequence[Call], in_run: Sequence[Call], taken: set[str]) -> Call | None:
+    """The first kind of evidence that fits decides. `in_step` are the calls of the step in which the sub-run began."""
+    question, name = row["question"] or "", (row["name"] or "").casefold()
+    holding = [call for call in in_step if (text := _longest_text(call)) and text in question]
+    # A sub-agent in the background begins after its call was answered, and an import may have no times.
+    opening = [call for call in in_run if (text := _longest_text(call)) and question.startswith(text)]
+    named = [call for call in in_step if len(name) >= _SHORTEST_TELLING_TEXT and name in call.name.casefold()]
+    only = in_step if len(in_step) == 1 else []
+    if fitting := holding or [call for call in opening if call.place not in taken] or named or only:
         return next((call for call in fitting if call.place not in taken), fitting[-1])
     return None
 
 
-def _was_asked_by(row: Json, call: Call) -> bool:
-    """Whether the sub-run's question holds the call's longest argument, as far as the row has it."""
+def _longest_text(call: Call) -> str:
+    """The start of its longest argument, or nothing if that could be in any question."""
     texts = [value.strip() for value in as_object(call.arguments).values() if isinstance(value, str)]
-    given = max(texts, key=len, default="")[:_COMPARED_LENGTH]
-    return len(given) >= _SHORTEST_TELLING_TEXT and given in (row["question"] or "")
+    longest = max(texts, key=len, default="")[:_COMPARED_LENGTH]
+    return longest if len(longest) >= _SHORTEST_TELLING_TEXT else ""

@@ -27,6 +27,7 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "j" || event.key === "k") move(event.key === "j" ? 1 : -1);
   else if (!target || event.repeat) return; // a key that is held down must not answer for the next run too
   else {
+    openFoldsAround(target);
     target.focus();
     target.click();
   }

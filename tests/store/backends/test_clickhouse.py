@@ -811,3 +811,20 @@ def test_a_declared_column_is_added_and_filled_by_migrate_alone(unmigrated, monk
     for attempt in (store.select, store.migrate):
         with pytest.raises(RunbackError, match="newer Runback"):
             attempt()
+
+
+def test_the_viewer_searches_threads_and_reviews(fleet):
+    run_id, records, _ = on_a_pod(tags={"user": "u1"})
+    fleet.ship(records)
+    fleet.store.add_labels([Label(run=run_id, name="polite", given_by="model", author="openai:judge", passed=False)])
+    client = TestClient(create_app(fleet.store), "http://localhost")
+
+    assert "No run matches" in client.get("/?q=Refund an order").text
+    assert "the definition of refund" in client.get("/?q=Refund an order&in_tools=1").text
+    assert "Found in its id" in client.get(f"/?q={run_id}").text
+    assert client.get("/offered").json() == {"names": ["agent"], "tags": ["user=u1"]}
+    assert "There is no conversation" in client.get("/conversation?id=none").text
+    assert "Run 1 of 1" in client.post("/review", data={"label": "polite", "size": "1"}).text
+    assert (
+        "You and the judge disagree" in client.post(f"/review/{run_id}", data={"label": "polite", "status": "ok"}).text
+    )

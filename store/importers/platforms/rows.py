@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from ....runs.records import LATEST
+from ....wire.errors import BadRecord
 from ....wire.jsontext import Json, as_number, as_object, dumps, loads
 from ..drafts import microseconds
 
 _LONGEST_TAG = 200
+_EARLIEST = 10**15  # in 2001. A time in seconds, read as milliseconds, comes before it.
 # Metadata that SDKs and frameworks add by themselves.
 _AUTOMATIC = re.compile(
     r"_|(ls|lc|(is_)?lang(graph|smith|chain|fuse)|checkpoint)_|(attributes|resourceAttributes|scope)\.|thread_id$", re.I
@@ -95,8 +98,20 @@ def changed_at(row: Json) -> int | None:
 
 def nanoseconds(row: Json) -> tuple[int, int]:
     """When it began and ended. One that has not ended takes no time."""
-    start = microseconds(row.get("start_time")) or 0
-    return start * 1000, (microseconds(row.get("end_time")) or start) * 1000
+    start = _time(row, "start_time") or 0
+    return start * 1000, (_time(row, "end_time") or start) * 1000
+
+
+def _time(row: Json, key: str) -> int | None:
+    """Times put the steps in order, so one that cannot be read is not passed over."""
+    given = row.get(key)
+    if given in (None, ""):
+        return None
+    milliseconds = as_number(given)  # as pandas and LangSmith's JavaScript SDK write a time
+    at = microseconds(given) if milliseconds is None else int(milliseconds * 1000)
+    if at is None or not _EARLIEST <= at < LATEST:
+        raise BadRecord(f"{given!r:.40} is no {key.replace('_', ' ')}. Export times as in 2026-03-01T12:00:00Z")
+    return at
 
 
 def user_tags(names: Any, metadata: Json) -> Json:

@@ -113,6 +113,15 @@ def test_an_error_fails_the_run_and_a_pause_for_a_person_does_not(store):
     assert second.failure is None
 
 
+def test_a_time_in_milliseconds_is_read_and_an_ambiguous_one_is_refused(store):
+    timed = call({"messages": [QUESTION]}, {"output": "Hello"}, start_time=1772323200000, end_time=1772323200500)
+
+    [run] = imported(store, timed)
+
+    assert (run.started_at, run.steps[0].duration_ms) == (1772323200000000, 500)
+    assert imported(store, timed | {"start_time": "01/03/2026"}, problems=["'01/03/2026' is no start time"]) == []
+
+
 def test_feedback_and_its_summaries_become_labels(store):
     rows = runs(conversation())
     rows[0]["feedback_stats"] = {

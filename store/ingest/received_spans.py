@@ -6,7 +6,7 @@ and stored once, whichever request or process brings it.
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,7 @@ class SpanPacker:
         self._mask, self._given = mask, set[int]()
         self._trace, self._new = b"", dict[int, bytes]()
         self._last = b"", b"", list[int]()
+        self._masked_name = lru_cache(maxsize=1024)(mask.text)  # a program's spans have few names
 
     def forget(self) -> None:
         self._given.clear()
@@ -57,7 +58,7 @@ class SpanPacker:
         attributes, large = self._pack_attributes(span.attributes)
         if span.events:  # where each message is an event, every call repeats those too
             large[_EVENTS] = list(map(self._event, span.events))
-        masked = {"name": self._mask.text(span.name), "error": span.error and self._mask.text(span.error)}
+        masked = {"name": self._masked_name(span.name), "error": span.error and self._mask.text(span.error)}
         return vars(span) | masked | {"attributes": attributes, "events": []}, large
 
     def _pack_log_event(self, event: LogEvent) -> tuple[Json, Json]:
@@ -67,8 +68,16 @@ class SpanPacker:
 
     def _pack_attributes(self, attributes: Json) -> tuple[Json, Json]:
         """Those that stay in the record, masked, and the pieces of the rest."""
-        large = {key: self._cut(key, value) for key, value in attributes.items() if key and _is_large(key, value)}
-        return self._masked({key: value for key, value in attributes.items() if key and key not in large}), large
+        small, large = dict[str, Any](), dict[str, Any]()
+        for key, value in attributes.items():
+            if key == _EVENTS or value is None:
+                continue
+            text = dumps(value) if isinstance(value, (list, dict)) else value
+            if key in HISTORIES or (isinstance(text, (str, bytes)) and len(text) >= _LONG):
+                large[key] = self._cut(key, value)
+            else:
+                small[key] = value
+        return small and self._masked(small), large
 
     def _event(self, event: tuple[str, Json]) -> int:
         if (number := self._number(text := dumps(event), _EVENTS)) not in self._given:
@@ -136,12 +145,6 @@ class SpanPacker:
                 parsed = loads(value)
                 return value if (masked := self._mask.value(parsed)) == parsed else readable(masked)
         return self._mask.value({field: value})[field]
-
-
-def _is_large(key: str, value: Any) -> bool:
-    if isinstance(value, list | dict):
-        return key in HISTORIES or len(dumps(value)) >= _LONG
-    return key in HISTORIES or (isinstance(value, str) and len(value) >= _LONG)
 
 
 def runs_of(trace: Contents) -> dict[str, list[Record]]:

@@ -14,12 +14,18 @@ def parsed(value: Any) -> Any:
 
 
 def first(attributes: Json, *keys: str) -> Any:
-    return next((attributes[key] for key in keys if attributes.get(key) is not None), None)
+    for key in keys:
+        if (value := attributes.get(key)) is not None:
+            return value
+    return None
 
 
 def first_text(attributes: Json, *keys: str) -> str:
     """MLflow writes even a name as JSON."""
-    return next((text for key in keys if (text := as_text(attributes.get(key)).strip('"'))), "")
+    for key in keys:
+        if key in attributes and (text := as_text(attributes[key]).strip('"')):
+            return text
+    return ""
 
 
 def unflattened(attributes: Json, prefix: str) -> list[Json]:

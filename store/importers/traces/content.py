@@ -50,15 +50,16 @@ class Content:
     def read(self, message: Json) -> Message:
         return read_message(message, has_converse_blocks=self._has_converse_blocks)
 
-    def sent_messages(self) -> list[Json]:
-        return next(filter(None, self._sent_in_each_form()), [])
+    def sent_messages(self, before: list[Json]) -> list[Json]:
+        """`before` is what the run's previous call sent."""
+        return next(filter(None, self._sent_in_each_form(before)), [])
 
-    def _sent_in_each_form(self) -> Iterator[list[Any]]:
+    def _sent_in_each_form(self, before: list[Json]) -> Iterator[list[Any]]:
         yield as_list(parsed(self.attributes.get("gen_ai.input.messages")))
         yield as_list(parsed(self.attributes.get("ai.prompt.messages")))
         yield self._flat_messages("llm.input_messages")
         yield self._flat_messages("gen_ai.prompt")
-        yield from map(events.sent_messages, self._layers)
+        yield from (events.sent_messages(span, before) for span in self._layers)
         yield as_list(self._adk_request.get("contents"))
         yield _chat_messages(parsed(self.attributes.get("input.value")))
 

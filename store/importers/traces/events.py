@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from ....wire.jsontext import Json, dumps, without
+from ....wire.jsontext import Json, as_count, dumps, without
 from .attributes import parsed
-from .span import Span
+from .span import DROPPED_EVENTS, Span
 
 DETAILS = "gen_ai.client.inference.operation.details"
 EVALUATION = "gen_ai.evaluation.result"
@@ -41,14 +41,23 @@ def _fuller(one: Any, other: Any) -> Any:
     return max(one, other, key=lambda value: len(dumps(parsed(value))))
 
 
-def sent_messages(span: Span) -> list[Json]:
+def sent_messages(span: Span, before: list[Json]) -> list[Json]:
     """There are none where content was not captured: the events then still come, empty."""
     messages = [
         {"role": _ROLES[name], "tool_call_id": fields.get("id") if _ROLES[name] == "tool" else None} | fields
         for name, fields in span.events
         if name in _ROLES
     ]
-    return messages if any(_is_content(message.get("content")) for message in messages) else []
+    if not any(_is_content(message.get("content")) for message in messages):
+        return []
+    dropped = as_count(span.attributes.get(DROPPED_EVENTS))
+    return _with_opening(messages, dropped, before) if dropped else messages
+
+
+def _with_opening(messages: list[Json], dropped: int, before: list[Json]) -> list[Json]:
+    """SDKs keep a span's last 128 events. The call before has the rest, or else the history is unknown."""
+    shared = before[dropped:]
+    return before[:dropped] + messages if shared and shared == messages[: len(shared)] else []
 
 
 def reply_message(span: Span) -> Json | None:

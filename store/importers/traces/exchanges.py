@@ -112,13 +112,13 @@ class Exchange:
 
     def _rebuild_request(self, model: str | None, earlier: "Exchange | None") -> Json:
         dialect, content = self.dialect, self._content
-        given = content.sent_messages()
+        known = earlier._history if earlier and earlier.dialect is dialect else None
+        given = content.sent_messages(known.given if known else [])
         if earlier and "runback.step" in self.attributes and given and dialect.history(earlier.request):
             # Runback's own spans carry only what each step adds.
             added = write_messages(dialect, list(map(content.read, given)), earlier.calls)
             return dialect.with_history(earlier.request, [*dialect.history(earlier.request), *earlier._echo, *added])
 
-        known = earlier._history if earlier and earlier.dialect is dialect else None
         self._history = history = self._read_history(given, known)
         request = content.with_settings(dialect, {"model": model} if model else {})
         prompts = [content.instructions(), *(message.text for message in history.opening)] if given else []

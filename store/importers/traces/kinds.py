@@ -42,4 +42,6 @@ def kind_of(attributes: Json) -> Kind:
             return kind
     if "gcp.vertex.agent.llm_request" in attributes and "gen_ai.request.model" in attributes:  # Google ADK 1
         return "model"
-    return "model" if raw_requests.is_request(parsed(attributes.get("request_data"))) else "other"
+    if "request_data" in attributes and raw_requests.is_request(parsed(attributes["request_data"])):  # early Logfire
+        return "model"
+    return "tool" if "gen_ai.tool.call.id" in attributes else "other"  # Pydantic AI once named no operation

@@ -9,7 +9,7 @@ from ....wire.errors import BadRecord
 from ....wire.jsontext import Json, as_object, as_text
 from .attributes import parsed
 from .otlp_json import JsonMessage, spellings
-from .span import LogEvent, Span, checked_time, read_id, read_or_fault
+from .span import DROPPED_EVENTS, LogEvent, Span, checked_time, read_id, read_or_fault
 
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
 _EXPORT_FIELDS = (*spellings("resource_spans"), *spellings("resource_logs"))
@@ -51,7 +51,9 @@ def read_spans(export: Any) -> Iterator[Span | BadRecord]:
 
 
 def _span(span: Any, scope: str, service: str | None) -> Span:
-    status, parent_id = span.status, span.parent_span_id
+    status, parent_id, attributes = span.status, span.parent_span_id, read_attributes(span.attributes)
+    if dropped := span.dropped_events_count:
+        attributes[DROPPED_EVENTS] = dropped
     return Span(
         trace_id=read_id(span.trace_id, 16),
         span_id=read_id(span.span_id, 8),
@@ -61,7 +63,7 @@ def _span(span: Any, scope: str, service: str | None) -> Span:
         service=service,
         start_ns=checked_time(span.start_time_unix_nano),
         end_ns=checked_time(span.end_time_unix_nano),
-        attributes=read_attributes(span.attributes),
+        attributes=attributes,
         error=(status.message or "error") if status.code in _ERROR_CODES else None,
         events=[(event.name, read_attributes(event.attributes)) for event in span.events],
     )
@@ -97,6 +99,8 @@ def read_attributes(entries: Any) -> Json:
 
 def _value(value: Any) -> Any:
     match kind := value.WhichOneof("value"):
+        case "string_value":
+            return value.string_value
         case "array_value":
             return list(map(_value, value.array_value.values))
         case "kvlist_value":

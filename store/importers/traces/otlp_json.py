@@ -108,6 +108,7 @@ class JsonMessage:
     end_time_unix_nano = _integer()
     time_unix_nano = _integer()
     observed_time_unix_nano = _integer()
+    dropped_events_count = _integer()
     int_value = _integer()
 
     code = _Field(lambda value: value)

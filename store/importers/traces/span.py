@@ -11,6 +11,8 @@ from ....runs.records import LATEST
 from ....wire.errors import BadRecord
 from ....wire.jsontext import Json
 
+DROPPED_EVENTS = "otel.dropped_events_count"  # as formats without such a field have it, among the attributes
+
 _T = TypeVar("_T")
 _HEX = re.compile(r"[0-9a-fA-F]+")
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ....wire.dialects import bedrock_blocks
+from ....wire.dialects import DIALECTS
 from ....wire.jsontext import Json, as_list, as_object, readable
 from ....wire.messages import ToolCall, ToolResult
 from .attributes import first, first_text, parsed
@@ -74,6 +74,6 @@ def _strands_content(span: Span) -> tuple[Any, str | None]:
         for message in as_list(parsed(span.attributes.get(key))):
             for part in map(as_object, as_list(as_object(message).get("parts"))):
                 arguments, blocks = part.get("arguments", arguments), part.get("response", blocks)
-    if not isinstance(blocks, list) or not all(map(as_object, blocks)):
-        return arguments, None
-    return arguments, bedrock_blocks.read_result({"toolUseId": "", "content": blocks}).text
+    answer = {"role": "user", "content": [{"toolResult": {"toolUseId": "", "content": blocks}}]}
+    results = DIALECTS["bedrock"].read_message(answer).results
+    return arguments, results[0].text if results and blocks else None

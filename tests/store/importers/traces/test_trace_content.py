@@ -137,6 +137,18 @@ def test_log_events_complete_their_span_whichever_comes_first_and_however_often(
     assert (step.reply.message.text, step.reply.stop) == ("Late.", "truncated")
 
 
+@pytest.mark.parametrize(("has_earlier_call", "expected"), [(True, ["0", "1", "2", "3", "4"]), (False, [])])
+def test_a_history_that_the_limit_on_events_cut_is_mended_or_unknown(has_earlier_call, expected, bring):
+    events = [(f"gen_ai.{'assistant' if n % 2 else 'user'}.message", {"content": str(n)}) for n in range(5)]
+    cut = span(2, 6, 9, chat(), events=events[2:])
+    cut["spans"][0]["droppedEventsCount"] = 2
+    earlier = [span(1, 0, 5, chat(), events=events[:3])] if has_earlier_call else []
+
+    last = bring(export(*earlier, cut))["desk"].steps[-1]
+
+    assert [message.text for message in said_in(last)] == expected
+
+
 def test_log_events_without_content_give_no_messages(bring):
     empty = [(1, at, name, {}) for _, at, name, _ in LOGGED[:2]]
     elided = (1, 2, "gen_ai.user.message", {"content": "<elided>"})

@@ -97,7 +97,7 @@ def _in_force(history: list[Label]) -> Label:
 
 def _amended(label: Label, later: Label) -> Label:
     """A later label replaces only what it states, and each kind of expectation apart."""
-    names = ("author", "passed", "step", "fingerprint", "sample", "reason")
+    names = ("author", "passed", "score", "category", "step", "fingerprint", "sample", "reason")
     stated = {name: getattr(later, name) for name in names if getattr(later, name) is not None}
     if later.expectations:
         old, new = label.expectations or Expectations(), later.expectations

@@ -108,7 +108,8 @@ def as_failure(run: Run, batch: Batch) -> Case | None:
         if finding.outcome == "passed" and ended_cleanly(run) and not spec.checks.judge:
             return _as_retry(run, batch) if run.status == "failed" else None
     if run.status != "failed":
-        return None if spec.checks or run.labels else _as_retry(run, batch)
+        is_labelled = any(label.given_by != "import" or label.expectations for label in run.labels)
+        return None if spec.checks or is_labelled else _as_retry(run, batch)
     if not spec.checks and not run.checks and ended_cleanly(run):
         _require_its_check(run)
     case = Case(run, True, spec, batch)

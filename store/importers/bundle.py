@@ -58,7 +58,7 @@ def read_records(path: str | os.PathLike[str]) -> Iterator[list[Record]]:
 
 
 def _read_file(path: str | os.PathLike[str]) -> Iterator[tuple[list[Record], Proof | None]]:
-    for place, value, fault in read_documents(Path(path)):
+    for place, value, fault, _ in read_documents(Path(path)):
         for bundle in value if isinstance(value, list) else [value]:
             if fault or not isinstance(bundle, dict) or KEY not in bundle:
                 raise RunbackError(

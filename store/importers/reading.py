@@ -31,6 +31,7 @@ class Document(NamedTuple):
     place: str
     value: Any = None
     fault: str | None = None
+    is_cut: bool = False  # the file ends in the middle of its line
 
 
 def read_text(path: Path) -> str:
@@ -127,10 +128,12 @@ def _read_blocks(blocks: Iterable[str], path: Path, line: int) -> Iterator[Docum
         place = f"{path}, line {line}"
         if block.startswith(("{", "[")) and (whole := _read_whole(block, place)):
             yield whole
-        elif _UNDECODED.search(block):
-            yield Document(place, fault="it is not Unicode text. Save it as UTF-8")
         else:
-            yield from _read_block(block.rstrip(), str(path), line)
+            found = _read_block(block.rstrip(), str(path), line)
+            if _UNDECODED.search(block):
+                found = [Document(place, fault="it is not Unicode text. Save it as UTF-8")]
+            is_cut = not block.endswith(("\n", "\r"))
+            yield from (document._replace(is_cut=is_cut and bool(document.fault)) for document in found)
         line += block.count("\n") or 1
 
 

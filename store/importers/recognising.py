@@ -77,16 +77,24 @@ class Recogniser:
 
     def _log(self, log: LogFormat, path: Path, documents: Iterable[Document]) -> Found:
         damaged: list[Problem] = []
+        notes: list[str] = []
 
         def lines() -> Iterator[Json]:
-            held: list[Problem] = []  # the last line may be one that is still being written
-            for place, value, fault in documents:
-                damaged.extend(held)
-                held = [Problem(place, fault)] if fault else []
-                if isinstance(value, dict):
+            for place, value, fault, is_cut in documents:
+                if is_cut:
+                    notes.append(f"The last line of {path} is unfinished and was left out. Import it again later.")
+                elif fault:
+                    damaged.append(Problem(place, fault))
+                elif isinstance(value, dict):
                     yield value
 
-        yield Job(str(path), lambda: list(log.read(lines(), self._supplied, self._claim)), is_log=True)
+        def read() -> list[Draft]:
+            drafts = list(log.read(lines(), self._supplied, self._claim))
+            for draft in drafts:
+                draft.notes += notes
+            return drafts
+
+        yield Job(str(path), read, is_log=True)
         yield from damaged
 
     def _documents(self, path: Path, documents: Iterable[Document]) -> Found:

@@ -49,7 +49,7 @@ def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim)
     """None, if the thread made no model call of its own."""
     run_id = run_id_of(thread.key)
     for entry in thread.entries:
-        reply_id = entry.response and as_text(entry.response.get("id"))
+        reply_id = as_text((entry.response or {}).get("id"))
         if reply_id and not claim(reply_id, _sent_at(entry) or entry.at, run_id):
             entry.response = None
     first = next((entry for entry in thread.entries if entry.response is not None), None)
@@ -62,7 +62,7 @@ def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim)
         at=_sent_at(first) or first.at,
         name=thread.name,
         conversation=thread.conversation,
-        parent=thread.parent_key and run_id_of(thread.parent_key),
+        parent=run_id_of(thread.parent_key) if thread.parent_key else None,
         tags=thread.tags,
     )
     draft.sub_runs = [run_id_of(key) for key in thread.sub_agent_keys]

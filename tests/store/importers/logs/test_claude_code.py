@@ -104,6 +104,20 @@ def test_a_damaged_line_is_named_and_costs_that_line_alone(log, store, tmp_path)
     assert texts(store.load("last").steps[1]) == ["Mend the cart.", "Looking."]
 
 
+def test_a_broken_last_line_is_a_problem_only_once_it_is_finished(log, tmp_path):
+    log.reply("Mended.")
+    file = log.save(tmp_path / "session.jsonl")
+    unfinished = file.read_text() + '{"type": "user", "mess'
+
+    file.write_text(unfinished)
+    result = import_files(file)
+    assert result.problems == []
+    assert any("session.jsonl is unfinished" in note for note in result.notes)
+
+    file.write_text(unfinished + "\n")
+    assert "line 3" in import_files(file).problems[0]
+
+
 def test_an_unchanged_log_is_not_read_again_unless_its_run_is_gone(log, store, tmp_path, monkeypatch):
     log.reply("Mended.")
     file, read = log.save(tmp_path / "session.jsonl"), []

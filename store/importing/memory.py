@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from ..wire.errors import RunbackError
-from ..wire.jsontext import dumps
-from .exporters.files import write_export
-from .store import Store
+from ...wire.errors import RunbackError
+from ...wire.jsontext import dumps
+from ..exporters.files import write_export
+from ..store import Store
 
 _FILE = "imported-logs.json"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

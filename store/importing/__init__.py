@@ -1,0 +1,121 @@
+"""`import`: reads files and folders, and adds the runs that the store does not have."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...runs.display.wording import plural
+from ...tracer import settings
+from ...tracer.masking.redactor import Redactor
+from ...wire.definitions import read_definitions
+from ...wire.dialects import parse_model
+from ...wire.errors import RunbackError
+from ..importers.drafts import Supplied
+from ..importers.logs import claude_code
+from ..importers.reading import read_json
+from ..ingest.folding import in_batches
+from ..store import Store, StoreLike
+from .adding import Outcome, add_batch, size_of
+from .files import FileReader
+from .memory import ReadLogs
+
+PathLike = str | os.PathLike[str]
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".bundle", ".gz", ".zst")
+
+
+@dataclass
+class Imported:
+    added: list[str] = field(default_factory=list)
+    completed: list[str] = field(default_factory=list)  # were there, with less than this import holds
+    unchanged: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # each names a file and a place in it
+    notes: list[str] = field(default_factory=list)  # what the runs lack, and what was left out of them
+
+    @property
+    def run_ids(self) -> list[str]:
+        return [*self.added, *self.completed, *self.unchanged]
+
+
+def import_files(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    store: StoreLike = None,
+    tools: PathLike | None = None,
+    model: str | None = None,
+    name: str | None = None,
+    on_progress: Callable[[int, int, int], object] = lambda bytes_read, total_bytes, runs: None,
+) -> Imported:
+    """Imports files, or folders of them. `tools` and `model` are for runs whose file leaves them out.
+
+    A bad record is listed in `problems`, and the good ones are still imported. `on_progress` is given the size of the
+    files that have been read, that of all the files, and the number of runs so far.
+    """
+    definitions = read_json(Path(tools)) if tools else None
+    supplied = Supplied(
+        Redactor(settings.current().redact_store),
+        read_definitions(definitions, str(tools)) if tools else (),
+        *(parse_model(model) if model else (None, None)),
+        name,
+    )
+    found = find_files([paths] if isinstance(paths, str | os.PathLike) else paths, skip=tools)
+    files = list(dict.fromkeys(file for path in found for file in (path, *claude_code.sub_agent_files(path))))
+    target = Store(store)
+    reader = FileReader(files, supplied, target, ReadLogs(target, [definitions, model, name]), on_progress)
+    outcomes: dict[str, Outcome] = {}
+    try:
+        for batch in in_batches(reader.runs(), size_of):
+            add_batch(target, batch, outcomes, corrects=bool(model or name))
+            reader.note_stored()
+        reader.note_stored()
+    finally:
+        reader.logs.save()
+
+    result = Imported(problems=reader.problems)
+    for run_id, outcome in (dict.fromkeys(reader.not_read_again, "unchanged") | outcomes).items():
+        getattr(result, outcome).append(run_id)
+    if written := result.added + result.completed:
+        result.notes = [*reader.notes, *_what_is_lacking(target, written, reader.sub_runs)]
+    if reader.empty_logs and not result.run_ids:
+        result.problems.append(f"{reader.empty_logs[0]}: it is a coding agent's log, with no model call of its own.")
+    return result
+
+
+def find_files(paths: Iterable[PathLike], skip: PathLike | None = None) -> Iterator[Path]:
+    for path in map(Path, paths):
+        if path.is_dir():
+            found = [file for file in path.rglob("*") if file.suffix in _SUFFIXES and file.is_file()]
+            if not found:
+                raise RunbackError(f"The folder {path} holds no file that ends in {', '.join(_SUFFIXES)}.")
+            for file in sorted(found, key=claude_code.originals_first):
+                if not claude_code.is_side_file(file) and not (skip and file.samefile(skip)):
+                    yield file
+        elif path.exists() or str(path) == "-":
+            yield path
+        else:
+            raise RunbackError(f"There is no file {path}.")
+
+
+def _what_is_lacking(store: Store, run_ids: list[str], sub_runs: set[str]) -> Iterator[str]:
+    fields = "origin, has_transcript, steps, question, model, tool_calls, tools_version"
+    with store.database.reading() as session:
+        rows = session.rows_of("run_rows", fields, run_ids)
+        absent = len(sub_runs) - len(session.rows_of("run_rows", "run_id", sub_runs))
+    lacking: Counter[str] = Counter()
+    for origin, has_transcript, steps, question, model, tool_calls, tools_version in rows:
+        if origin == "imported" and has_transcript and steps:
+            if question is None:
+                lacking["no user's message, so tokens and costs show but there is nothing to replay"] += 1
+                continue
+            if model is None:
+                lacking["no model's name. To replay, pass --model NAME to import or to replay"] += 1
+            if tool_calls and tools_version is None:
+                lacking[
+                    "no tool definitions. To replay, pass --tools FILE to import or to replay. `runback export --as tools` drafts that file"
+                ] += 1
+    for what, count in lacking.items():
+        yield f"{plural(count, 'run')} came with {what}."
+    if absent:
+        yield f"The tokens of {plural(absent, 'sub-agent')} are missing, since each has a log of its own. Import the whole folder."

@@ -9,6 +9,7 @@ from ...replay.experiments.stored import experiments_of
 from ...runs.display import agents
 from ...runs.display.wording import verdict_in_words
 from ...runs.offered_tools import offered_tools
+from ...runs.records import EXPECTED, Label
 from ...runs.run import Run
 from ...store import Store
 from ...wire.jsontext import Json
@@ -38,7 +39,8 @@ def story(store: Store, run: Run) -> Json:
         "findings": findings,
         "last_findings": _place_findings(transcript, findings),
         "jumps": {finding.step for finding in findings if finding.kind == "token_jump"},
-        "labels": [(verdict_in_words(label), label.reason) for label in run.labels],
+        "labels": [(verdict_in_words(label), label.reason) for label in run.labels if not _only_expects(label)],
+        "reasons": {f"{label.name}: {label.reason}" for label in run.labels},  # a run's detail may only repeat one
         "expectations": expectations_of(run),
         "checks": [] if run.steps else in_words(run.checks),  # with no transcript, nothing shows whether they are met
         "sub_runs": sub_runs,
@@ -48,6 +50,11 @@ def story(store: Store, run: Run) -> Json:
         "turn": neighbours_of(store, run),
         "comparisons": experiments_of(store, run.run_id),
     }
+
+
+def _only_expects(label: Label) -> bool:
+    """The page lists an import's expectations apart."""
+    return (label.name, label.given_by) == (EXPECTED, "import") and bool(label.expectations)
 
 
 def _place_findings(transcript: Transcript, findings: Sequence[analysis.Finding]) -> list[tuple[int, analysis.Finding]]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..wire.jsontext import Json, canonical, readable, without
+from ..wire.jsontext import Json, as_object, canonical, parse_object, readable, without
 from .steps import Call, Step
 from .stored_edits import Touched, edited_results
 
@@ -32,9 +32,29 @@ def changed_settings(
             change = Setting(name, before.get(name), after.get(name))
             if change.left == change.right or (touched is not None and name not in touched):
                 continue
-            label = f"{name} at step {steps[0].number + offset}" if index else name
-            found.setdefault(change, change._replace(name=label))
+            for part in _by_parameter(change):
+                label = f"{part.name} at step {steps[0].number + offset}" if index else part.name
+                found.setdefault(part, part._replace(name=label))
     return list(found.values())
+
+
+def _by_parameter(change: Setting) -> list[Setting]:
+    """Schemas that differ only in their parameters' descriptions read better as those descriptions."""
+    tool = change.name.removeprefix("schema of ")
+    left, right = parse_object(change.left or ""), parse_object(change.right or "")
+    if tool == change.name or left is None or right is None:
+        return [change]
+    before, after = _take_descriptions(left), _take_descriptions(right)
+    if canonical(left) != canonical(right):
+        return [change]
+    described = (Setting(f"parameter {tool}.{name}", before.get(name), after.get(name)) for name in before | after)
+    return [setting for setting in described if setting.left != setting.right] or [change]
+
+
+def _take_descriptions(schema: Json) -> dict[str, str]:
+    """Removes them from the schema."""
+    parameters = {name: as_object(about) for name, about in as_object(schema.get("properties")).items()}
+    return {name: readable(about.pop("description")) for name, about in parameters.items() if "description" in about}
 
 
 def changed_results(left: Json, right: Json, calls: Sequence[Call], start: int) -> list[Setting]:

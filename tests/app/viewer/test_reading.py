@@ -7,7 +7,7 @@ import pytest
 import shop
 from providers import Provider, ask, say
 
-from runback import tracer
+from runback import analysis, tracer
 from runback.runs.display.citations import citations
 from runback.store import Label, Selection, import_files
 
@@ -112,3 +112,19 @@ def test_behind_a_tls_proxy_the_cookie_is_secure_and_other_sites_are_still_refus
 
     assert "Secure" in sign_in("https://runs.test").headers["set-cookie"]
     assert sign_in("https://other.test").status_code == 403
+
+
+def test_a_parameters_new_description_is_shown_as_text_and_any_other_change_as_a_schema():
+    def run_with(**region):
+        tools = [{"name": "look", "input_schema": {"type": "object", "properties": {"region": region}}}]
+        with tracer.run() as run:
+            ask(tracer.record(Provider(say("Hm.")).client("anthropic")), tools=tools)
+        return run.id
+
+    bare = run_with(type="string")
+
+    described = analysis.diff(bare, run_with(type="string", description="A code"))
+    limited = analysis.diff(bare, run_with(type="string", description="A code", enum=["UTR"]))
+
+    assert described.settings == [("parameter look.region", None, "A code")]
+    assert [setting.name for setting in limited.settings] == ["schema of look"]

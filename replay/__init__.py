@@ -10,6 +10,7 @@ from .experiments.diverging import Divergence
 from .experiments.runner import Progress
 from .experiments.stored import Experiment, comparison, comparisons
 from .experiments.suite import Suite
+from .experiments.tracking import Tracker
 from .experiments.verdicts import Comparison
 from .export import as_bundle, as_request, as_script, as_wire
 from .fixing.fix import fix
@@ -37,6 +38,7 @@ __all__ = [
     "Scan",
     "Spec",
     "Suite",
+    "Tracker",
     "as_bundle",
     "as_request",
     "as_script",

@@ -1,6 +1,7 @@
 """What can be done to a selection of runs. Each action reads its form, and calls what its command calls."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import ClassVar
 
 from ... import replay
@@ -26,8 +27,10 @@ class Action(ABC):
     def __init__(self, background: Background, selection: Selection, form: Form, recorded: Editable) -> None:
         """Raises for a field that cannot be read."""
         self._background, self._where, self._selection = background, background.where, selection
-        self._spec = editing.spec_of(form, recorded)
-        self._options = self._read_options(form)
+        self._spec, self._options = self._read_spec(form, recorded), self._read_options(form)
+
+    def _read_spec(self, form: Form, recorded: Editable) -> Spec:
+        return editing.spec_of(form, recorded)
 
     @abstractmethod
     def _read_options(self, form: Form) -> Json:
@@ -41,8 +44,12 @@ class Action(ABC):
     def run(self, tracker: Tracker) -> object: ...
 
     def command(self) -> str:
-        words = selection_words(self._selection)
-        return self._background.command(self._spec, self.name, *words, extra=self._flags())
+        selection = self._selection
+        if selection.as_search:  # no flag searches quite as the list of runs does
+            selection = replace(
+                selection, runs=self._background.store.select(selection), containing=None, as_search=False
+            )
+        return self._background.command(self._spec, self.name, *selection_words(selection), extra=self._flags())
 
     def _flags(self) -> _Flags:
         return {f"--{name.replace('_', '-')}": value for name, value in self._options.items()}
@@ -95,10 +102,12 @@ class Fix(Action):
 class Scan(Action):
     name, most_runs_as_you_type = "scan", 1000
 
+    def _read_spec(self, form: Form, recorded: Editable) -> Spec:
+        return Spec.of(editing.checks_of(form) | {"max_cost": editing.limit_of(form)})
+
     def _read_options(self, form: Form) -> Json:
-        self._spec = Spec.of(editing.checks_of(form) | {"max_cost": editing.limit_of(form)})
         sample = editing.whole_number("The sample", form.get("sample", "").strip())
-        return {"label": form.get("label", "").strip() or None, "sample": sample if self._spec.checks.judge else None}
+        return {"label": form.get("label", "").strip() or None, "sample": sample}
 
     def estimate(self) -> object:
         return replay.scan(self._selection, dry_run=True, **self._spec.to_json(), **self._options, **self._where)

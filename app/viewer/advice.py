@@ -35,6 +35,11 @@ _CONTROLS = {
     "--margin": "“Margin”",
     "--label": "“Label”",
     "--sample": "“Sample to review”",
+    "--failed": "the filter “Failed”",
+    "--since": "the filter “Since”",
+    "--agent": "an `agent` under “Other edits”",
+    "--result": "the `result` under “Other edits”",
+    "--name": "the filter “Name”",
 }
 # A flag, perhaps after a verb and before the form of its value, such as `TOOL=JSON` or `…`.
 _CONTROL = re.compile(
@@ -42,9 +47,9 @@ _CONTROL = re.compile(
     r"(?: (?P<number>\d)| (?:\S*=JSON|API:NAME|FILE|TOOL|…))?"
 )
 _ONLY_IN_A_TERMINAL = re.compile(
-    r"(?<![\w-])(--(check|live|impl|writes|expect-same-writes|tools|set|result|drop-tool|agent|user(?! recorded)|base-url"
-    r"|key-env|control-[a-z-]+|max-calls|max-steps|concurrency|fresh|json|require|replays|again|ok|failed|name)(?![\w-])"
-    r"|runback [a-z]+|[Rr]un the (same )?command)"
+    r"(?<![\w-])(--(check|live|impl|writes|expect-same-writes|tools|set|drop-tool|user(?! recorded)|base-url"
+    r"|key-env|control-[a-z-]+|max-calls|max-steps|concurrency|fresh|json|require|replays|again|ok)(?![\w-])"
+    r"|-- COMMAND|runback (export|show|runs|mark|scan|why|fix|compare|replay|demo)|[Rr]un the (same )?command)"
 )
 # For a sentence that the page cannot follow: what to say in its place, by the first of these that it holds.
 _INSTEAD = {
@@ -52,10 +57,10 @@ _INSTEAD = {
     "--key-env": "Set the key in the environment of `runback serve`, and start it again.",
     "--fixture": "To go on, type a result for that tool in the form, or tick “Borrow” there.",
     "--user": "Choose “Until it answers the user”, or tick “Send the recorded user's messages”.",
-    "--set": "A field of the request can be changed or removed with `set`, under “Other edits”.",
+    "send the request without": "To leave that field out, give it as null in `set`, under “Other edits”.",
+    "--set ": "To change that field, give it in `set`, under “Other edits”.",
     "--tools": "Tools can be given as `tools`, under “Other edits”.",
-    "--agent": "An agent can be named as `agent`, under “Other edits”.",
-    "runback scan": "To find the runs that went wrong, press “Scan” on the list of runs.",
+    "runback scan": "To find the runs that went wrong, press “Scan these runs” on the list of runs.",
     "runback mark": "Fill in a check on the form, or mark the run on its page.",
     "--check": "Fill in a check on the form.",
 }
@@ -64,11 +69,13 @@ _SENTENCE_END = re.compile(r"(?<=[.?]) (?=[A-Z`]|--)")
 _REMEDIES = {
     "user turn": _INSTEAD["--user"],
     "hand-off": "Judge the hand-off itself with “Until one step is done”, or start after it with “Live from”.",
+    "masked value": "Use a check that leaves the masked value out, or type a result for the call that holds it.",
     "HTTP 429": "Try those trials again in a while.",
 }
 _STOPS = {
     "cancelled": "It was cancelled.",
     SERVER_STOPPED: "The server was stopped.",
+    "max_cost": "It reached its spending limit.",
     "interrupted": "Its command was interrupted.",
     "crashed": "The process that ran it ended without warning.",
     "provider_refused": "The provider refused its calls.",
@@ -89,12 +96,16 @@ def for_page(said: object) -> str:
     """The first sentence gives the cause, so it stays even where it names a flag that no page has."""
     lines, hints = [], []
     for line in str(said).split("\n"):
+        if line.startswith(" "):  # it quotes a run
+            lines.append(line)
+            continue
         kept = []
-        for sentence in [line] if line.startswith(" ") else _SENTENCE_END.split(line):
-            if line.startswith(" "):  # a quoted call
-                kept.append(sentence)
-            elif not (lines or kept) or not _ONLY_IN_A_TERMINAL.search(sentence):
-                kept.append(_CONTROL.sub(_as_control, sentence))
+        for sentence in _SENTENCE_END.split(line):
+            usable = _usable_start(sentence)
+            if usable is None and not lines and not kept:
+                usable = sentence
+            if usable is not None:
+                kept.append(_CONTROL.sub(_as_control, usable))
             else:
                 hints += [hint for words, hint in _INSTEAD.items() if words in sentence][:1]
         if kept:
@@ -102,9 +113,22 @@ def for_page(said: object) -> str:
     return "\n".join([*lines, *dict.fromkeys(hints)])
 
 
+def _usable_start(sentence: str) -> str | None:
+    """The sentence, without any last choices that only a terminal has."""
+    found = _ONLY_IN_A_TERMINAL.search(sentence)
+    if found is None:
+        return sentence
+    cut = max(sentence.rfind(joint, 0, found.start()) for joint in (", or ", "; "))
+    return f"{sentence[:cut]}." if cut > 0 else None
+
+
 def _as_control(found: re.Match[str]) -> str:
-    verb = "" if not found["verb"] else "Use " if found["verb"][0].isupper() else "use "
-    return verb + _CONTROLS[found["flag"]] + (f" at {found['number']}" if found["number"] else "")
+    words = _CONTROLS[found["flag"]]
+    if found["verb"]:
+        words = f"use {words}"
+    if found["number"]:
+        words = f"{words} at {found['number']}"
+    return words[0].upper() + words[1:] if found.start() == 0 else words
 
 
 def with_page_remedy(unknown: Unknown) -> Unknown:
@@ -116,7 +140,7 @@ def with_page_remedy(unknown: Unknown) -> Unknown:
 
 def why_it_stopped(work: Work) -> str:
     note = work.note
-    if note and work.stop == "max_cost":
+    if note and note.limit_usd and work.stop == "max_cost":
         return f"It reached its spending limit of {dollars(note.limit_usd)}."
     if note and work.stop == "max_calls":
         return f"It reached its limit of {plural(note.limit_calls or 0, 'model call')}."

@@ -102,7 +102,7 @@ class Following:
     def again(self, query: QueryParams, id: str) -> Response:
         work = find_work(self._store, id)
         asked, run_ids = work.asked, run_ids_of(work, self._store)
-        if not asked:
+        if not asked or not run_ids:
             raise NotFound("What it was asked is no longer stored, since one of its runs was pruned or forgotten.")
         if "passing" in query:
             return self._for_passing_runs(asked, run_ids)

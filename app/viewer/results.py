@@ -89,7 +89,7 @@ def _badge(work: Work, result: Result) -> Badge:
     if isinstance(result, Fix):
         return Badge(result.verdict, result.verdict)
     if isinstance(result, Scan):
-        return Badge("failed" if result.totals.failed else "ok", "finished", f"{result.totals.failed:,} failed")
+        return Badge("finished", "finished", f"{result.totals.failed:,} failed")
     outcome = work.texts.result.get("outcome", "finished") if work.texts else "finished"
     return Badge(outcome, outcome)
 

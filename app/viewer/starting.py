@@ -43,7 +43,9 @@ class Starting:
         """The form with the keywords of earlier work in it."""
         stored = refill(asked.get("spec", {}), self._editable(selection), has_edit_fields=name == "compare")
         form = stored.form | {"selection": link("", filters_for(selection)).removeprefix("?")}
-        form |= {option: str(asked[option]) for option in _OPTIONS if asked.get(option)}
+        for option in _OPTIONS:
+            if asked.get(option) is not None and asked[option] is not False:
+                form[option] = str(asked[option])
         if asked.get("candidates"):
             form["candidates"] = as_json(asked["candidates"])
         return self._page(name, form, stored.notices)

@@ -145,7 +145,9 @@ def compare(
     }
     run_ids, is_repeatable = [run.run_id for run in runs], not (program or control_base_url)
     watch = DivergenceWatch(batch.store, on_divergence)
-    with batch.tracked(tracker or Tracker(), log, Asked("compare", run_ids, asked, is_repeatable), expected):
+    with batch.tracked(
+        tracker or Tracker(is_watched=False), log, Asked("compare", run_ids, asked, is_repeatable), expected
+    ):
         _play(batch, log, jobs, margin, watch)
     control, edited = plan.arms
     with_causes = structs.replace(plan, skipped=dict(skipped))

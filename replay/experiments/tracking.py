@@ -40,8 +40,9 @@ class Tracker:
     With the `id` of work that has stopped, it goes on as that work.
     """
 
-    def __init__(self, id: str | None = None) -> None:
-        self.id = id
+    def __init__(self, id: str | None = None, *, is_watched: bool = True) -> None:
+        """Unless it `is_watched`, the work also runs where its note cannot be written."""
+        self.id, self._is_watched = id, is_watched
         self.has_begun = threading.Event()  # all was found in order, and the note can be read
         self.note = Note(id="", kind="compare", server="", at=0)
         self._done_before, self._spent_before = 0, 0.0
@@ -86,9 +87,12 @@ class Tracker:
         if self._cancelled_as:
             throttle.cancel.set()
         with ExitStack() as stack:
-            with suppress(OSError):  # a store that cannot be written can still report stored trials
+            try:
                 stack.enter_context(notes.running(note.id))
                 stack.enter_context(self._noting(notes, asked, throttle))
+            except OSError:
+                if self._is_watched:
+                    raise
             self.has_begun.set()
             yield
 

@@ -59,7 +59,7 @@ def fix(
         on_divergence: Called once for each run whose trials keep leaving the recording.
         tracker: Lets another thread learn the fix's id, and cancel it.
     """
-    tracker = tracker or Tracker()
+    tracker = tracker or Tracker(is_watched=False)
 
     def say(stage: str) -> None:
         tracker.note.stage = stage

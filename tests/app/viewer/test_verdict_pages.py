@@ -44,8 +44,9 @@ def test_trials_that_all_fail_give_no_verdict_and_the_providers_message(web):
 
     assert "The key was revoked." in page.text
     assert "no verdict" in page.text
+    assert "/go-on" in page.text
     for shown in (page, web().get("/comparisons")):
-        assert "provider refused" in shown.text
+        assert re.search('class="status is-(stopped|none)"', shown.text)
         assert "inconclusive" not in shown.text
 
 

@@ -21,6 +21,14 @@
     }
   }
 
+  function wasTypedIn(form) {
+    return [...form.querySelectorAll("input, textarea, option:checked")].some((field) => {
+      if (field.type === "checkbox") return field.checked !== field.defaultChecked;
+      if (field.matches("option")) return !field.defaultSelected && field.index > 0;
+      return field.type !== "hidden" && field.value !== field.defaultValue;
+    });
+  }
+
   async function enhance(form) {
     const answers = () => new URLSearchParams(new FormData(form)).toString();
     const redrawn = (fields) => fetchPage(form.getAttribute("action"), fields);
@@ -91,14 +99,17 @@
     const [carriedFrom, carried] = JSON.parse(sessionStorage.getItem(CARRIED) ?? "[]");
     sessionStorage.removeItem(CARRIED);
 
-    if (form.dataset.address) {
-      keepDraft(); // the answer to a POST, which a reload must not send again
-    } else if (history.state?.draft) {
+    if (history.state?.draft && !form.dataset.address) {
       await restore(history.state.draft);
     } else if (carriedFrom === form.getAttribute("action")) {
       const draft = new URLSearchParams(carried);
       draft.set("selection", form.elements.selection.value);
       await restore(draft);
+    } else if (wasTypedIn(form)) {
+      keepDraft(); // someone was quicker than this file
+      preview();
+    } else if (form.dataset.address) {
+      keepDraft(); // the answer to a POST, which a reload must not send again
     }
   }
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import shutil
 import signal
 import socket
 import threading
@@ -12,27 +11,14 @@ from pathlib import Path
 import desk
 import pytest
 import uvicorn
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from providers import Provider, say
 
 from runback import replay
 from runback.app.server import create_app
 from runback.replay.work import list_work
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
-QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 BETTER = "Gets the stock. HELPS"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=30_000)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split()) as launched,
-    ):
-        yield launched
 
 
 class Model:
@@ -84,9 +70,9 @@ def site(store, model):
 
 
 @pytest.fixture
-def page(browser, site):
+def page(chromium, site):
     """As narrow as a phone. It fails the test on any console error or dialog, and on a page that scrolls sideways."""
-    with browser.new_context(base_url=site, viewport={"width": 375, "height": 700}) as context:
+    with chromium.new_context(base_url=site, viewport={"width": 375, "height": 700}) as context:
         opened = context.new_page()
         opened.faults = []
         opened.on("console", lambda message: opened.faults.append(message.text))
@@ -105,6 +91,7 @@ def failed_run():
 
 def press(page, name):
     page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).click()
+    page.wait_for_load_state()
 
 
 def description(page):
@@ -237,14 +224,13 @@ def test_a_typed_edit_outlasts_a_reload_back_and_a_refusal(page, store):
     expect(estimate).to_have_text(for_three_trials)
 
     page.get_by_label("It must call").fill("stok")
-    with page.expect_navigation():
+    with page.expect_event("load"):
         press(page, "Run the replay")
     expect(page.get_by_role("alert")).to_contain_text("Did you mean stock?")
-    assert [fault for fault in page.faults if "status of 400" not in fault] == []
-    page.faults.clear()
-    page.reload()
+    assert page.reload().request.method == "GET"
     expect(page.get_by_label("It must call")).to_have_value("stok")
     expect(description(page)).to_have_value(BETTER)
+    page.faults = [fault for fault in page.faults if "status of 400" not in fault]  # a browser logs each refusal
 
 
 def test_work_from_a_command_is_listed_as_running_and_can_be_cancelled_and_finished_here(page, model):

@@ -1,5 +1,6 @@
 """A run as a request to any API, as a script that sends it, as the HTTP exchanges that it was, or as a bundle."""
 
+from collections.abc import Iterator
 from typing import Unpack
 
 from ..runs.records import Expectations
@@ -21,11 +22,14 @@ from .spec import EditKeywords, Edits
 
 def as_wire(run: str | Run, *, store: StoreLike = None) -> list[Json]:
     """One `{request, status, response}` for each HTTP attempt. A stream's response is its text."""
-    found = Store(store).load(run)
-    found.require_transcript()
-    return [
+    return list(exchanges_of(Store(store).load(run)))
+
+
+def exchanges_of(run: Run) -> Iterator[Json]:
+    run.require_transcript()
+    return (
         {
-            "run_id": found.run_id,
+            "run_id": run.run_id,
             "api": step.api,
             "step": step.number,
             **({"model": step.sent.model} if step.sent and step.sent.model else {}),  # which the path named
@@ -33,9 +37,9 @@ def as_wire(run: str | Run, *, store: StoreLike = None) -> list[Json]:
             "status": attempt.status,
             "response": attempt.response,
         }
-        for step in found.steps
+        for step in run.steps
         for attempt in step.attempts
-    ]
+    )
 
 
 def as_bundle(selection: Selector = None, *, proved: str | None = None, store: StoreLike = None) -> bytes:

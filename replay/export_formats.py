@@ -1,11 +1,12 @@
 """Selected runs in any of the formats that `runback export` has."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from ..runs.display.json_text import json_text
+from ..runs.display.json_text import JsonWriter, json_array, json_text
 from ..runs.display.wording import plural
 from ..runs.run import Run
 from ..store import Selection, Store
@@ -17,11 +18,12 @@ from ..store.proof import Proof
 from ..wire.changes import Change
 from ..wire.dialects import DIALECTS
 from ..wire.errors import RunbackError
-from .export import as_wire, choose_runs, plan_of, script_of
+from .export import choose_runs, exchanges_of, plan_of, script_of
 from .export_tools import tools_of
 from .sending.request_plan import prompt_warning
 from .spec import Edits
 
+_T = TypeVar("_T")
 FORMATS = ("wire", *DIALECTS, "python", "atif", "tools", "bundle", "csv", "parquet")
 
 
@@ -42,8 +44,12 @@ def export(
     from_step: int | str | None = None,
     edits: Edits | None = None,
     proved: str | None = None,
+    on_run: Callable[[int], object] = lambda total: None,
 ) -> Exported:
-    """`output` is a file, or a folder if it is one or ends with a slash. `proved` is as for `as_bundle`."""
+    """`output` is a file, or a folder if it is one or ends with a slash. `proved` is as for `as_bundle`.
+
+    Runs are read as they are written. `on_run` is called for each, with the number of them all.
+    """
     kind = "python" if format == "script" else format
     if kind not in FORMATS:
         raise RunbackError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
@@ -57,11 +63,20 @@ def export(
         return _views(store, selection, kind, view, output)
 
     run_ids, proofs = choose_runs(store, selection, proved)
+
+    def counted(items: Iterable[_T]) -> Iterator[_T]:
+        for item in items:
+            yield item
+            on_run(len(run_ids))
+
     if kind == "bundle":
-        return _bundles(store, run_ids, proofs, output)._replace(notes=_about_proofs(run_ids, proofs))
+        cases = counted(bundle.cases(store, run_ids, proofs))
+        return _bundles(cases, output)._replace(notes=_about_proofs(run_ids, proofs))
     if output and is_folder(output):
         raise RunbackError(f"{output} is a folder, and --as {format} writes one file. Name the file.")
-    exported = _runs(store, run_ids, kind, from_step, edits or Edits())
+    if kind == "python" and len(run_ids) > 1:
+        raise RunbackError(f"A script sends one run, and {len(run_ids):,} are selected.")
+    exported = _runs(counted(store.load_all(run_ids)), len(run_ids), kind, from_step, edits or Edits())
     if output is None:
         return exported
     write_export(output, exported.content)
@@ -78,16 +93,18 @@ def _views(store: Store, selection: Selection, kind: str, view: str | None, outp
     return Exported([text.getvalue().encode()])
 
 
-def _bundles(store: Store, run_ids: list[str], proofs: dict[str, Proof], output: str | None) -> Exported:
+def _bundles(cases: Iterable[bundle.Case], output: str | None) -> Exported:
     if output is None:
-        return Exported(bundle.export(store, run_ids, proofs))
-    if is_folder(output):
-        files = {in_folder(output, f"{run_id}.json"): [run_id] for run_id in run_ids}
-    else:
-        files = {in_folder(str(Path(output).parent), Path(output).name): run_ids}
-    for file, its_runs in files.items():
-        write_export(file, bundle.export(store, its_runs, proofs))
-    return Exported(files=list(files))
+        return Exported(bundle.lines_of(cases))
+    if not is_folder(output):
+        file = in_folder(str(Path(output).parent), Path(output).name)
+        write_export(file, bundle.lines_of(cases))
+        return Exported(files=[file])
+    files = []
+    for case in cases:
+        files.append(in_folder(output, f"{case.run_id}.json"))
+        write_export(files[-1], bundle.lines_of([case]))
+    return Exported(files=files)
 
 
 def _about_proofs(run_ids: list[str], proofs: dict[str, Proof]) -> list[str]:
@@ -102,24 +119,21 @@ def _about_proofs(run_ids: list[str], proofs: dict[str, Proof]) -> list[str]:
     return notes
 
 
-def _runs(store: Store, run_ids: list[str], kind: str, from_step: int | str | None, edits: Edits) -> Exported:
+def _runs(runs: Iterator[Run], count: int, kind: str, from_step: int | str | None, edits: Edits) -> Exported:
     if kind == "python":
-        if len(run_ids) > 1:
-            raise RunbackError(f"A script sends one run, and {len(run_ids):,} are selected.")
-        source, planned = script_of(store.load(run_ids[0]), from_step, edits)
+        source, planned = script_of(next(runs), from_step, edits)
         return Exported([source.encode()], changes=planned.changes)
-    runs = store.load_all(run_ids)
     if kind == "wire":
-        return Exported(_as_json([[exchange for run in runs for exchange in as_wire(run, store=store)]]))
+        return Exported(chain(json_array(_exchanges(runs)), [b"\n"]))
     if kind == "atif":
-        return Exported(_as_json([atif.write_atif(run) for run in runs]))
+        return Exported(_as_json(map(atif.write_atif, runs), count))
     if kind == "tools":
         return _tools(runs)
     plans = [plan_of(run, kind, from_step, edits, sends=False) for run in runs]
     changes = list(dict.fromkeys(change for plan in plans for change in plan.changes))
     if warning := prompt_warning(plans):
         changes.append(Change("replaced_prompts", warning))
-    return Exported(_as_json([plan.request(plan.start) for plan in plans]), changes=changes)
+    return Exported(_as_json([plan.request(plan.start) for plan in plans], count), changes=changes)
 
 
 def _tools(runs: Iterable[Run]) -> Exported:
@@ -130,9 +144,19 @@ def _tools(runs: Iterable[Run]) -> Exported:
         f"These came without a definition, and were drafted from their calls: {', '.join(drafted)}. Give them their "
         "descriptions, and add any tool that was never called, or the model will act otherwise than it did."
     )
-    return Exported(_as_json([definitions]), notes=[note] if drafted else [])
+    return Exported(_as_json([definitions], 1), notes=[note] if drafted else [])
 
 
-def _as_json(documents: list[Any]) -> list[bytes]:
+def _exchanges(runs: Iterable[Run]) -> Iterator[bytes]:
+    for run in runs:
+        writer = JsonWriter()
+        yield from (writer.text(exchange, depth=1) for exchange in exchanges_of(run))
+
+
+def _as_json(documents: Iterable[Any], count: int) -> Iterator[bytes]:
     """One document alone, or several as an array."""
-    return [json_text(documents[0] if len(documents) == 1 else documents).encode(), b"\n"]
+    if count == 1:
+        yield from (json_text(document).encode() for document in documents)
+    else:
+        yield from json_array(JsonWriter().text(document, depth=1) for document in documents)
+    yield b"\n"

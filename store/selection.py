@@ -102,7 +102,7 @@ class Selection:
         conditions: list[tuple[str, list[Any]]] = []
         id_start = as_start_of_id(self.containing or "") if self.as_search else ""
         if self.runs is not None:
-            run_ids = tables.listed(resolve(session, run) for run in self.runs)
+            run_ids = tables.listed(resolve_all(session, self.runs))
             conditions.append((f"run_id {tables.AMONG}", [run_ids]))
         elif not self.replays and len(id_start) == _ID_LENGTH:  # a replay is named by its whole id
             conditions.append(("(origin <> 'replay' OR run_id = ?)", [id_start]))
@@ -155,6 +155,14 @@ def parse_tags(given: Iterable[str]) -> dict[str, str | None]:
                 f"No run has both {key}={tags[key]} and {item}, since a tag has one value. Give one of them."
             )
     return tags
+
+
+def resolve_all(session: Session, runs: Sequence[str]) -> list[str]:
+    """Whole ids take one query, however many they are."""
+    whole = [run for run in runs if len(run) == _ID_LENGTH]
+    query = f"SELECT run_id FROM runs WHERE run_id {tables.AMONG}"
+    known = {run_id for (run_id,) in session.rows(query, [tables.listed(whole)])} if whole else set()
+    return [run if run in known else resolve(session, run) for run in runs]
 
 
 def resolve(session: Session, run: str) -> str:

@@ -10,8 +10,11 @@ from contextlib import contextmanager
 
 import pytest
 import shop
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from providers import Provider, say
 
+from runback.runs.display.json_text import JsonWriter, json_array, json_text
 from runback.store import Store, import_files
 
 EXPORTS = {
@@ -142,3 +145,21 @@ def test_an_output_that_cannot_be_a_file_is_refused(output, cause, cli, tmp_path
 
     assert cause in cli("export", "--as", "wire", "-o", output, status=2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
+
+
+@given(
+    st.lists(
+        st.recursive(
+            st.none() | st.floats() | st.integers() | st.text(),
+            lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+            max_leaves=8,
+        ),
+        max_size=3,
+    )
+)
+@settings(max_examples=100, derandomize=True, deadline=None)
+def test_json_that_is_streamed_equals_json_that_is_written_whole(values):
+    writer, twice = JsonWriter(), [*values, {"again": values}]
+
+    for items in (values, twice):
+        assert b"".join(json_array(writer.text(item, depth=1) for item in items)).decode() == json_text(items)

@@ -1,0 +1,92 @@
+"""Records one store for sweep.py, through names that every release has.
+
+python benchmarks/sweep_stores.py FOLDER SHAPE SIZE
+
+`runs` are of three steps, and one in five fails. A thousand are recorded, and copied under later ids inside the
+database. Each other shape is one run, which is large in the way that its name says.
+"""
+
+import base64
+import contextlib
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+from workload import Workload, prose
+
+from runback import tracer
+from runback.store import Store
+
+RECORDED_RUNS = 1000
+ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+def record_runs(workload, client):
+    for number in range(RECORDED_RUNS):
+        with contextlib.suppress(TimeoutError), tracer.run("support"):
+            workload.run(client, workload.script(3, result_bytes=500))
+            if number % 5 == 0:
+                raise TimeoutError("The warehouse did not answer.")
+
+
+def record_one_run(workload, client, shape, size):
+    chance = random.Random(size)
+    if shape == "steps":
+        script = workload.script(size)
+    elif shape == "result_bytes":
+        script = workload.script(6, result_bytes=size)
+    elif shape == "tools":
+        schema = workload.tools[0]["input_schema"]
+        workload.tools = [
+            {"name": f"tool_{number}", "description": prose(chance, 400), "input_schema": schema}
+            for number in range(size)
+        ]
+        script = workload.script(50)
+    else:
+        *steps, last = workload.script(size + 1)
+        script = [*((reply, content, [screenshot(chance)]) for reply, content, _ in steps), last]
+    with tracer.run("support"):
+        workload.run(client, script)
+
+
+def screenshot(chance):
+    data = base64.b64encode(chance.randbytes(200_000)).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+
+
+def multiply(database, times):
+    with duckdb.connect(database) as connection:
+        query = """SELECT table_name, list(column_name) FROM duckdb_columns() JOIN duckdb_tables() USING (table_name)
+                   GROUP BY table_name HAVING bool_or(column_name = 'run_id')"""
+        [(last,)] = connection.execute("SELECT max(run_id) FROM run_rows").fetchall()
+        for table, columns in connection.execute(query).fetchall():
+            for copy in range(1, times):
+                new_id = f"'2{ALPHABET[copy // 32]}{ALPHABET[copy % 32]}' || run_id[4:]"
+                changes = [f"{new_id} AS run_id"]
+                if table == "events":
+                    changes.append(f"replace(body, run_id, {new_id}) AS body")
+                if "digest" in columns:
+                    changes.append("if(digest IS NULL, NULL, uuid()) AS digest")
+                if "updated_at" in columns:
+                    changes.append(f"updated_at + INTERVAL {copy} HOUR AS updated_at")
+                copied = f"SELECT * REPLACE ({', '.join(changes)}) FROM {table} WHERE run_id <= ?"
+                connection.execute(f"INSERT INTO {table} {copied}", [last])
+
+
+if __name__ == "__main__":
+    folder, shape, size = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+    if sys.argv[4:]:  # in a process of its own, so that its journal is finished
+        tracer.configure(store=folder, auto_fold=False)
+        workload = Workload(seed=size)
+        client = tracer.record(workload.client())
+        if shape == "runs":
+            record_runs(workload, client)
+        else:
+            record_one_run(workload, client, shape, size)
+    else:
+        subprocess.run([sys.executable, *sys.argv, "record"], check=True)
+        Store(folder).select()
+        if shape == "runs":
+            multiply(folder / "runs.duckdb", size // RECORDED_RUNS)

@@ -21,6 +21,7 @@ _CACHE_MARKER = re.compile(rb',\s*"cache_control":\s*\{[^{}]*\}|"cache_control":
 # A piece that is another piece with some text put in: `+piece,offset,text`.
 PATCH = re.compile(rb"\+(-?\d{1,10}),(\d{1,10}),")
 _LONG_LIST_BYTES = 1024
+_LONG_MESSAGE_BYTES = 2**14
 _REMEMBERED_PIECES = 4096
 LOST = "[lost with a damaged journal record]"
 
@@ -98,18 +99,31 @@ class _LaidOut(NamedTuple):
     masked: bool
 
 
+def _unmasked(text: bytes, field: str | None) -> bytes:
+    return text
+
+
 class PieceWriter:
     """Numbers one run's pieces, and collects those that its next record must carry."""
 
     def __init__(self, mask: Callable[[bytes, str | None], bytes] | None = None) -> None:
-        self._mask = mask
+        self._mask = mask or _unmasked
         self._numbers: dict[bytes, int] = {}
         self._masked: set[int] = set()
         self._messages = self._others = 0
         self._new: dict[int, bytes] = {}
         self._last: _LaidOut | None = None
 
-    def layout(self, body: Split) -> tuple[Layout, bool]:
+    def mask_ahead(self, body: Split) -> dict[bytes, bytes]:
+        """The long messages that `layout` would mask, by digest. This is the slow part of it, and needs no lock."""
+        known = len(last.digests) if (last := self._last) and last.fields is body.fields else 0
+        return {
+            digest: self._mask(item, None)
+            for item, digest in zip(body.items[known:], body.digests[known:], strict=True)
+            if len(item) >= _LONG_MESSAGE_BYTES and digest not in self._numbers
+        }
+
+    def layout(self, body: Split, masked_ahead: Mapping[bytes, bytes] = {}) -> tuple[Layout, bool]:
         """The body's layout, and whether any of it was masked."""
         if len(self._numbers) > _REMEMBERED_PIECES + 2 * len(body.items):  # a scope that never ends must not grow
             self._numbers = {digest: self._numbers[digest] for digest in body.digests if digest in self._numbers}
@@ -123,7 +137,10 @@ class PieceWriter:
         for key, ranges in layout.items():
             if isinstance(ranges, list):
                 added = zip(body.items[known:], body.digests[known:], strict=True)
-                numbers = [self._numbers.get(digest) or self._add(item, digest) for item, digest in added]
+                numbers = [
+                    self._numbers.get(digest) or self._add(item, digest, stored=masked_ahead.get(digest))
+                    for item, digest in added
+                ]
                 layout[key] = extended(ranges, numbers)
                 masked = masked or not self._masked.isdisjoint(numbers)
         if body.opening:
@@ -158,8 +175,8 @@ class PieceWriter:
         self._masked.clear()
         self._last = None
 
-    def _add(self, text: bytes, digest: bytes, field: str | None = None) -> int:
-        stored = self._mask(text, field) if self._mask else text
+    def _add(self, text: bytes, digest: bytes, field: str | None = None, stored: bytes | None = None) -> int:
+        stored = stored or self._mask(text, field)
         is_message = field is None
         if stored is text and is_message and b'"cache_control"' in text and (marker := _CACHE_MARKER.search(text)):
             bare = self.number(text[: marker.start()] + text[marker.end() :])

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from msgspec import Struct
+from msgspec.json import Decoder
 
 from .jsontext import Json, canonical, parse_object, readable
 
@@ -94,6 +95,15 @@ _ERROR_TEXT = re.compile(
     re.IGNORECASE,
 )
 _RETRY_PROMPT = "Fix the errors and try again."
+_OBJECT_START = re.compile(r"\s*\{")
+
+
+class _ErrorFields(TypedDict, total=False):
+    error: Any
+    isError: Any
+
+
+_read_error_fields = Decoder(_ErrorFields).decode
 
 
 class ToolResult(Struct, frozen=True):
@@ -122,9 +132,12 @@ class ToolResult(Struct, frozen=True):
         text = self.text
         if _ERROR_TEXT.match(text) or text.endswith(_RETRY_PROMPT):
             return True
-        if '"error"' not in text and '"isError"' not in text:
+        if not _OBJECT_START.match(text) or ('"error"' not in text and '"isError"' not in text):
             return False
-        fields = parse_object(text) or {}
+        try:
+            fields = _read_error_fields(text)  # a result can be megabytes, and this skips the rest of it
+        except (ValueError, RecursionError):
+            fields = parse_object(text) or {}
         return bool(fields.get("error")) or fields.get("isError") is True  # the second is MCP's
 
 

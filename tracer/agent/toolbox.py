@@ -29,7 +29,11 @@ def value_result(call: ToolCall, value: Any) -> ToolResult:
 
 def _sendable(text: str) -> str:
     """A file name can hold a lone surrogate, which no SDK can send."""
-    return text.encode("utf-8", "replace").decode()
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "replace").decode()
+    return text
 
 
 class _Job:
@@ -159,8 +163,8 @@ class Toolbox:
         return results
 
     def capped(self, result: ToolResult) -> ToolResult:
-        limit, data = self._max_result_bytes, result.text.encode()
-        if limit is None or len(data) <= limit:
+        limit = self._max_result_bytes
+        if limit is None or len(data := result.text.encode()) <= limit:
             return result
         notice = f"\n[truncated from {len(data):,} bytes]"
         kept = data[: max(limit - len(notice), 0)].decode("utf-8", "ignore")

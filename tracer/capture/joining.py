@@ -124,9 +124,14 @@ def begin(
         recorder.start()
         program.note_run(recorder)
         _watch_for_uncaught_exception()
+    note_in_this_thread(recorder)
+    return recorder.begin(request)
+
+
+def note_in_this_thread(recorder: Recorder) -> None:
+    """Makes it the run that an uncaught exception in this thread fails."""
     if recorder.on_finish is _remember:  # a scoped run has an end of its own
         _joiner.this_thread.recorder = recorder
-    return recorder.begin(request)
 
 
 @harmless

@@ -116,6 +116,7 @@ class Recorder:
         It is another attempt at a step if an equal request has failed, or if `after` is an earlier attempt.
         """
         endpoint = request.endpoint
+        masked_ahead = self._pieces.mask_ahead(request.split)  # or the run's other calls would wait for it
         with self._mutex:
             self._recover()
             earlier = self._failed.pop(request.identity, None) if self._failed else None
@@ -124,7 +125,7 @@ class Recorder:
             else:
                 self._steps += 1
                 step, attempt = self._steps, 1
-            layout, masked = self._pieces.layout(request.split)
+            layout, masked = self._pieces.layout(request.split, masked_ahead)
             sent = Sent(
                 run=self.run_id,
                 step=step,

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ..never_raise import harmless
-from . import entry, proxied
+from . import entry, off_loop, proxied
 from .exchange import Exchange
 
 # True while Runback's own loop sends, which is recorded even through a client that was never passed to `record`.
@@ -40,7 +40,8 @@ class RecordingTransport:
         return response
 
     async def handle_async_request(self, request: Any) -> Any:
-        if (exchange := _begin(request)) is None:
+        exchange = await off_loop.begin(partial(_begin, request), body_of(request))
+        if exchange is None:
             return await self._inner.handle_async_request(request)
         try:
             response = await self._inner.handle_async_request(request)
@@ -142,7 +143,7 @@ def _copier(library: ModuleType) -> type:
                 if self._unread_error:
                     with suppress(Exception):
                         self._exchange.chunks.extend([chunk async for chunk in self._inner])
-                self._exchange.finish()
+                await off_loop.finish(self._exchange)
             finally:
                 await self._inner.aclose()
 

@@ -60,7 +60,8 @@ def note_environment() -> None:
 
 
 def is_in(json_text: bytes) -> bool:
-    return any(map(json_text.__contains__, _known.spellings))
+    # Not `any(map(…))`, which would hold the GIL through all the searches.
+    return any(spelling in json_text for spelling in _known.spellings)
 
 
 def find(text: str) -> Iterator[Span]:

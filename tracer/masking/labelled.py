@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from .names import Kind, kind_of
 from .values import Span, has_digit, is_blank, is_code, is_example, looks_random, names_a_credential
+from .windows import matches
 
 Found = tuple[list[Span], int]  # the secrets after a label, and how far the text was read
 
@@ -66,14 +67,12 @@ _ADDRESS_OR_FILE = re.compile(r"0x[0-9a-fA-F]{40}$|.*\.[a-z]{2,4}$|[\d:.TZ+-]{1,
 def has_hint(json_text: bytes) -> bool:
     lowered = json_text.lower()
     for pattern in _LABELS:
-        label = pattern.search(lowered)
-        while label:
+        for label in matches(pattern, lowered):
             if _named(json_text, label):
                 return True
-            label = pattern.search(lowered, label.end())
-    if _BEARER.search(lowered):
+    if any(matches(_BEARER, lowered)):
         return True
-    return lowered.find(b"@") >= 0 and _URL_USER.search(lowered) is not None
+    return lowered.find(b"@") >= 0 and any(matches(_URL_USER, lowered))
 
 
 def find(text: str, data: bytes) -> Iterator[Span]:
@@ -81,15 +80,15 @@ def find(text: str, data: bytes) -> Iterator[Span]:
     lowered = data.lower()
     for pattern in _LABELS:
         read_to = 0  # no stretch of text is read again for each label inside it
-        for label in pattern.finditer(lowered):
+        for label in matches(pattern, lowered):
             if label.start() >= read_to and (named := _named(data, label)):
                 secrets, read_to = _after_label(text, *named, label)
                 yield from secrets
-    for match in _BEARER.finditer(lowered):
+    for match in matches(_BEARER, lowered):
         if _is_credential(text[match.start("value") : match.end()]):
             yield match.span("value")
     if "@" in text:
-        for hint in _URL_USER.finditer(data):
+        for hint in matches(_URL_USER, data):
             yield from _in_url(text, hint.start())
 
 

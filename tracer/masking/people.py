@@ -1,12 +1,16 @@
 """Masks people's data on spans: in the fields that hold it, and wherever those values turn up again in the run."""
 
 import re
+from contextlib import suppress
 from datetime import date
 from functools import lru_cache
 from typing import Any
 
+import msgspec
+
 from ...wire.jsontext import loads, readable
 from .personal_fields import PEOPLE, Kind, kind_of
+from .windows import WINDOW, matches, parts
 
 _MOST_KNOWN = 200_000  # a run that never ends must not grow
 _SHORTEST_VALUE, _LONGEST_VALUE = 4, 200  # a user id of 7 says nothing about another 7
@@ -36,7 +40,7 @@ _NOT_NAMES = frozenset(
 _EVERYDAY = frozenset("will may mark bill can an do he so to in on van de day long young brown white green".split())
 # A field in a result that is not JSON, such as Python's `repr`, YAML or `key=value` lines.
 _LABEL_BACKWARDS = re.compile(r"""[:=]['"]?([\w-]{2,41})""")
-_THEN_ITS_VALUE = r"""['"]?[:=] ?['"]?([^'"\n,;{}()\[\]=:]{2,100}+)(?![=:])"""
+_VALUE_OF_LABEL = re.compile(r"""['"]?[:=] ?['"]?([^'"\n,;{}()\[\]=:]{2,100}+)(?![=:])""")
 
 _EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _CARD = re.compile(r"(?<![\w.-])[2-6]\d{3}(?:[ -]?\d){9,15}(?![\w-])")
@@ -44,6 +48,8 @@ _PHONE = re.compile(r"(?<![\w.+-])(?:\+\d(?:[ ().-]{0,2}\d){8,14}|\(?\d{3}\)?[ .
 # Beside a known name, a capitalised word is the rest of that person's name, or a relative's.
 _BESIDE_NAME = re.compile(rf"(?<=[a-z,] ){_CAPITALISED} (?=\[name\])|(?<=\[name\]) {_CAPITALISED}")
 _NAMES_IN_A_ROW = re.compile(r"\[name\](?: ?\[name\])+")
+
+_read_members = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw]).decode
 
 
 class People:
@@ -58,18 +64,28 @@ class People:
         self._see(value, tool, is_argument=True)
 
     def see_result(self, text: str, tool: str = "") -> None:
-        if (data := _as_json(text)) is not None:
+        if (data := _as_json_in_parts(text)) is not None:
             self._see(data, tool, is_argument=False)
             return
-        # Searched backwards from each colon, which is far quicker than trying a label at every word.
-        for label in {found[::-1] for found in set(_LABEL_BACKWARDS.findall(text[::-1]))}:
-            if kind := kind_of(label, tool):
-                for value in re.findall(re.escape(label) + _THEN_ITS_VALUE, text):
-                    self._learn(value, kind)
+        for part in parts(text):
+            # Searched backwards from each colon, which is far quicker than trying a label at every word.
+            for label in {found[::-1] for found in set(_LABEL_BACKWARDS.findall(part[::-1]))}:
+                if kind := kind_of(label, tool):
+                    self._see_values(part, label, kind)
+
+    def _see_values(self, text: str, label: str, kind: Kind) -> None:
+        start = text.find(label)
+        while start >= 0:
+            end = start + len(label)
+            if value := _VALUE_OF_LABEL.match(text, end):
+                self._learn(value[1], kind)
+                end = value.end()
+            start = text.find(label, end)
 
     def see_prose(self, text: str) -> None:
         for kind, pattern in _INTRODUCED.items():
-            for value in pattern.findall(text):
+            for match in matches(pattern, text):
+                value = match[1]
                 if kind != "name":
                     self._learn(value, kind)
                 elif _NOT_NAMES.isdisjoint(value.lower().split()):
@@ -98,6 +114,8 @@ class People:
 
     def _see(self, value: Any, field: str, *, is_argument: bool, kind: Kind | None = None) -> None:
         """`kind` is that of the field which holds `value`. A result can be megabytes, so this does little else."""
+        if type(value) is msgspec.Raw:
+            value = _members_if_long(value) or loads(bytes(value))
         if type(value) is dict:
             for key, kind in _kinds_of_fields(value, field, is_argument=is_argument).items():
                 self._see(value[key], key, is_argument=False, kind=kind)
@@ -106,7 +124,7 @@ class People:
                 self._see(item, field, is_argument=is_argument, kind=kind)
         elif kind := _kind_of_value(value, kind):
             self._learn(str(value), kind)
-        elif type(value) is str and (inner := _as_json(value)) is not None:
+        elif type(value) is str and (inner := _as_json_in_parts(value)) is not None:
             self._see(inner, field, is_argument=False)
 
     def _mask(self, value: Any, field: str, *, is_argument: bool, kind: Kind | None = None) -> Any:
@@ -193,7 +211,7 @@ def _personal_fields(fields: tuple[str, ...], within: str) -> dict[str, Kind]:
 
 
 def _has_parts(value: Any) -> bool:
-    return value.startswith(("{", "[")) if type(value) is str else type(value) in (dict, list)
+    return value.startswith(("{", "[")) if type(value) is str else type(value) in (dict, list, msgspec.Raw)
 
 
 def _kind_of_value(value: Any, of_field: Kind | None) -> Kind | None:
@@ -230,6 +248,18 @@ def _as_json(text: str) -> Any:
         return loads(text)
     except (ValueError, RecursionError):
         return None
+
+
+def _as_json_in_parts(text: str) -> Any:
+    """As `_as_json`, but the members of a long text stay unparsed. Parsing megabytes at once would stop every thread."""
+    return (_members_if_long(text) or _as_json(text)) if _has_parts(text) else None
+
+
+def _members_if_long(json_text: str | msgspec.Raw) -> Any:
+    if len(json_text) > WINDOW:
+        with suppress(ValueError, RecursionError):
+            return _read_members(json_text)
+    return None
 
 
 def _mask_card(match: re.Match[str]) -> str:

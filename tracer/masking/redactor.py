@@ -13,6 +13,7 @@ from . import known
 from .known import note_credentials
 from .names import Kind, kind_of
 from .secrets import has_hint, holds_key, mask_field, mask_secrets
+from .windows import matches
 
 __all__ = ["Redactor", "mask_secrets", "note_credentials"]
 
@@ -41,7 +42,7 @@ def _fields_of(*dialects: Dialect) -> _Fields:
 
 
 def _has_hint(json_text: bytes) -> bool:
-    return has_hint(json_text) or _HEADERS_FIELD.search(json_text) is not None
+    return has_hint(json_text) or any(matches(_HEADERS_FIELD, json_text))
 
 
 # Every run sends the same system prompt and tools.

@@ -28,12 +28,13 @@ _KEY = re.compile(
         # Names begin like these too, so the rest must look random.
       | (?:sk|csk|xai|pplx|nvapi|tvly)-(?P<rest>[\w-]{20,})
     )
-    | [A-Za-z0-9+/]{200,}  # an encoded file, passed over in one step""",
+    | [A-Za-z0-9+/]{200,65536}  # an encoded file, passed over in long strides""",
     re.VERBOSE,
 )
 
 # Between a private key's lines there may be escapes, quotes, line numbers and a diff's signs.
 _GAP = rb"(?:\\+[nrt]|[^A-Za-z-]|-(?!----)){0,40}+"
+_PRIVATE_KEY_START = b"-----BEGIN"
 _PRIVATE_KEY = re.compile(
     rb"""-----BEGIN%(name)b
     (?:%(gap)b(?:Proc-Type|DEK-Info|Version|Comment):[\w ,.:/()-]{1,80}){0,3}
@@ -55,8 +56,11 @@ def find(data: bytes) -> list[Span]:
             keys.append(match.span("key"))
         end = runs.find(b" ", match.end() if match else start)
         start = runs.find(_SHORTEST_RUN, end)
-    if _PRIVATE_KEY.search(data):
-        keys += [match.span() for match in _PRIVATE_KEY.finditer(data)]
+    start = data.find(_PRIVATE_KEY_START)
+    while start >= 0:
+        if match := _PRIVATE_KEY.match(data, start):
+            keys.append(match.span())
+        start = data.find(_PRIVATE_KEY_START, match.end() if match else start + 1)
     return keys
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import httpx2
 
-from ..capture import entry, program, proxied
+from ..capture import entry, off_loop, program, proxied
 from ..capture.transport import decompress
 from ..never_raise import harmless
 from .messages import Forward, Request
@@ -15,23 +16,20 @@ from .server import Proxy
 @contextmanager
 def recording_proxy(launched: program.Launched, environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
     """Gives the variables that send a program's calls through a proxy that records them."""
-
-    async def handle(request: Request) -> Forward:
-        return recorded(request)
-
     program.behind_proxy = launched
     try:
-        with Proxy() as proxy, proxy.child(handle, environment) as child:
+        with Proxy() as proxy, proxy.child(recorded, environment) as child:
             yield child.environment
     finally:
         program.behind_proxy = None
 
 
-def recorded(request: Request) -> Forward:
+async def recorded(request: Request) -> Forward:
     """Forwards a request, and records it if it is a model call that the program has not recorded itself."""
     exchange = None
     if not request.is_recorded:
-        exchange = entry.begin(request.method, request.url, request.headers, plain_body(request) or b"")
+        body = plain_body(request) or b""
+        exchange = await off_loop.begin(partial(entry.begin, request.method, request.url, request.headers, body), body)
     if exchange or request.is_recorded:  # the upstream may be another of Runback's proxies
         marks = [(name.encode(), value.encode()) for name, value in proxied.recorded_headers(request.url).items()]
         request = request._replace(headers=[*request.headers, *marks])

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ...wire.dialects import DIALECTS
-from ..capture import bodies
+from ..capture import bodies, off_loop
 from ..capture.answering import Respond
 from ..capture.exchange import Exchange
 from ..never_raise import harmless
@@ -92,7 +92,9 @@ def _send(send: Any, endpoint: Any, request: Any) -> Any:
 
 
 async def _asend(send: Any, endpoint: Any, request: Any) -> Any:
-    if not _sends_with_aiohttp(endpoint) or (exchange := _begin(request)) is None:
+    is_wanted = _sends_with_aiohttp(endpoint) and _is_converse(request)
+    exchange = await off_loop.begin(partial(_begin, request), request.body) if is_wanted else None
+    if exchange is None:
         return await send(endpoint, request)
     try:
         response = await send(endpoint, request)

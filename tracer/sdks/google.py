@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from ...wire.dialects import Dialect, gemini
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
-from ..capture import bodies
+from ..capture import bodies, off_loop
 from ..capture.answering import Respond
-from ..capture.exchange import Exchange
 from ..capture.transport import own_call
 from ..endpoints import find_endpoint
 from ..never_raise import report_once
@@ -261,16 +260,17 @@ class _RecordingSession:
         return getattr(self._inner, name)
 
     def request(self, method: str, url: Any, **options: Any) -> Any:
-        headers = dict(options.get("headers") or {})
-        is_wanted = self.always or own_call.get()
-        exchange = bodies.begin(method, str(url), headers, options.get("data")) if is_wanted else None
-        if exchange is None:
-            return self._inner.request(method, url, **options)
-        return self._recorded(exchange, method, url, options | {"headers": headers})
+        if self.always or own_call.get():
+            return self._recorded(method, url, options)
+        return self._inner.request(method, url, **options)
 
-    async def _recorded(self, exchange: Exchange, method: str, url: Any, options: Json) -> Any:
+    async def _recorded(self, method: str, url: Any, options: Json) -> Any:
+        headers, body = dict(options.get("headers") or {}), options.get("data")
+        exchange = await off_loop.begin(partial(bodies.begin, method, str(url), headers, body), body)
+        if exchange is None:
+            return await self._inner.request(method, url, **options)
         try:
-            response = await self._inner.request(method, url, **options)
+            response = await self._inner.request(method, url, **options | {"headers": headers})
         except BaseException as error:
             exchange.finish(error)
             raise

@@ -24,7 +24,7 @@ def through(proxy):
     """Given an upstream that is yet to be started, starts it and gives a recording proxy's address for it."""
 
     async def record(request):
-        return recorded(request)
+        return await recorded(request)
 
     with ExitStack() as stack:
 

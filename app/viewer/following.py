@@ -1,6 +1,7 @@
 """The pages on work that was started, here or by a command: its progress, why it stopped, and its result."""
 
 import time
+from collections.abc import Sequence
 
 from starlette.datastructures import QueryParams
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
@@ -69,7 +70,7 @@ class Following:
         margin = editing.amount("The margin", query.get("margin"))
         if margin is not None and not 0 <= margin <= 100:
             raise RunbackError("The margin must be from 0 to 100 points.")
-        return self._page(work, margin=margin)
+        return self._page(work, margin=margin, whole=query.getlist("whole"))
 
     def progress(self, query: QueryParams, id: str) -> Response:
         """It reads no database, so it answers while the store is busy. Nothing, once the work has ended."""
@@ -128,11 +129,13 @@ class Following:
         replay.remove_scan(work.asked["label"], Selection(**work.asked["selection"]), store=self._store)
         return RedirectResponse("/", 303)
 
-    def _page(self, work: Work, *, margin: float | None = None, problem: str | None = None) -> Response:
+    def _page(
+        self, work: Work, *, margin: float | None = None, problem: str | None = None, whole: Sequence[str] = ()
+    ) -> Response:
         result = result_of(work, self._store, margin=margin)
         template, shown = results.details(work, result, self._background)
         obstacle = why_it_cannot_go_on(work, *self._server)
-        return page(template, 400 if problem else 200, problem=problem, obstacle=obstacle, **shown)
+        return page(template, 400 if problem else 200, problem=problem, obstacle=obstacle, whole=whole, **shown)
 
     def _for_passing_runs(self, asked: Json, run_ids: list[str]) -> Response:
         """The same edit. What the failures lacked may be wrong for other questions, so their checks stay behind."""

@@ -105,7 +105,7 @@ class Replaying:
             difference=difference,
             pairs=list(zip_longest(difference.left, difference.right)),
             command=self._command_of(*runs) if note and note.spec else None,
-            whole="whole" in query,
+            whole=query.getlist("whole"),
         )
 
     def _command_of(self, original: Run, played: Run) -> str | None:

@@ -336,3 +336,17 @@ def test_a_judge_that_hangs_can_be_cancelled_and_its_scan_leads_to_the_review(pa
     assert flags_in(page) == []
     press(page, "Review a sample")
     expect(page.locator("main")).to_contain_text("Does it say how many?")
+
+
+def test_the_buttons_still_work_after_going_back_and_a_second_press_starts_nothing_more(page, model, store):
+    model.calls_left = 0
+    edit_and_press(page, f"/runs/{failed_run()}/replay", "Get a verdict")
+    expect(page.locator("h1")).to_have_text("Comparison running")
+    running = page.url
+
+    page.go_back()
+    expect(description(page)).to_have_value(BETTER)
+    press(page, "Get a verdict")
+
+    expect(page).to_have_url(running)
+    assert len(list_work(store, 9)) == 1

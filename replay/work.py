@@ -139,7 +139,7 @@ def spec_of_replay(played: Run, store: Store) -> Json:
     """The keywords that would run a stored replay again. For a control, they have the edit that it was set against."""
     note = played.replay
     if note is None:
-        raise RunbackError(f"Run {played.run_id} is no replay, or has not ended, so it has no edit.")
+        raise RunbackError(f"Run {played.run_id} is not a finished replay, so it has no edit.")
     spec, edit = note.spec, edits_of(note)
     id, _, place = (note.trial or "").partition("/")
     if id and (experiment := stored_experiment(store, id)):

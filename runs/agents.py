@@ -1,7 +1,7 @@
 """The agents of a run, and the hand-offs between them. An agent is a set of steps with one system prompt."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -61,6 +61,7 @@ class Agents:
         self._of_prompt: dict[str, Agent] = {}
         self._told: dict[Step, Instructions] = {}
         self._openings: dict[Step, Json] = {}
+        self._told_in_frame: dict[Hashable, Instructions] = {}
         self._tool_names: dict[tuple[object, ...], frozenset[str]] = {}
         for step in steps:
             self._add(step)
@@ -148,11 +149,18 @@ class Agents:
         return next((agent for agent in self._agents if told.differs_only_in_values(agent.instructions)), None)
 
     def _read(self, step: Step) -> Instructions:
+        frame = step.frame
+        if not step.continues and (told := self._told_in_frame.get(frame)):
+            return told
         dialect, body = step.dialect, self._opening(step)
         key = (dialect, *(id(body.get(name)) for name in dialect.tool_fields))  # steps share their pieces
         if key not in self._tool_names:
             self._tool_names[key] = _names(dialect, body)
-        return Instructions(whole_prompt(dialect, body, step.read), self._tool_names[key])
+        told = Instructions(whole_prompt(dialect, body, step.read), self._tool_names[key])
+        history = dialect.history(body)
+        if not step.continues and history and step.read(history[0]).role != "system":  # or more of them may follow
+            self._told_in_frame[frame] = told
+        return told
 
     def _opening(self, step: Step) -> Json:
         """With what the provider held for it."""

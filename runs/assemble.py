@@ -119,7 +119,7 @@ def assemble(run_id: str, events: Iterable[Event], texts: Mapping[int, bytes]) -
     _note_lost_text(run, pieces)
     for step in run.steps:
         step.renamed = run.replay.renamed if run.replay else {}
-        if any(ran.writes for ran in step.tools_ran.values()):
+        if step.tools_ran and any(ran.writes for ran in step.tools_ran.values()):
             run.writes.update(made.call.name for made in step.calls if made.ran and made.ran.writes)
     apply_labels(run, labels)
     if run.needs_upgrade:
@@ -201,13 +201,16 @@ def _carried_reply(
 ) -> tuple[Step | None, int]:
     """The step whose reply a history ends with, and where in the history that reply ends."""
     for turns in islice(turns_from_end(step.read, history), _TURNS_SEARCHED):
-        prompts = [history[turn.start - 1] if turn.start else None for turn in turns]
-        for turn, prompt in zip(turns, prompts, strict=True):
-            if equals := by_key.get(turn_key(turn.message), [])[-_EQUAL_REPLIES_SEARCHED:]:
-                same_prompt = (replied for replied in reversed(equals) if replied.prompt == prompt)
-                return next(same_prompt, equals[-1]).step, turn.end
+        for turn in turns:
+            if equals := by_key.get(turn_key(turn.message)):
+                prompt = history[turn.start - 1] if turn.start else None
+                for replied in reversed(equals[-_EQUAL_REPLIES_SEARCHED:]):
+                    if replied.prompt == prompt:
+                        return replied.step, turn.end
+                return equals[-1].step, turn.end
+        first_prompt = history[turns[0].start - 1] if turns[0].start else None
         for earlier, prompt in reversed(recent):
-            if prompt == prompts[0] and earlier.reply and Gist.of(earlier.reply.message).is_in(turns[0].message):
+            if prompt == first_prompt and earlier.reply and Gist.of(earlier.reply.message).is_in(turns[0].message):
                 return earlier, turns[0].end
     return None, 0
 

@@ -1,7 +1,7 @@
 """Bodies cut into pieces, so that each message, prompt and tool list is stored once per run."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 from itertools import count
 from typing import Any, NamedTuple
@@ -228,8 +228,10 @@ def extended(ranges: list[int], numbers: list[int]) -> list[int]:
     return ranges
 
 
-def spans(ranges: list[int]) -> Iterable[range]:
-    return map(range, ranges[::2], [last + 1 for last in ranges[1::2]])
+def spans(ranges: list[int]) -> list[range]:
+    if len(ranges) == 2:  # nearly every history
+        return [range(ranges[0], ranges[1] + 1)]
+    return [range(first, last + 1) for first, last in zip(ranges[::2], ranges[1::2], strict=False)]
 
 
 class Pieces:
@@ -269,7 +271,7 @@ class Pieces:
     def history(self, ranges: list[int], last: int | None = None) -> list[Any]:
         """The messages in `ranges`, or the `last` of them."""
         wanted: list[range] = []
-        for span in reversed(list(spans(ranges))):
+        for span in reversed(spans(ranges)):
             wanted.append(span if last is None else span[-last:])
             if last is not None and (last := last - len(wanted[-1])) == 0:
                 break
@@ -285,8 +287,15 @@ class Pieces:
         return {key: self.value(at) if isinstance(at, int) else self.history(at, last) for key, at in layout.items()}
 
     def lacks(self, layout: Layout) -> bool:
-        wanted = (span for at in layout.values() for span in spans([at, at] if isinstance(at, int) else at))
-        return any(not self._is_listed(span) and not self._values.keys() >= set(span) for span in wanted)
+        for at in layout.values():
+            if isinstance(at, int):
+                if at not in self._values:
+                    return True
+                continue
+            for span in spans(at):
+                if not self._is_listed(span) and not self._values.keys() >= set(span):
+                    return True
+        return False
 
     def _is_listed(self, span: range) -> bool:
         return span.start > 0 and span.stop <= len(self.listed)
@@ -300,7 +309,10 @@ class Pieces:
             for first, last in (
                 [(span.start, span.stop - 1)] if span.start > 0 else ((self._bare.get(n, n),) * 2 for n in span)
             ):
-                merged = [*extended(merged, [first])[:-1], last]
+                if merged and first == merged[-1] + 1:
+                    merged[-1] = last
+                else:
+                    merged += (first, last)
         return merged
 
     def read(self, dialect: Dialect, message: Any) -> Message:

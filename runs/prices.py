@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from fractions import Fraction
+from math import lcm
 from operator import attrgetter, mul
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -129,6 +131,21 @@ def _price_by_kind(
     return Price(float(found.total_price), float(found.input_price))
 
 
+class _Line(NamedTuple):
+    """In whole parts of a dollar, which add up as exactly as decimals do, and faster."""
+
+    fixed: int
+    slopes: list[int]
+    divisor: int
+
+
+def _line(fixed: Decimal, slopes: list[Decimal]) -> _Line:
+    amounts = [Fraction(amount) for amount in (fixed, *slopes)]
+    divisor = lcm(*(amount.denominator for amount in amounts))
+    scaled = [int(amount * divisor) for amount in amounts]
+    return _Line(scaled[0], scaled[1:], divisor)
+
+
 class _Tariff:
     """Within a tier, a price is linear in the counts. So the list, which is slow, is asked once for each unit's slope."""
 
@@ -141,18 +158,18 @@ class _Tariff:
 
         rates = vars(ask([0] * 6).model_price).values()
         self._starts = sorted({tier.start for rate in rates for tier in getattr(rate, "tiers", ())})
-        self._lines: list[list[tuple[Decimal, list[Decimal]]]] = []  # by tier: the total's line, and the input's
+        self._lines: list[list[_Line]] = []  # by tier: the total's line, and the input's
         for start in (0, *self._starts):
             point = [start + 10, 1, 1, 2, 1, 1]
             here, *beside = map(ask, [point, *([*point[:n], point[n] + 1, *point[n + 1 :]] for n in range(6))])
             self._lines.append([])
             for amount in map(attrgetter, ("total_price", "input_price")):
                 slopes = [amount(other) - amount(here) for other in beside]
-                self._lines[-1].append((amount(here) - sum(map(mul, slopes, point)), slopes))
+                self._lines[-1].append(_line(amount(here) - sum(map(mul, slopes, point)), slopes))
 
     def charge(self, counts: Sequence[int]) -> list[float]:
         lines = self._lines[bisect_left(self._starts, counts[0])]
-        return [float(sum(map(mul, slopes, counts), fixed)) for fixed, slopes in lines]
+        return [sum(map(mul, slopes, counts), fixed) / divisor for fixed, slopes, divisor in lines]
 
 
 _tariffs: dict[object, _Tariff] = {}

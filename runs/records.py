@@ -11,7 +11,7 @@ event under the same format. It must keep a transcript's text in pieces, which e
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
@@ -403,23 +403,28 @@ def _remove(holder: Any, name: str, *inner: str) -> None:
         holder.pop(name, None)
 
 
-def history_lengths(event: Event) -> Iterator[int]:
+def history_lengths(event: Event) -> list[int]:
     """How many messages each of its histories names. Raises ValueError for ranges that lack an end."""
+    lengths = []
     for ranges in _ranges_in(event):
         if len(ranges) % 2:
             raise ValueError("a range of messages in it has no end")
-        yield sum(abs(last - first) + 1 for first, last in zip(ranges[::2], ranges[1::2], strict=True))
+        length = 0
+        for index in range(0, len(ranges), 2):
+            length += abs(ranges[index + 1] - ranges[index]) + 1
+        lengths.append(length)
+    return lengths
 
 
-def _ranges_in(event: Event) -> Iterator[list[int]]:
-    if isinstance(event, Trailed):
-        yield event.history
-    if isinstance(event, Sent | Received) and isinstance(event.body, dict):
-        yield from (ranges for ranges in event.body.values() if isinstance(ranges, list))
-    if isinstance(event, Sent | Received | Lent):
-        for loan in event.loans:
-            yield loan.own
-            yield loan.shared
+def _ranges_in(event: Event) -> list[list[int]]:
+    if not isinstance(event, (Sent, Received, Lent)):
+        return [event.history] if isinstance(event, Trailed) else []
+    found = []
+    if not isinstance(event, Lent) and isinstance(event.body, dict):
+        found = [ranges for ranges in event.body.values() if isinstance(ranges, list)]
+    for loan in event.loans:
+        found += (loan.own, loan.shared)
+    return found
 
 
 class Record(NamedTuple):

@@ -73,14 +73,13 @@ class Run:
     def branch(self, through: int | None = None) -> list[Step]:
         """The longest chain of steps that follow one another, or the longest through one step. Later wins a tie."""
         wanted = None if through is None else self.step(through)
-        depth: dict[Step | None, int] = {None: 0}
-        eligible: set[Step] = set()
+        depths: dict[Step | None, int] = {None: 0}
+        eligible: dict[Step, tuple[bool, int, int]] = {}  # with each one's rank as the end of the chain
         for step in self.steps:
-            depth[step] = depth[step.follows] + 1
-            if wanted in (None, step) or step.follows in eligible:
-                eligible.add(step)
-        turns = {step for step in eligible if not step.is_compaction}
-        tip = max(turns or eligible, key=lambda step: (depth[step], step.number), default=None)
+            depth = depths[step] = depths[step.follows] + 1
+            if wanted is None or step is wanted or step.follows in eligible:
+                eligible[step] = not step.is_compaction, depth, step.number
+        tip = max(eligible, key=eligible.__getitem__, default=None)
         chain: list[Step] = []
         while tip:
             chain.append(tip)

@@ -3,7 +3,8 @@
 import ast
 import itertools
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,6 +25,8 @@ from .sellers import seller_at
 _RECENT_MESSAGES = 1024
 _OPENING_MESSAGES = 8
 _LONGEST_LITERAL = 2**20  # characters; Python's parser takes far more memory than its input
+_STARTS_LIKE_JSON = re.compile(r'\s*(?:[\[{"\d-]|true|false|null|NaN|Infinity)')
+_NO_USAGE = Usage()
 
 
 def elapsed_ms(start: int | None, end: int | None) -> float | None:
@@ -124,8 +127,9 @@ class CodeCall(NamedTuple):
 
 def as_value(text: str) -> Any:
     """A result as a JSON value, or its text if it is none."""
-    with suppress(ValueError, RecursionError):
-        return loads(text)
+    if _STARTS_LIKE_JSON.match(text):
+        with suppress(ValueError, RecursionError):
+            return loads(text)
     # Several frameworks send `str(result)`.
     literal = text.strip()
     looks_literal = literal.startswith(("{", "[", "(")) or literal in ("True", "False", "None")
@@ -149,25 +153,20 @@ class Step:
     returned: dict[int, Json] = field(default_factory=dict)  # by position, where the model was given something else
     renamed: dict[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.dialect: Dialect = DIALECTS[self.api]
+        requests = [attempt.sent for attempt in self.attempts if attempt.sent]
+        self.sent: Sent | None = requests[-1] if requests else None
+        self.started_at: int | None = requests[0].at if requests else None
+        # A call that shortens the history. It is billed, but is no turn of the conversation.
+        self.is_compaction: bool = bool(self.sent and self.sent.is_compaction)
+
     def __repr__(self) -> str:
         return f"<Step {self.number}: {self.reply.finish_reason if self.reply else 'no reply'}>"
 
-    @property
-    def dialect(self) -> Dialect:
-        return DIALECTS[self.api]
-
     def read(self, message: Any) -> Message:
         """One of its request's messages, in the neutral form."""
-        return self.attempts[-1].pieces.read(DIALECTS[self.api], message)
-
-    @cached_property
-    def sent(self) -> Sent | None:
-        return next((attempt.sent for attempt in reversed(self.attempts) if attempt.sent), None)
-
-    @property
-    def is_compaction(self) -> bool:
-        """A call that shortens the history. It is billed, but is no turn of the conversation."""
-        return bool(self.sent and self.sent.is_compaction)
+        return self.attempts[-1].pieces.read(self.dialect, message)
 
     @property
     def request(self) -> Json:
@@ -188,6 +187,12 @@ class Step:
                 numbers = itertools.chain.from_iterable(spans(at[: 2 * _OPENING_MESSAGES]))
                 layout[field_name] = extended([], list(itertools.islice(numbers, _OPENING_MESSAGES)))
         return self.attempts[-1].pieces.body(layout)
+
+    @property
+    def frame(self) -> Hashable:
+        """Equal for steps of a run whose requests have the same first message and the same fields beside the history."""
+        layout = self.sent.body if self.sent else {}
+        return self.api, *layout, *[at if isinstance(at, int) else tuple(at[:1]) for at in layout.values()]
 
     @cached_property
     def reply(self) -> Reply | None:
@@ -216,9 +221,9 @@ class Step:
     @property
     def usage(self) -> Usage:
         """Its token counts."""
-        return self.reply.usage if self.reply else Usage()
+        return self.reply.usage if self.reply else _NO_USAGE
 
-    @cached_property
+    @property
     def requested_model(self) -> str | None:
         if not self.sent:
             return None
@@ -239,10 +244,6 @@ class Step:
     @property
     def provider(self) -> str:
         return seller_at(self.sent.url if self.sent else None, self.dialect.provider)
-
-    @cached_property
-    def started_at(self) -> int | None:
-        return next((attempt.sent.at for attempt in self.attempts if attempt.sent), None)
 
     @property
     def duration_ms(self) -> float | None:

@@ -3,7 +3,6 @@
 Its standard input is the locked file that marks it as next in line. See `tracer.journal.start_fold`.
 """
 
-import gc
 import os
 import sys
 
@@ -16,7 +15,6 @@ from .backends.opening import open_database
 if __name__ == "__main__":
     if hasattr(os, "nice"):
         os.nice(10)
-    gc.set_threshold(50_000)  # a fold makes many objects and few cycles
     store = settings.current().store
     running = FileLock(store / "fold-running.lock", mode=0o600)
     wait_for(running.acquire, store)

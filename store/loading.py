@@ -5,6 +5,7 @@ from ..runs.records import Label, Unlabelled
 from ..runs.run import Run
 from .backends.protocol import Session
 from .contents import Contents
+from .garbage import collector_paused
 
 _ANSWERED_BY = """
     SELECT run_id, step FROM steps WHERE response_id = ? AND started_at <= make_timestamp(?)
@@ -19,12 +20,14 @@ def read_whole(session: Session, run_ids: list[str]) -> dict[str, Contents]:
     return {run_id: found[run_id] for run_id in run_ids if found[run_id].events}
 
 
+@collector_paused()
 def load_runs(session: Session, run_ids: list[str]) -> list[Run]:
     runs = [stored.run(run_id) for run_id, stored in read_whole(session, run_ids).items()]
     _link_to_earlier_runs(session, runs)
     return runs
 
 
+@collector_paused()
 def load_unscanned(session: Session, run_ids: list[str]) -> list[tuple[Run, list[Label]]]:
     """Each run as it would be with no label from a check or a model, and those labels apart."""
     loaded = []
@@ -47,7 +50,7 @@ def _link_to_earlier_runs(session: Session, runs: list[Run]) -> None:
     seen = set(unlinked)
     while unlinked:
         step = unlinked.pop()
-        reply_id = step.dialect.continues(step.request)
+        reply_id = step.dialect.continues(step.opening_request)
         found = session.rows(_ANSWERED_BY, [reply_id, step.started_at]) if reply_id else []
         if not found:
             continue

@@ -12,6 +12,7 @@ Json = dict[str, Any]
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_encode_spaced = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def loads(text: bytes | str) -> Any:
@@ -41,7 +42,7 @@ def json_or_text(given: str, what: str) -> Any:
 
 def readable(value: Any) -> str:
     """A value as a model or a person reads it: text as it is, anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _encode_spaced(value)
 
 
 def parse_object(text: str) -> Json | None:

@@ -23,7 +23,7 @@ def turn_key(message: Message) -> Hashable:
     A call without an id is known by its name and arguments.
     """
     if calls := message.calls:
-        return tuple(call.key if call.id == call.name else (call.id, call.name) for call in calls)
+        return tuple([call.key if call.id == call.name else (call.id, call.name) for call in calls])
     if text := _words(message):
         return text
     return tuple(str(as_object(part.value).get("id")) for part in message.parts if isinstance(part, Opaque))
@@ -65,7 +65,9 @@ def turns_from_end(read: Reader, history: Sequence[Any]) -> Iterator[list[Turn]]
         stretch: list[Message] = []
         while len(stretch) < end and (last := read(history[end - len(stretch) - 1])).role == "assistant":
             stretch.insert(0, last)
-        if stretch:
+        if len(stretch) == 1:
+            yield [Turn(end - 1, end, stretch[0])]
+        elif stretch:
             start = end - len(stretch)
             yield [Turn(start + skipped, end, Message.joined(stretch[skipped:])) for skipped in range(len(stretch))]
         end -= len(stretch) + 1

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 from ...wire.dialects import DIALECTS
@@ -86,7 +87,7 @@ def _offers_a_choice_of_tools(step: Step) -> bool:
     if not any(field in step.sent.body for field in step.dialect.tool_fields):
         return False
     body = step.attempts[-1].pieces.body(step.sent.body, last=1)
-    offered = len(list(step.dialect.tool_slots(body)))
+    offered = len(list(islice(step.dialect.tool_slots(body), 2)))
     if offered == 1:
         return step.dialect.tool_choice(body).mode != "required"
     return offered > 1

@@ -8,6 +8,7 @@ from ...runs.loans import tag_of_key
 from ...runs.records import Ended, Received, Record, Relayed, Replaced, Sent, Started, trace_key
 from .. import schema
 from ..contents import ByRun, Contents, RowsByTable, RunChange
+from ..garbage import collector_paused
 from . import journals, loans
 from .merging import Merged, merge
 from .rows import Rows
@@ -27,7 +28,8 @@ def fold_batch(
     """
     missed: dict[str, set[int]] = {}
     for part in loans.resolve(session, by_key, missed):
-        _fold_part(session, part, writers or {}, drop_transcripts)
+        with collector_paused():
+            _fold_part(session, part, writers or {}, drop_transcripts)
     return {tag_of_key(key) for key, pieces in missed.items() if pieces}
 
 

@@ -8,7 +8,7 @@ from ...runs.pieces import spans
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...wire.jsontext import Json, dumps, readable
-from ...wire.messages import Media, Message, Opaque, Part, ToolCall, ToolResult
+from ...wire.messages import Media, Message, Opaque, Part, Text, ToolCall, ToolResult
 
 # For steps without token counts. See docs/prices.md for how close it comes.
 CHARACTERS_PER_TOKEN = 3.5
@@ -33,6 +33,8 @@ class Growth(NamedTuple):
 
 
 def _characters(part: Part) -> int:
+    if isinstance(part, Text):
+        return len(part.text)
     if isinstance(part, ToolResult):
         return sum(map(_characters, part.content))
     if isinstance(part, ToolCall):
@@ -50,6 +52,7 @@ class _Frame(NamedTuple):
     system: int
     system_in_history: int
     tools: int
+    beside_history: int  # messages that some APIs take in fields of their own
     digests: tuple[int, int]  # of the system prompt, and of the tools
 
 
@@ -61,22 +64,25 @@ class _Measurer:
         self._frames: dict[object, _Frame] = {}
 
     def frame(self, step: Step) -> _Frame:
+        key = step.frame
+        if key not in self._frames:
+            self._frames[key] = self._measure_frame(step)
+        return self._frames[key]
+
+    def _measure_frame(self, step: Step) -> _Frame:
         assert step.sent
         layout, dialect, pieces = step.sent.body, step.dialect, step.attempts[-1].pieces
         ranges = layout.get(dialect.history_key)
         first = ranges[0] if isinstance(ranges, list) and ranges else None
-        key = (step.api, first, *(at for at in layout.values() if isinstance(at, int)))
-        if (frame := self._frames.get(key)) is None:
-            body = pieces.body(layout, last=1)
-            opening = step.read(pieces.value(first)) if first else None
-            inside = opening.text if opening and opening.role == "system" else ""
-            system = ((dialect.system(body) or "") + inside).encode("utf-8", "replace")
-            entries = dialect.tool_entries(body)
-            tools = dumps(entries) if entries else b""
-            frame = self._frames[key] = _Frame(
-                len(system), len(inside), len(tools), (zlib.crc32(system), zlib.crc32(tools))
-            )
-        return frame
+        body = pieces.body(layout, last=1)
+        opening = step.read(pieces.value(first)) if first else None
+        inside = opening.text if opening and opening.role == "system" else ""
+        system = ((dialect.system(body) or "") + inside).encode("utf-8", "replace")
+        entries = dialect.tool_entries(body)
+        tools = dumps(entries) if entries else b""
+        beside = dialect.history({key: pieces.value(at) for key, at in layout.items() if isinstance(at, int)})
+        beside_size = sum(characters(dialect.read_message(message)) for message in beside)
+        return _Frame(len(system), len(inside), len(tools), beside_size, (zlib.crc32(system), zlib.crc32(tools)))
 
     def history(self, step: Step) -> int:
         assert step.sent
@@ -91,8 +97,7 @@ class _Measurer:
                 size += totals[span.stop - 1] - totals[span.start - 1]
             else:
                 size += sum(characters(step.read(pieces.value(number))) for number in span)
-        beside = dialect.history({key: pieces.value(at) for key, at in layout.items() if isinstance(at, int)})
-        return size + sum(characters(dialect.read_message(message)) for message in beside)
+        return size
 
 
 def measure(run: Run) -> dict[Step, Growth]:
@@ -100,7 +105,8 @@ def measure(run: Run) -> dict[Step, Growth]:
     digests: dict[Step, tuple[int, int]] = {}
     for step in (step for step in run.steps if step.sent):
         frame, before = measurer.frame(step), grown.get(step.follows) if step.follows else None
-        size = Size(frame.system, frame.tools, max(measurer.history(step) - frame.system_in_history, 0))
+        history = measurer.history(step) + frame.beside_history - frame.system_in_history
+        size = Size(frame.system, frame.tools, max(history, 0))
         digests[step], change = frame.digests, None
         if before and step.follows:
             if step.continues and (said := step.follows.reply):  # the provider holds the rest
@@ -122,7 +128,8 @@ def _prefix_change(earlier: Step, step: Step, before: tuple[int, int], after: tu
         return "model"
     if before != after:
         return "tools" if before[1] != after[1] else "system"
-    old, new = (sent.body.get(step.dialect.history_key) if (sent := each.sent) else None for each in (earlier, step))
+    assert earlier.sent and step.sent
+    old, new = earlier.sent.body.get(step.dialect.history_key), step.sent.body.get(step.dialect.history_key)
     if step.continues or not isinstance(old, list) or not isinstance(new, list):
         return None
     old, new = map(step.attempts[-1].pieces.without_cache_marks, (old, new))
@@ -137,8 +144,7 @@ def result_reads(run: Run, grown: dict[Step, Growth]) -> dict[tuple[int, int], J
     """
     reads: dict[tuple[int, int], Json] = {}
     later = 0
-    branch = run.branch()
-    for step, following in reversed(list(pairwise(branch))):
+    for step, following in reversed(list(pairwise(run.branch()))):
         before, after = grown.get(step), grown.get(following)
         if not (before and after and after.read and following.reply):
             later = 0

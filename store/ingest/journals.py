@@ -15,6 +15,7 @@ from ...runs.loans import LOAN_SECONDS
 from ...runs.records import RECORD_FORMAT, Record
 from ...tracer.journal import codec
 from ...tracer.journal.folder import JOURNALS, WANTED, private, require_format
+from ..garbage import collector_paused
 from ..validation import read_stored
 from .shipped import Senders
 
@@ -96,6 +97,7 @@ def read(segment: Segment, start: int) -> Iterator[Chunk]:
             file.seek(start)
 
 
+@collector_paused()
 def _parse(data: bytes, name: str, offset: int) -> tuple[list[Record], list[Damage]]:
     records: list[Record] = []
     damage: list[Damage] = []

@@ -77,10 +77,7 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
     turns = {step: turn for turn, step in enumerate(branch, 1)}
     grown = growth.measure(run)
     reads = growth.result_reads(run, grown)
-    steps = [
-        _step_row(run, step, turns.get(step)) | _growth_fields(step, grown.get(step)) | _cost_fields(step)
-        for step in run.steps
-    ]
+    steps = [_step_row(run, step, turns.get(step), grown.get(step)) for step in run.steps]
     calls = [_call_row(run, call) | reads.get((call.step, call.position), {}) for call in run.tool_calls]
     main = steps[run.steps.index(branch[-1])] if branch else {}
     messages, question = _message_rows(run, branch)
@@ -121,8 +118,8 @@ def totals(steps: list[Json]) -> Json:
     return {name: sum(filter(None, parts)) if parts and None not in parts else None for name, parts in summed.items()}
 
 
-def _step_row(run: Run, step: Step, turn: int | None) -> Json:
-    reply, usage = step.reply, step.usage
+def _step_row(run: Run, step: Step, turn: int | None, grown: growth.Growth | None) -> Json:
+    reply, usage, charge = step.reply, step.usage, step.charge
     return {
         "run_id": run.run_id,
         "step": step.number,
@@ -147,6 +144,10 @@ def _step_row(run: Run, step: Step, turn: int | None) -> Json:
         "cache_write_1h_tokens": usage.cache_write_1h,
         "response_id": reply and reply.id,
         "answered": reply is not None,
+        **_growth_fields(step, grown),
+        "cost_usd": charge.total,
+        "input_cost_usd": charge.input,
+        "uncached_cost_usd": charge.uncached,
     }
 
 
@@ -167,11 +168,6 @@ def _growth_fields(step: Step, grown: growth.Growth | None) -> Json:
         "prefix_change": grown.prefix_change,
         "idle_ms": elapsed_ms(before, step.started_at),
     }
-
-
-def _cost_fields(step: Step) -> Json:
-    charge = step.charge
-    return {"cost_usd": charge.total, "input_cost_usd": charge.input, "uncached_cost_usd": charge.uncached}
 
 
 def _without_negative_duration(row: Json) -> Json:
@@ -237,9 +233,11 @@ def _message_rows(run: Run, branch: list[Step]) -> tuple[list[Json], str | None]
     rows: list[Json] = []
     opening: list[str] = []  # what the user said before the model first replied to it
     is_answered = False
+    if not branch:
+        return rows, None
+    dialect, pieces = branch[-1].dialect, branch[-1].attempts[-1].pieces
     for position, raw in enumerate(run.messages, 1):
-        message = branch[-1].read(raw)
-        piece = branch[-1].attempts[-1].pieces.number_of(raw)
+        message, piece = pieces.read(dialect, raw), pieces.number_of(raw)
         body = None if piece else dumps(raw).decode()
         rows.append({"run_id": run.run_id, "position": position, "role": message.role, "piece": piece, "body": body})
         is_answered |= bool(opening) and message.role == "assistant"

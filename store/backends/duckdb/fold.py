@@ -1,5 +1,7 @@
 """A folder's journals into its database, in batches that can be killed or repeated."""
 
+from contextlib import nullcontext
+
 from ....tracer.journal.folder import ask_to_lend_again
 from ....tracer.never_raise import log
 from ...ingest import journals, loans
@@ -28,15 +30,19 @@ def fold_journals(session: DuckDBSession, *, retire: bool = True) -> None:
     """With `retire`, what has been folded is then removed from the folder."""
     segments, alive = journals.scan(session.folder)
     folded = _offsets(session)
-    for batch in unfolded(segments, folded):
-        folded |= {chunk.segment.path.name: chunk.end for chunk in batch}
-        damage = [found._asdict() | {"reported": False} for chunk in batch for found in chunk.damage]
-        with session.transaction():
-            lacking = fold_batch(session, *sort_by_run(batch))
-            session.insert(tables.DAMAGE, damage)
-            _save_offsets(session, folded)  # with the rows, or not at all
-        if retire:
-            ask_to_lend_again(session.folder, lacking)
+    is_large = retire and _bytes_past(segments, folded) > journals.BATCH_BYTES
+    with session.in_bulk() if is_large else nullcontext():
+        for batch in unfolded(segments, folded):
+            folded |= {chunk.segment.path.name: chunk.end for chunk in batch}
+            damage = [found._asdict() | {"reported": False} for chunk in batch for found in chunk.damage]
+            with session.transaction():
+                lacking = fold_batch(session, *sort_by_run(batch))
+                session.insert(tables.DAMAGE, damage)
+                _save_offsets(session, folded)  # with the rows, or not at all
+            if retire:
+                ask_to_lend_again(session.folder, lacking)
+            if is_large:
+                session.trim_cache()
 
     orphans = [run_id for run_id, writer in session.open_runs().items() if writer not in alive]
     if orphans:
@@ -66,6 +72,10 @@ def report_damage(session: DuckDBSession) -> None:
             "Runback: a half-written or corrupt record was skipped: %d bytes at byte %d of %s.", size, at_byte, journal
         )
     session.connection.execute("UPDATE damage SET reported = true WHERE NOT reported")
+
+
+def _bytes_past(segments: list[journals.Segment], folded: dict[str, int]) -> int:
+    return sum(segment.size - folded.get(segment.path.name, 0) for segment in segments)
 
 
 def _offsets(session: DuckDBSession) -> dict[str, int]:

@@ -17,6 +17,8 @@ from ...schema import Table
 from . import guard, tables, texts
 from .results import RelationResult, StreamedResult, explained
 
+_CACHE = "64MB"
+
 
 class DuckDBSession:
     def __init__(self, connection: Connection, store: Path) -> None:
@@ -107,6 +109,25 @@ class DuckDBSession:
                 self.connection.rollback()
             raise
         self.connection.commit()
+
+    def trim_cache(self) -> None:
+        """DuckDB keeps every block that it has used until it nears its limit. A lasting limit could refuse a large run."""
+        with suppress(duckdb.OutOfMemoryException):
+            self.connection.execute(f"SET memory_limit = '{_CACHE}'")
+        self.connection.execute("RESET memory_limit")
+
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """For writing many batches in little memory. Each of DuckDB's threads would keep buffers of its own.
+
+        Groups of rows are not merged for the rest of the session, and no text spills to a file that a kill would leave.
+        """
+        self.connection.execute("SET threads = 1; SET max_vacuum_tasks = 0; SET temp_directory = ''")
+        try:
+            yield
+        finally:
+            with suppress(duckdb.Error):  # the first error says more
+                self.connection.execute("RESET threads")
 
     def insert(self, table: Table, rows: list[Json]) -> None:
         tables.insert(self.connection, table, rows)

@@ -16,6 +16,7 @@ from ...tables import as_json
 
 # In `meta.format`, where every Runback looks before it touches the file. Later changes are told by `migrations`.
 FORMAT = 2
+_ROWS_AT_ONCE = 2048  # more take longer, since their text is copied several times on its way
 
 # A row has either a `body`, or names the row that holds it. See `texts.py`.
 PIECE_ROWS = Table(
@@ -71,7 +72,7 @@ def definition(table: Table, *, compressed: bool = True) -> str:
 
 
 def insert(connection: Connection, table: Table, rows: list[Json]) -> None:
-    """One JSON parameter carries the whole batch: no file to leave behind, and no DataFrame library to load."""
+    """A JSON parameter carries the rows: no file to leave behind, and no DataFrame library to load."""
     if not rows:
         return
     shape: dict[str, str] = {}
@@ -79,8 +80,11 @@ def insert(connection: Connection, table: Table, rows: list[Json]) -> None:
     for name, kind, *_ in table.columns:
         shape[name] = "BIGINT" if kind == "TIMESTAMP" else kind
         values.append(f'make_timestamp(r."{name}")' if kind == "TIMESTAMP" else f'r."{name}"')
-    source = f"SELECT unnest(from_json(?, '{json.dumps([shape])}')) AS r"
-    connection.execute(f"INSERT INTO {table.name} SELECT {', '.join(values)} FROM ({source})", [as_json(rows)])
+    # As a column, since DuckDB would parse a constant while it plans the query, which takes twice as long.
+    source = f"SELECT unnest(from_json(given, '{json.dumps([shape])}')) AS r FROM (SELECT ? AS given)"
+    statement = f"INSERT INTO {table.name} SELECT {', '.join(values)} FROM ({source})"
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        connection.execute(statement, [as_json(rows[start : start + _ROWS_AT_ONCE])])
 
 
 def delete(connection: Connection, table: str, keys: Collection[str]) -> None:

@@ -71,9 +71,11 @@ def write(connection: Connection, added: Mapping[str, Contents]) -> None:
 def _holders(connection: Connection, digests: Collection[str]) -> dict[str, _Place]:
     if not digests:
         return {}
-    query = "SELECT digest, run_id, piece FROM piece_rows WHERE digest IN (SELECT unnest(from_json(?, '[\"UUID\"]')))"
+    query = """
+        SELECT replace(digest::VARCHAR, '-', ''), run_id, piece FROM piece_rows
+        WHERE digest IN (SELECT unnest(from_json(given, '["UUID"]')) FROM (SELECT ? AS given))"""
     found = connection.execute(query, [listed(digests)]).fetchall()
-    return {digest.hex: (key, number) for digest, key, number in found}
+    return {digest: (key, number) for digest, key, number in found}
 
 
 def delete(connection: Connection, keys: Collection[str]) -> None:

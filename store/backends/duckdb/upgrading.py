@@ -1,12 +1,10 @@
 """Bringing `runs.duckdb` up to date: its migrations, and deriving its rows again."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-import duckdb
-
 from ... import migrations
+from ...garbage import collector_paused
 from ...ingest.folding import by_table, in_batches
 from ...ingest.rows import Rows, derive_stored
 from ...migrations.for_duckdb import MIGRATIONS
@@ -16,7 +14,6 @@ from .session import DuckDBSession
 
 # What a key weighs in a batch beside its text: its events, and the rows that are made of it.
 _BYTES_PER_KEY = 16 * 2**10
-_CACHE = "64MB"
 
 
 def pending(session: DuckDBSession, path: Path) -> list[migrations.Migration]:
@@ -60,25 +57,18 @@ def rebuild(old: DuckDBSession, new: DuckDBSession, on_progress: Progress) -> in
         run_ids = [key for key, is_run, _ in batch if is_run]
         held = old.read_held(run_ids)
         derived: list[Rows] = []
-        with new.transaction():
+        with new.transaction(), collector_paused():
             new.write_contents(stored)
             for run_id in run_ids:
                 _, rows = derive_stored(run_id, stored[run_id].add(held.get(run_id, ())))
                 derived.append(rows.without_text() if run_id in held else rows)
             new.insert_rows(by_table(derived))
-        _trim_cache(new)
+        new.trim_cache()
         done += len(run_ids)
         on_progress(done, max(done, total))
     for table in tables.BOOKKEEPING:
         new.insert(table, [dict(zip(table.names, row, strict=True)) for row in old.rows(f"FROM {table.name}")])
     return done
-
-
-def _trim_cache(session: DuckDBSession) -> None:
-    """DuckDB keeps every block that it has read until it nears its limit. A lasting limit could refuse a large run."""
-    with suppress(duckdb.OutOfMemoryException):
-        session.connection.execute(f"SET memory_limit = '{_CACHE}'")
-    session.connection.execute("RESET memory_limit")
 
 
 def _keys(session: DuckDBSession) -> Iterator[tuple[str, bool, int]]:

@@ -1,16 +1,13 @@
 """Which runs a command is about."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict, Unpack
 
-from ..runs.records import trace_key
-from ..wire.dialects import DIALECTS
 from ..wire.errors import NotFound, RunbackError
-from . import tables
+from . import tables, text_search
 from .backends.protocol import Session
 
 Moment = str | datetime | timedelta
@@ -18,19 +15,6 @@ Moment = str | datetime | timedelta
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ID_LENGTH = 18
 _SHORTEST_ID_START = 6
-# The text of a label that was removed or replaced is still stored, so a search must find it.
-_LABEL_EVENTS = """(FROM events WHERE starts_with(body, '{"kind":"mark"') OR starts_with(body, '{"kind":"label"'))"""
-_TOOL_FIELDS = "|".join(sorted({field for dialect in DIALECTS.values() for field in dialect.tool_fields}))
-# The pieces that requests and replies name as their tools, each as `RUN PIECE`.
-_TOOL_PIECES = f"""
-    SELECT concat(run_id, ' ', regexp_extract(body, '"(?:{_TOOL_FIELDS})":(-[0-9]+)', 1)) FROM events
-    WHERE starts_with(body, '{{"kind":"sent"') OR starts_with(body, '{{"kind":"received"')"""
-# A list with one long tool is stored as a patch on a piece that holds that tool.
-_PATCHED_TOOL_PIECES = f"""
-    SELECT concat(run_id, ' ', regexp_extract(body, '^[+](-[0-9]+),', 1)) FROM pieces
-    WHERE piece < 0 AND starts_with(body, '+') AND concat(run_id, ' ', piece) IN ({_TOOL_PIECES})"""
-_OTHER_PIECES = f"""(FROM pieces
-    WHERE piece > 0 OR concat(run_id, ' ', piece) NOT IN ({_TOOL_PIECES} UNION ALL {_PATCHED_TOOL_PIECES}))"""
 NEWEST_FIRST = "ORDER BY updated_at DESC, run_id DESC"
 # As `Run.unit`: equal for runs that are not independent.
 UNIT = "coalesce(conversation_id, coalesce(name, '') || ' task ' || tags['task'], replay_of, parent_id, run_id)"
@@ -119,7 +103,7 @@ class Selection:
             if given is not None:
                 conditions.append((f"coalesce(started_at, updated_at) {comparison} ?", [moment(given)]))
         if self.containing is not None:
-            found, needles = _containing(self.containing, in_tools=not self.as_search)
+            found, needles = text_search.containing(self.containing, in_tools=not self.as_search)
             if id_start:
                 found, needles = f"({found} OR starts_with(run_id, ?))", [*needles, id_start]
             conditions.append((found, needles))
@@ -197,30 +181,3 @@ def moment(given: Moment) -> datetime:
 def as_start_of_id(text: str) -> str:
     """Empty unless the text could be the start of a run's id, and is too long to be that by chance."""
     return text.lower() if re.fullmatch(rf"[0-9a-zA-Z]{{{_SHORTEST_ID_START},{_ID_LENGTH}}}", text) else ""
-
-
-def _containing(text: str, *, in_tools: bool) -> tuple[str, list[Any]]:
-    """Text is stored as JSON, with or without escapes, and a tool's result is often JSON inside that."""
-    if not text.strip():
-        raise RunbackError("--containing needs some text.")
-    spellings = {text, text.lower(), text.upper(), text.title()}
-    for _ in range(2):
-        spellings |= {json.dumps(s, ensure_ascii=escape)[1:-1] for s in spellings for escape in (True, False)}
-    go_style = str.maketrans({"<": r"\u003c", ">": r"\u003e", "&": r"\u0026"})
-    needles = sorted({variant for s in spellings for variant in (s, s.translate(go_style), s.replace("/", r"\/"))})
-    places = {
-        "pieces" if in_tools else _OTHER_PIECES: "body",
-        "steps": "concat(plan, text, error)",  # whole here, where a stream has it in fragments
-        "tool_calls": "arguments",
-        _LABEL_EVENTS: """regexp_extract(body, '"(?:note|checks|reason|expectations)":(.*)', 1)""",
-        "runs": "concat_ws(' ', name, detail, note, conversation_id, array_to_string(map_values(tags), ' '))",
-    }
-    tests = " OR ".join(["contains(found, lower(?))"] * len(needles))
-    searches = (
-        f"SELECT run_id FROM (SELECT run_id, lower({text}) found FROM {table}) WHERE {tests}"
-        for table, text in places.items()
-    )
-    # Spans that `serve` received can hold what a run no longer does.
-    bare = f"SELECT run_id AS owner, '{trace_key('')}' || trace_id AS run_id FROM runs WHERE NOT has_transcript"
-    found = f"SELECT coalesce(owner, run_id) FROM ({' UNION ALL '.join(searches)}) hits LEFT JOIN ({bare}) bare USING (run_id)"
-    return f"run_id IN ({found})", needles * len(places)

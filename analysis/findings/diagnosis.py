@@ -63,7 +63,7 @@ def why(
     opened = Store(store)
     found = opened.load(run)
     found.require_transcript()
-    observed = observe(found, Siblings(opened, [found.run_id]).of(found), writes)
+    observed = observe(found, Siblings(opened, [found.run_id], writes).of(found), writes)
     shares = _other_shares(opened, found, observed, writes) if observed and base_rates else {}
     return Why(found.run_id, [*_failed_labels(found), *observed], shares)
 

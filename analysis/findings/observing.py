@@ -19,7 +19,7 @@ def observe_all(
     store: Store, run_ids: list[str], writes: Collection[str], *, search_half: bool = False
 ) -> Iterator[tuple[Run, list[Finding]]]:
     """A run that shows nothing has one finding that says so. With `search_half`, no finding quotes a held-out run."""
-    siblings = Siblings(store, run_ids)
+    siblings = Siblings(store, run_ids, writes)
     for run in store.load_all(run_ids):
         passing = [other for other in siblings.of(run) if not (search_half and is_held_out(other))]
         found = observe(run, passing, writes)

@@ -26,14 +26,20 @@ _SIBLINGS = f"""
         WHERE status = 'ok' AND origin <> 'replay' AND has_transcript GROUP BY ALL)
     SELECT run_id, run_ids FROM asked JOIN passing USING (name, task)"""
 
+_DECLARING_WRITES = f"""SELECT DISTINCT run_id FROM events WHERE run_id {tables.AMONG} AND contains(body, '"writes":')"""
+
 
 class Siblings:
     """Passing runs of the same task or question, for each of some runs. Ask for each run once."""
 
-    def __init__(self, store: Store, run_ids: list[str]) -> None:
+    def __init__(self, store: Store, run_ids: list[str], writes: Collection[str]) -> None:
         self._store, self._loaded = store, dict[str, Run]()
         rows = store.portable_query(_SIBLINGS, [tables.listed(run_ids)])
         self._ids = {row["run_id"]: [other for other in row["run_ids"] if other != row["run_id"]] for row in rows}
+        if self._ids and not writes:  # only writes are compared, so runs that declare none need not be read
+            involved = {run_id for one, others in self._ids.items() for run_id in (one, *others)}
+            declaring = {row["run_id"] for row in store.portable_query(_DECLARING_WRITES, [tables.listed(involved)])}
+            self._ids = {one: others for one, others in self._ids.items() if not declaring.isdisjoint((one, *others))}
 
     def of(self, run: Run) -> list[Run]:
         wanted = self._ids.pop(run.run_id, [])

@@ -162,3 +162,14 @@ def test_pruning_a_run_drops_the_copy_that_its_judge_read_and_keeps_the_cost(sto
     assert calls.pop(pruned)["cost_usd"] > 0
     assert [row["has_transcript"] for row in calls.values()] == [True]
     assert store.prune(pruned) == []
+
+
+def test_forgetting_an_edits_text_takes_the_control_trials_that_name_it(store, files_holding):
+    run_id, _ = shop.recorded()
+    client = Provider(lambda request: say("Done.")).client("anthropic")
+    replay.compare(run_id, client=client, system_append="Ask for Zoltan.", expect_text="Done", trials=2, from_step=1)
+
+    store.forget(containing="Ask for Zoltan")
+
+    assert files_holding("Zoltan") == []
+    assert store.select() == [run_id]

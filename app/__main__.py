@@ -1,5 +1,6 @@
 """Starts the `runback` command, once it is known that the files it shares with runback-tracer are there."""
 
+import gc
 import sys
 from importlib.util import find_spec
 
@@ -14,8 +15,12 @@ def main() -> None:
         )
         sys.exit(2)
 
+    gc.disable()
     from . import cli
 
+    gc.freeze()  # what was imported stays to the end, so no collection need look at it
+    gc.set_threshold(50_000)  # folding and loading runs make many objects and few cycles
+    gc.enable()
     cli.main()
 
 

@@ -17,7 +17,7 @@ from typing import is_typeddict
 
 import typer
 
-from runback.app.cli import app
+from runback.app.cli import whole_app
 from runback.app.cli.help import help_of
 from runback.wire.dialects import DIALECTS
 
@@ -69,7 +69,7 @@ INTERNAL = {
 
 
 def commands_page():
-    root = typer.main.get_command(app)
+    root = typer.main.get_command(whole_app())
     overview = help_of(root)
     *listings, own_options = overview.sections
     helps = {name: help_of(root.commands[name]) for listing in listings for name, _ in listing.entries}

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...store import Selection, Store
+from ...store.halves import list_search_half
 from ..coverage import LABEL_FAILURES, Verdicts, verdicts_on
-from ..halves import list_search_half
 
 
 class Baseline(NamedTuple):

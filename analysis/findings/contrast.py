@@ -11,10 +11,10 @@ from ...runs.run import Run
 from ...runs.versions.differences import tool_changes
 from ...runs.versions.setup import Setup
 from ...store import Conditions, Selection, Store
+from ...store.halves import list_search_half
 from ...store.store import Selector, StoreLike
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
-from ..halves import list_search_half
 from .baseline import other_runs
 from .differences import Difference, Population, Seen, find_differences
 from .features import TOOLS_VERSION, equal_to, features_of_figures, features_of_transcript

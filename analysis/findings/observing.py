@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ...runs.run import Run
 from ...store import Store
-from ..halves import is_held_out
+from ...store.halves import is_held_out
 from . import signals
 from .expectations import broken_expectations
 from .plans import plan_findings

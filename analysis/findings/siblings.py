@@ -26,7 +26,9 @@ _SIBLINGS = f"""
         WHERE status = 'ok' AND origin <> 'replay' AND has_transcript GROUP BY ALL)
     SELECT run_id, run_ids FROM asked JOIN passing USING (name, task)"""
 
-_DECLARING_WRITES = f"""SELECT DISTINCT run_id FROM events WHERE run_id {tables.AMONG} AND contains(body, '"writes":')"""
+_DECLARING_WRITES = (
+    f"""SELECT DISTINCT run_id FROM events WHERE run_id {tables.AMONG} AND contains(body, '"writes":')"""
+)
 
 
 class Siblings:

@@ -5,6 +5,8 @@ import signal
 import sys
 import traceback
 
+from typer import Typer
+
 from ...store import Store
 from ...tracer import configure, settings
 from ...tracer.journal import writer
@@ -13,10 +15,14 @@ from . import commands
 from .app import app
 from .terminal import complain
 
-commands.register()
+
+def whole_app() -> Typer:
+    commands.register()
+    return app
 
 
 def main() -> None:
+    commands.register(sys.argv[1:])
     # The next read folds; a child process would only race it for the file. What a command records is for its own store.
     configure(auto_fold=False, ship_to="")
     for stream in (sys.stdout, sys.stderr):

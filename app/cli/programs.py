@@ -6,8 +6,8 @@ import typer
 
 from ...replay.rerun.program import DEFAULT_TIMEOUT
 from ...wire.errors import RunbackError
+from .common_options import Many, option
 from .help import Command
-from .options import Many, option
 
 _WORD = "--command-word"
 

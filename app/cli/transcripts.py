@@ -8,12 +8,20 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from ...replay import Replay
-from ...replay.checks.given import in_words
 from ...runs.display import agents
 from ...runs.display.difference import Difference, from_difference
 from ...runs.display.outline import Entry, trailing_of, turn_of
-from ...runs.display.wording import count, dollars, duration, facts, label_in_words, local_time, plural, tokens
+from ...runs.display.wording import (
+    count,
+    dollars,
+    duration,
+    expectations_in_words,
+    facts,
+    label_in_words,
+    local_time,
+    plural,
+    tokens,
+)
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...store.ingest.rows import derive
@@ -155,7 +163,7 @@ def _ending(run: Run, related: Iterable[Json]) -> None:
     if run.figures:
         labelled("note", plain("Its transcript was not kept, only its figures."))
     lines = [("label", label_in_words(label)) for label in run.labels]
-    lines += in_words(run.checks)
+    lines += expectations_in_words(run.checks)
     others = list(related)
     if len(others) > RELATED_SHOWN:
         lines.append(("related", f"Only the newest {RELATED_SHOWN} of its sub-runs and replays are listed."))
@@ -201,28 +209,6 @@ def show_difference(difference: Difference, titles: tuple[str, str], *, full: bo
 def show_changes(changes: Iterable[Change], *, errors: bool = False) -> None:
     for change in changes:
         say(plain("changed  ", "yellow"), change.detail, errors=errors)
-
-
-def show_replay(replay: Replay, *, full: bool = False) -> None:
-    titles = (f"original {replay.original.run_id}", f"replay {replay.run_id}")
-    show_difference(replay.difference, titles, full=full)
-    say()
-    show_outcome(replay)
-
-
-def show_outcome(replay: Replay) -> None:
-    show_changes(replay.changes)
-    summary = derive(replay.run).run
-    spent = facts(
-        plural(summary["steps"], "live step"),
-        tokens(summary["input_tokens"], summary["output_tokens"]),
-        dollars(replay.cost_usd),
-    )
-    outcome = status(replay.outcome)
-    outcome.stylize("bold")
-    unjudged = " (no check was given, so it neither passed nor failed)" if replay.outcome == "finished" else ""
-    say(outcome, f": {replay.detail}" if replay.detail else unjudged)
-    say(plain(f"Replay {replay.run_id} · {spent}", "dim"))
 
 
 def show_curve(run: Run) -> None:

@@ -1,6 +1,5 @@
 """`serve`: the viewer and the OTLP endpoint in one process."""
 
-import gc
 import ipaddress
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -64,7 +63,6 @@ def serve(
         listener = socket.create_server(address, family=family)
     except OSError as error:
         raise RunbackError(f"Cannot listen on {host} port {port}: {error.strerror}. Choose another --port.") from None
-    gc.set_threshold(50_000)  # a fold makes many objects and few cycles
     with listener:
         name = socket.gethostname() if bound.is_unspecified else f"[{bound}]" if bound.version == 6 else str(bound)
         on_ready(f"http://{name}:{listener.getsockname()[1]}")

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from ... import analysis
 from ...analysis.findings.expectations import expectations_of
-from ...replay.checks.given import in_words
 from ...replay.experiments.stored import experiments_of
 from ...runs.display import agents
-from ...runs.display.wording import verdict_in_words
+from ...runs.display.wording import expectations_in_words, verdict_in_words
 from ...runs.offered_tools import offered_tools
 from ...runs.records import EXPECTED, Label
 from ...runs.run import Run
@@ -42,7 +41,9 @@ def story(store: Store, run: Run) -> Json:
         "labels": [(verdict_in_words(label), label.reason) for label in run.labels if not _only_expects(label)],
         "reasons": {f"{label.name}: {label.reason}" for label in run.labels},  # a run's detail may only repeat one
         "expectations": expectations_of(run),
-        "checks": [] if run.steps else in_words(run.checks),  # with no transcript, nothing shows whether they are met
+        "checks": []
+        if run.steps
+        else expectations_in_words(run.checks),  # with no transcript, nothing shows whether they are met
         "sub_runs": sub_runs,
         "last_sub_runs": place_sub_runs(transcript, run, sub_runs),
         "replays": [row for row in related[-_RELATED:] if row["replay_of"]],

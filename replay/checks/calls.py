@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ...runs.display.wording import pattern_in_words
 from ...runs.matching import Made, Match, unmet
 from ...runs.records import CallPattern, Expectations
 from ...runs.run import Run
 from .base import PASSED, Check, Context, Judgement, failed, hidden_by_a_mask
-from .given import show
 
 
 class ExpectedCalls(Check):
@@ -48,7 +48,7 @@ class ExpectedCalls(Check):
             return None
         for pattern in self._missing:
             if pattern.tool == call.name:
-                return f"it called {call} where {show(pattern)} was expected"
+                return f"it called {call} where {pattern_in_words(pattern)} was expected"
         if not is_write:
             return None
         if may_be_recorded:
@@ -62,12 +62,12 @@ class ExpectedCalls(Check):
             wrong = (step for made, step in self._seen if made.call.name == wanted.tool and not self._is_wanted(made))
             step = next(wrong, None)
             due = Expectations([wanted] if step else list(self._wanted))
-            return replace(failed(f"it never called {show(wanted)}", step), expectations=due)
+            return replace(failed(f"it never called {pattern_in_words(wanted)}", step), expectations=due)
         if self._wanted and not self._leaves_writes_alone:
             for made, step in self._writes_too_many():
                 return failed(f"it made an unexpected write: {made.stored}", step)
         unproven = unmet(self._wanted, self._candidates, lambda wanted, made: made.fits(wanted) is Match.YES)
-        doubts = [*self._doubts, *(f"whether it called {show(pattern)}" for pattern in unproven)]
+        doubts = [*self._doubts, *(f"whether it called {pattern_in_words(pattern)}" for pattern in unproven)]
         return hidden_by_a_mask(doubts[0]) if doubts else PASSED
 
     def _is_wanted(self, made: Made) -> bool:

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
+from ...runs.display.wording import pattern_in_words
 from ...runs.labels import ended_cleanly
 from ...runs.matching import matches, may_match, says, unmet
 from ...runs.records import CallPattern, Expectations
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...wire.messages import ToolCall
-from .given import show
 
 _T = TypeVar("_T")
 
@@ -147,7 +147,7 @@ def why_not_due(run: Run, due: Expectations) -> str | None:
     texts = [f"the text {text!r}" for text in run.checks.expect_texts if text not in due.expect_texts]
     if not calls and not texts:
         return None
-    listed = ", ".join([*(show(CallPattern(pattern.tool)) for pattern in calls), *texts])
+    listed = ", ".join([*(pattern_in_words(CallPattern(pattern.tool)) for pattern in calls), *texts])
     return f"stored checks that belong to steps outside the replay do not apply: {listed}"
 
 

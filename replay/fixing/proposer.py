@@ -5,13 +5,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...runs.display.wording import shortened
+from ...runs.display.wording import expectations_in_words, shortened
 from ...runs.records import CallPattern, Expectations
 from ...runs.steps import Call
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, as_list, as_object, readable
 from ...wire.messages import ToolCall, ToolSpec
-from ..checks.given import in_words
 from ..experiments.runner import Budget
 from ..experiments.stats import Tally
 from ..sending.model_client import ModelClient, as_data, estimate_cost
@@ -145,7 +144,9 @@ class _Brief:
         entries += [entry for call in attempt.turn.calls[:_MOST_CALLS] for entry in self._call(call)]
         entries.append(("answer", attempt.turn.answer))
         if not attempt.passed:
-            entries += [(f"the check {verb}", what) for verb, what in in_words(self._outlined(attempt.case.wanted))]
+            entries += [
+                (f"the check {verb}", what) for verb, what in expectations_in_words(self._outlined(attempt.case.wanted))
+            ]
             entries.append(("why it failed", attempt.reason or ""))
         for kind, text in entries:
             if text:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...analysis.halves import is_held_out, stable_hash
 from ...runs.run import Run
 from ...store import Selection
+from ...store.halves import is_held_out, stable_hash
 from ...wire.errors import RunbackError
 from ..experiments.batch import Batch
 from .cases import Case, as_failure, as_passing

@@ -4,9 +4,9 @@ import hashlib
 import re
 from functools import partial
 
+from ...runs.display.wording import pattern_in_words
 from ...runs.records import CallPattern
 from ..checks.functions import function_name
-from ..checks.given import show
 from ..checks.judge import parse_judge
 from ..spec.checks import CheckFunction, Checks
 from ..spec.keywords import Keywords
@@ -57,7 +57,7 @@ def _short_version(check: str | CheckFunction) -> str:
 
 
 def _of_call(pattern: CallPattern) -> str:
-    return _slug(show(pattern), is_exact=not pattern.arguments)
+    return _slug(pattern_in_words(pattern), is_exact=not pattern.arguments)
 
 
 def _slug(text: str, *, is_exact: bool = True) -> str:

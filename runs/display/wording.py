@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from ...wire.messages import ToolCall
-from ..records import CallPattern, Label
+from ..records import CallPattern, Expectations, Label
 
 UNKNOWN = "–"
 # Escape sequences, other control characters, the marks that reorder text, and lone surrogates.
@@ -103,3 +103,11 @@ def verdict_in_words(label: Label) -> str:
 
 def label_in_words(label: Label) -> str:
     return f"{verdict_in_words(label)}\n{label.reason}" if label.reason else verdict_in_words(label)
+
+
+def expectations_in_words(checks: Expectations) -> list[tuple[str, str]]:
+    lines = [("expects", pattern_in_words(pattern)) for pattern in checks.expect_calls]
+    lines += [("expects", f"the text {text!r}") for text in checks.expect_texts]
+    if checks.forbid_calls:
+        lines.append(("forbids", ", ".join(map(pattern_in_words, checks.forbid_calls))))
+    return lines

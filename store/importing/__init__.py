@@ -28,6 +28,8 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".bundle", ".gz", ".zst")
 
 @dataclass
 class Imported:
+    """What `import_files` did. `added`, `completed` and `unchanged` hold run ids."""
+
     added: list[str] = field(default_factory=list)
     completed: list[str] = field(default_factory=list)  # were there, with less than this import holds
     unchanged: list[str] = field(default_factory=list)

@@ -10,7 +10,7 @@ import pytest
 import typer.main
 from markdown_it import MarkdownIt
 
-from runback.app.cli import app
+from runback.app.cli import whole_app
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("app", "docs", "examples", "packaging")
@@ -19,7 +19,7 @@ PAGES = sorted(
     for page in (*ROOT.glob("*.md"), *(page for folder in FOLDERS for page in (ROOT / folder).rglob("*.md")))
     if not {"node_modules", "build"} & set(page.relative_to(ROOT).parts)
 )
-RUNBACK = typer.main.get_command(app)
+RUNBACK = typer.main.get_command(whole_app())
 
 QUOTED = re.compile(r"""'[^'\n]*'|"[^"\n]*\"""")
 # From `runback` to the end of its own arguments: a pipe, a comment, or the `--` before a program.

@@ -10,7 +10,7 @@ from ....replay.experiments.runner import DEFAULT_CONCURRENCY
 from ....replay.experiments.verdicts import check_gate
 from ....replay.spec import Spec
 from ....store import Selection
-from .. import options, programs
+from .. import common_options, options, programs
 from ..app import ConcurrencyOption, FreshOption, JsonOption, command, group
 from ..next_steps import next_steps
 from ..terminal import complain, note, plain, print_json, say
@@ -20,13 +20,15 @@ from ..trials import MaxCallsOption, show_comparison, watching
 @command("compare", "Fix", cls=programs.TakesProgram)
 def compare(
     context: typer.Context,
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
     program: programs.ProgramKeywords = group(programs.program),
     control_command: Annotated[
         str | None,
-        options.option("Program", "--control-command", "TEXT", "The command that runs the old code. Default: COMMAND."),
+        common_options.option(
+            "Program", "--control-command", "TEXT", "The command that runs the old code. Default: COMMAND."
+        ),
     ] = None,
     trials: Annotated[
         int | None,
@@ -46,7 +48,7 @@ def compare(
     ] = None,
     expect_own_calls: Annotated[
         bool,
-        options.option(
+        common_options.option(
             "Check", "--expect-own-calls", None, "A passing run that has no check must make its recorded calls again."
         ),
     ] = False,
@@ -62,11 +64,11 @@ def compare(
     ] = None,
     control_base_url: Annotated[
         str | None,
-        options.option("Server", "--control-base-url", "URL", "The control's server, if it is not the edit's."),
+        common_options.option("Server", "--control-base-url", "URL", "The control's server, if it is not the edit's."),
     ] = None,
     control_key_env: Annotated[
         str | None,
-        options.option(
+        common_options.option(
             "Server", "--control-key-env", "NAME", "The environment variable with the key for --control-base-url."
         ),
     ] = None,

@@ -16,9 +16,9 @@ from ....store import Selection
 from ....store.exporters.files import write_export
 from ....wire.errors import RunbackError
 from ....wire.jsontext import Json
-from .. import options
+from .. import common_options
 from ..app import JsonOption, command, group
-from ..options import Many
+from ..common_options import Many
 from ..terminal import bar, heading, note, print_json, say, table
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _what_if(flag: str, metavar: str | None, help: str) -> Any:
 
 @command("costs", "Figures")
 def costs(
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     prices: Annotated[
         str | None, typer.Option(metavar="FILE", help="A JSON file of your own prices. Default: RUNBACK_PRICES.")
     ] = None,
@@ -78,7 +78,7 @@ def costs(
         else:
             _show_change(change)
         return
-    caps = options.pairs("--if-capped", "TOOL=TOKENS", if_capped)
+    caps = common_options.pairs("--if-capped", "TOOL=TOKENS", if_capped)
     if not all(tokens.isdecimal() for tokens in caps.values()):
         raise RunbackError("--if-capped: write it as TOOL=TOKENS, such as search=500.")
     report = analysis.costs(

@@ -13,16 +13,16 @@ from ....runs.display.wording import visible
 from ....store import Selection, Store
 from ....store.exporters import views
 from ....wire.jsontext import Json
-from .. import options
+from .. import common_options, options
 from ..app import command, group
-from ..terminal import note
+from ..terminal import note, progress
 from ..transcripts import show_changes
 
 
 @command("export", "In and out")
 def export(
     as_: Annotated[str, typer.Option("--as", metavar="FORMAT", help=f"One of: {', '.join(FORMATS)}.")],
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     output: Annotated[  # not a Path, which would lose a final slash
         str | None,
         typer.Option(
@@ -59,9 +59,18 @@ def export(
         runback export last --as python -o send.py
         runback export --since 7d --as csv --view steps -o steps.csv
     """
-    exported = export_formats.export(
-        Store(), selection, as_, output=output, view=view, from_step=from_step, edits=Edits.of(edits), proved=proved
-    )
+    with progress("Exporting runs") as advance:
+        exported = export_formats.export(
+            Store(),
+            selection,
+            as_,
+            output=output,
+            view=view,
+            from_step=from_step,
+            edits=Edits.of(edits),
+            proved=proved,
+            on_run=advance,
+        )
     show_changes(exported.changes, errors=True)
     for path in exported.files:
         note(f"Wrote {path}")

@@ -13,7 +13,7 @@ from ....replay.fixing.patch import patch_for
 from ....replay.spec import Spec
 from ....store import Selection, Store
 from ....wire.errors import RunbackError
-from .. import options
+from .. import common_options, options
 from ..app import ConcurrencyOption, FreshOption, JsonOption, command, group
 from ..fixes import advising_once, show_fix
 from ..next_steps import as_typed
@@ -24,7 +24,7 @@ from ..trials import MaxCallsOption, watching
 @command("fix", "Fix")
 def fix(
     context: typer.Context,
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     spec: Spec = group(options.spec),
     endpoint: options.Endpoint = group(options.endpoint),
     proposer: Annotated[

@@ -4,10 +4,10 @@ import typer
 
 from ....runs.display.wording import plural
 from ....store import Selection, Store
-from .. import options
+from .. import common_options
 from ..app import DryRunOption, JsonOption, YesOption, command, group
 from ..confirming import confirm
-from ..terminal import note, print_json, say
+from ..terminal import note, print_json, progress, say
 
 _BEYOND_REACH = [
     "other runs that resent the same messages (select those with --conversation or --containing)",
@@ -20,7 +20,7 @@ _BEYOND_REACH = [
 
 @command("forget", "Store")
 def forget(
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     dry_run: DryRunOption = False,
     yes: YesOption = False,
     as_json: JsonOption = False,
@@ -36,7 +36,8 @@ def forget(
     run_ids = store.forget(selection, dry_run=True)
     if run_ids and not dry_run:
         confirm(f"Erase {plural(len(run_ids), 'run')}, sub-runs and replays included? This cannot be undone.", yes)
-        run_ids = store.forget(run_ids)
+        with progress(f"Erasing {plural(len(run_ids), 'run')}, and writing the store anew"):
+            run_ids = store.forget(run_ids)
     if as_json:
         print_json({"runs": run_ids, "dry_run": dry_run, "beyond_reach": _BEYOND_REACH})
     elif run_ids:

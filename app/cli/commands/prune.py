@@ -6,7 +6,7 @@ import typer
 
 from ....runs.display.wording import plural
 from ....store import Selection, Store
-from .. import options
+from .. import common_options
 from ..app import DryRunOption, JsonOption, YesOption, command, group
 from ..confirming import confirm
 from ..terminal import print_json, say
@@ -14,7 +14,7 @@ from ..terminal import print_json, say
 
 @command("prune", "Store")
 def prune(
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     max_bytes: Annotated[
         str | None,
         typer.Option(

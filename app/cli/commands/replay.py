@@ -11,8 +11,9 @@ from ....replay.spec import Spec
 from ....wire.errors import RunbackError
 from .. import options, programs
 from ..app import FullOption, JsonOption, RunArgument, command, group
+from ..replays import show_outcome, show_replay
 from ..terminal import complain, note, plain, print_json, say
-from ..transcripts import show_changes, show_outcome, show_replay
+from ..transcripts import show_changes
 
 
 @command("replay", "Fix", cls=programs.TakesProgram)

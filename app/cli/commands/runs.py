@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ....analysis.halves import list_search_half
 from ....runs.display.wording import UNKNOWN, count, dollars, local_time
 from ....store import Selection, Store
+from ....store.halves import list_search_half
 from ....wire.jsontext import Json
-from .. import options
+from .. import common_options
 from ..app import JsonOption, SearchHalfOption, command, group
 from ..terminal import console, note, print_json, table
 from ..transcripts import status
@@ -17,7 +17,9 @@ _WIDE = 130
 
 @command("runs", "Record")
 def list_runs(
-    selection: Selection = group(options.selection), search_half: SearchHalfOption = False, as_json: JsonOption = False
+    selection: Selection = group(common_options.selection),
+    search_half: SearchHalfOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """List runs, newest first.
 

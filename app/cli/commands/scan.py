@@ -19,7 +19,7 @@ from ....runs.display.wording import plural, shortened
 from ....store import Selection
 from ....wire.errors import RunbackError
 from ....wire.jsontext import Json
-from .. import options
+from .. import common_options, options
 from ..app import JsonOption, command, group
 from ..terminal import note, plain, print_json, progress, say, table
 
@@ -29,22 +29,23 @@ _MOST_IDS_IN_A_COMMAND = 10
 def _judging(
     max_cost: Annotated[
         float | None,
-        options.option(
+        common_options.option(
             "Judge", "--max-cost", "USD", f"Stop once the judge has cost this much. Default: {DEFAULT_MAX_COST:g}."
         ),
     ] = None,
     concurrency: Annotated[
-        int, options.option("Judge", "--concurrency", "N", "How many runs are judged at a time.")
+        int, common_options.option("Judge", "--concurrency", "N", "How many runs are judged at a time.")
     ] = DEFAULT_CONCURRENCY,
     base_url: Annotated[
-        str | None, options.option("Judge", "--base-url", "URL", "Send the judge's requests to this server.")
+        str | None, common_options.option("Judge", "--base-url", "URL", "Send the judge's requests to this server.")
     ] = None,
     key_env: Annotated[
-        str | None, options.option("Judge", "--key-env", "NAME", "The environment variable with that server's key.")
+        str | None,
+        common_options.option("Judge", "--key-env", "NAME", "The environment variable with that server's key."),
     ] = None,
     sample: Annotated[
         int | None,
-        options.option(
+        common_options.option(
             "Judge", "--sample", "N", "Draw N random runs for you to mark. Your marks correct the judge's failure rate."
         ),
     ] = None,
@@ -60,7 +61,7 @@ def _judging(
 
 @command("scan", "Scan")
 def scan(
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     checks: Json = group(options.checks),
     judging: Json = group(_judging),
     label: Annotated[

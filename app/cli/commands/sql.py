@@ -7,7 +7,7 @@ import typer
 from ....runs.display.wording import plural
 from ....store import Store
 from ....wire.jsontext import readable
-from .. import options
+from .. import common_options
 from ..app import JsonOption, command
 from ..terminal import note, print_json, table
 
@@ -24,7 +24,7 @@ def sql(
     Examples:
         runback sql 'SELECT name, count(*) FROM tool_calls GROUP BY name'
     """
-    rows = Store().sql(options.text(query))
+    rows = Store().sql(common_options.text(query))
     if as_json:
         return print_json(rows)
     if rows:

@@ -9,7 +9,7 @@ from ....analysis.version_history import NEWEST_COMPARED, version_rows
 from ....runs.display.wording import UNKNOWN, count, local_time, plural, shortened
 from ....store import Selection, Store
 from ....wire.jsontext import Json
-from .. import options
+from .. import common_options
 from ..app import JsonOption, command, group
 from ..terminal import heading, note, plain, print_json, say, table
 
@@ -19,7 +19,7 @@ _NONE = "(none)"
 
 @command("versions", "Why")
 def versions(
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     full: Annotated[bool, typer.Option("--full", help="Show every version, and each change in full.")] = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -11,9 +11,9 @@ from ....analysis.findings.differences import Difference
 from ....analysis.findings.observing import NOTHING
 from ....runs.display.wording import count, percent, plural, shortened
 from ....store import Selection
-from .. import options
+from .. import common_options
 from ..app import JsonOption, SearchHalfOption, command, group
-from ..options import Many
+from ..common_options import Many
 from ..terminal import labelled, note, plain, print_json, progress, say, table
 
 _DIFFERENCES_SHOWN, _GROUPS_SHOWN = 8, 12
@@ -21,7 +21,7 @@ _DIFFERENCES_SHOWN, _GROUPS_SHOWN = 8, 12
 
 @command("why", "Why")
 def why(
-    selection: Selection = group(options.selection),
+    selection: Selection = group(common_options.selection),
     writes: Annotated[
         Many, typer.Option(metavar="TOOL", help="A tool that changes something, besides those declared so.")
     ] = None,

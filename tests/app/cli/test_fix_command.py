@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from desk import HELPS, by_chance, provider_of, record, stock, stock_runs, takes_the_hint
 
-from runback.analysis.halves import is_held_out
 from runback.runs.run import Run
+from runback.store.halves import is_held_out
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import shlex
 import pytest
 import typer
 
-from runback.app.cli import app
+from runback.app.cli import whole_app
 from runback.app.cli.help import help_of
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(whole_app()).commands
 
 
 def test_the_help_begins_with_start_and_follows_the_path(cli):

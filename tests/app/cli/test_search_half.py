@@ -3,8 +3,8 @@ from desk import HELPS, provider_of, stock, stock_runs, takes_the_hint
 from providers import call, say
 
 from runback import replay, tracer
-from runback.analysis.halves import is_held_out
 from runback.runs.run import Run
+from runback.store.halves import is_held_out
 
 
 def listed(cli, *flags):

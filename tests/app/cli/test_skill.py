@@ -10,7 +10,7 @@ import pytest
 import yaml
 from desk import provider_of, takes_the_hint
 
-from runback.analysis.halves import is_held_out
+from runback.store.halves import is_held_out
 
 APP = """
 import openai

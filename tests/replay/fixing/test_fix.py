@@ -9,9 +9,9 @@ from desk import HELPS, by_chance, provider_of, stock_runs, takes_the_hint
 from providers import call, error, say
 
 from runback import replay, tracer
-from runback.analysis.halves import is_held_out
 from runback.runs.records import Expectations
 from runback.runs.run import Run
+from runback.store.halves import is_held_out
 from runback.wire.errors import RunbackError
 
 

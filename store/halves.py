@@ -5,9 +5,10 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from ..runs.run import Run
-from ..store import Selection, Store
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
+from .selection import Selection
+from .store import Store
 
 _FIELDS_OF_THE_UNIT = ("run_id", "name", "tags", "conversation_id", "replay_of", "parent_id")
 

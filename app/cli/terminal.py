@@ -77,11 +77,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, whole: Se
 
 
 @contextmanager
-def progress(description: str) -> Iterator[Callable[..., None]]:
+def progress(description: str, *, is_counted: bool = True) -> Iterator[Callable[..., None]]:
     """A bar on standard error, where that is a terminal. Yields `advance(total=None)`."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-    columns = (TextColumn(description), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    count = [MofNCompleteColumn()] if is_counted else []
+    columns = (TextColumn(description), BarColumn(), *count, TimeElapsedColumn())
     with Progress(*columns, console=console(errors=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(description, total=None)
         yield lambda total=None: bar.update(task, advance=1, total=total)

@@ -36,7 +36,7 @@ def forget(
     run_ids = store.forget(selection, dry_run=True)
     if run_ids and not dry_run:
         confirm(f"Erase {plural(len(run_ids), 'run')}, sub-runs and replays included? This cannot be undone.", yes)
-        with progress(f"Erasing {plural(len(run_ids), 'run')}, and writing the store anew"):
+        with progress(f"Erasing {plural(len(run_ids), 'run')}, and writing the store anew", is_counted=False):
             run_ids = store.forget(run_ids)
     if as_json:
         print_json({"runs": run_ids, "dry_run": dry_run, "beyond_reach": _BEYOND_REACH})

@@ -66,9 +66,11 @@ class ClaudeLog(Log):
                 self.user([answer], **{"toolUseResult": {"stdout": answer["content"]}} | result_fields)
         return self.last
 
-    def compact(self, summary):
+    def compact(self, summary, **metadata):
+        """Each value of `metadata` is given the id of the summary's line, as its anchor."""
         self.line("system", subtype="compact_boundary", parentUuid=None, logicalParentUuid=self.last)
-        self.user(summary, isCompactSummary=True)
+        anchor = {"anchorUuid": self.user(summary, isCompactSummary=True)}
+        self.lines[-2]["compactMetadata"] = {name: kept | anchor for name, kept in metadata.items()}
 
 
 class CodexLog(Log):
@@ -78,7 +80,8 @@ class CodexLog(Log):
         super().__init__(chance, start)
         self.counts, self.total, self.thread = counts, Counter(), self.new_id()
         instructions = {"text": "You are a coding agent."}
-        self.line("session_meta", id=self.thread, cwd="C:\\work\\shop", base_instructions=instructions, **header)
+        header = {"id": self.thread, "timestamp": self.now.isoformat()} | header
+        self.line("session_meta", cwd="C:\\work\\shop", base_instructions=instructions, **header)
 
     def new_id(self):
         return str(uuid.UUID(f"{int(self.now.timestamp() * 1000):012x}7{self.chance.getrandbits(76):019x}"))

@@ -1,5 +1,6 @@
 """mini-swe-agent's trajectories. Only their messages are the conversation: `info` and each `extra` are its own notes."""
 
+from pathlib import Path
 from typing import Any
 
 from ...wire.dialects import DIALECTS, Dialect
@@ -16,6 +17,11 @@ _LIMITS = ("LimitsExceeded", "TimeExceeded")
 def recognises(fields: Json) -> bool:
     is_named = as_text(fields.get("trajectory_format")).startswith("mini-swe-agent")
     return is_named or (isinstance(fields.get("messages"), list) and "model_stats" in as_object(fields.get("info")))
+
+
+def is_side_file(path: Path) -> bool:
+    """Whether it is the list of patches that a batch saves beside its trajectories."""
+    return path.name == "preds.json" and any(path.parent.glob("*/*.traj.json"))
 
 
 def read(trajectory: Json, supplied: Supplied) -> Draft:

@@ -14,16 +14,21 @@ from ...wire.errors import BadRecord
 from ...wire.jsontext import Json, as_object, as_text, without
 from ...wire.messages import Opaque
 from .drafts import Draft, Supplied, nearest_dialect
+from .foreign_fields import without_foreign_fields
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 # Arguments of an SDK's method that are no part of the request. A stored run never says where to send it.
 _CLIENT_ONLY = (
     "extra_headers extra_query extra_body timeout request_options betas api_key api_base base_url self"
 ).split()
+_SIGNS_OF_A_REQUEST = frozenset(
+    "model chat_history preamble instructions system_instruction config tools tool_results documents temperature "
+    "max_tokens previous_response_id".split()
+)
 
 
 def is_message(value: Any) -> bool:
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or isinstance(value.get("message"), dict):  # that only wraps one
         return False
     kind = as_text(value.get("type"))
     return "role" in value or any(kind in dialect.message_types for dialect in DIALECTS.values())
@@ -34,6 +39,13 @@ def is_request(value: Any) -> bool:
         return False
     fields = (field for dialect in DIALECTS.values() for field in dialect.history_fields)
     return any(isinstance(value.get(field), list if field == "messages" else list | str) for field in fields)
+
+
+def is_bare_text(value: Json) -> bool:
+    """Whether all that makes it look like a request is one text, as a program's log line has in its `message`."""
+    fields = {field for dialect in DIALECTS.values() for field in dialect.history_fields}
+    has_list = any(isinstance(value.get(field), list) for field in fields)
+    return not has_list and not _snake(value).keys() & _SIGNS_OF_A_REQUEST
 
 
 def is_exchange(value: Any) -> bool:
@@ -79,29 +91,25 @@ def recognise(request: Json, supplied: Supplied, provider: str = "") -> Dialect:
 
 
 def read_messages(messages: list[Any], supplied: Supplied, name: str) -> Draft:
-    request = wire_form({"messages": messages})
-    dialect = recognise(request, supplied)
-    return _read(
-        Draft(messages, supplied, name=name), dialect, {dialect.history_key: request["messages"]}, was_sent=False
-    )
+    return _read_given({"messages": messages}, Draft(messages, supplied, name=name), supplied, is_request=False)
 
 
 def read_request(given: Json, supplied: Supplied, name: str) -> Draft:
+    return _read_given(given, Draft(given, supplied, name=name), supplied, is_request=True)
+
+
+def _read_given(given: Json, draft: Draft, supplied: Supplied, *, is_request: bool) -> Draft:
     request = wire_form(given)
     dialect = recognise(request, supplied)
     if "messages" in request and dialect.history_key != "messages":
         request = without(request, "messages") | {dialect.history_key: request["messages"]}
-    draft = Draft(given, supplied, name=name)
-    # Data sets and agents keep their own notes beside the messages, such as the right answer. A replay must not send those.
-    foreign = request.keys() - dialect.request_fields - as_object(given.get("extra_body")).keys()
-    if foreign or not request.get("model"):
-        foreign |= request.keys() & {"metadata", "user"}
-    if foreign:
-        listed = supplied.redactor.text(", ".join(sorted(foreign)))
-        draft.notes.append(
-            f"These fields stood beside the messages and were left out, since no request has them: {listed}."
-        )
-    return _read(draft, dialect, without(request, *foreign), was_sent=not foreign)
+    request, left_out = without_foreign_fields(request, dialect, given)
+    listed = supplied.redactor.text(", ".join(sorted(left_out)))
+    if left_out:
+        if not any(dialect.read_message(raw).parts for raw in dialect.history(request)):
+            raise BadRecord(f"none of its messages has any content, only fields that no API has: {listed}")
+        draft.notes.append(f"These fields were left out, since no request or message has them: {listed}.")
+    return _read(draft, dialect, request, was_sent=is_request and not left_out)
 
 
 def _read(draft: Draft, dialect: Dialect, request: Json, *, was_sent: bool) -> Draft:

@@ -85,6 +85,8 @@ class Recogniser:
                     notes.append(f"The last line of {path} is unfinished and was left out. Import it again later.")
                 elif fault:
                     damaged.append(Problem(place, fault))
+                elif not log.recognises(value) and _log_format([value]):
+                    damaged.append(Problem(place, "it is a line of another agent's log. Give each a file of its own"))
                 elif isinstance(value, dict):
                     yield value
 
@@ -150,7 +152,7 @@ class Recogniser:
             yield Job(place, partial(langchain.read, fields, supplied, self._name))
         elif kind := unsupported.record_kind(fields):
             yield Problem(place, f"it is {kind}")
-        elif raw_requests.is_request(fields):
+        elif raw_requests.is_request(fields) and not raw_requests.is_bare_text(fields):
             yield Job(place, partial(raw_requests.read_request, fields, supplied, self._name))
         else:
             yield Problem(place, _unknown(value))

@@ -21,6 +21,7 @@ _CLAUDE_LOGS = "Import the sessions' logs instead, from ~/.claude/projects"
 _CODEX_LOGS = "Import the sessions' rollouts instead, from ~/.codex/sessions"
 _NOT_READ = "which Runback does not read. Convert it to arrays of messages or to ATIF"
 _NOT_OTLP = "which Runback does not read. Export the spans as OTLP/JSON, or send them to `runback serve`"
+QWEN_CODE = f"a Qwen Code session, {_NOT_READ}"
 # The first whose fields are all there names a record.
 _BY_FIELDS = {
     "display pastedContents": f"Claude Code's list of typed prompts, with no replies. {_CLAUDE_LOGS}",
@@ -51,8 +52,10 @@ _BY_FIELDS = {
     "resourceMetrics": "OpenTelemetry metrics, which hold no model calls. Import the traces instead",
     "nbformat cells": "a Jupyter notebook, and holds no runs",
 }
+_ERROR_FIELDS = set("message error errors detail code status statusCode data total limit offset".split())
 _BY_INNER_FIELD = {
     ("log", "entries"): "an HTTP archive (HAR), which Runback does not read. Record with `runback exec --proxy`",
+    ("message", "content"): f"a log with each message under `message`, as Cursor's and Pi's are, {_NOT_READ}",
     ("data", "spans"): f"an MLflow trace, {_NOT_OTLP}",
 }
 
@@ -67,6 +70,8 @@ def is_table_header(line: str) -> bool:
 
 def record_kind(value: Any) -> str | None:
     fields = as_object(value)
+    if fields.keys() <= _ERROR_FIELDS and any(fields.get(name) for name in ("message", "error", "errors", "detail")):
+        return None if fields.get("data") else "a server's error, saved in place of an export. Open it to see why"
     for names, kind in _BY_FIELDS.items():
         if fields.keys() >= set(names.split()):
             return kind

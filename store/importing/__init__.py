@@ -12,8 +12,9 @@ from ...tracer.masking.redactor import Redactor
 from ...wire.definitions import read_definitions
 from ...wire.dialects import parse_model
 from ...wire.errors import RunbackError
+from ..importers import mini_swe
 from ..importers.drafts import Supplied
-from ..importers.logs import claude_code
+from ..importers.logs import claude_folders
 from ..importers.reading import read_json
 from ..ingest.folding import in_batches
 from ..store import Store, StoreLike
@@ -63,7 +64,7 @@ def import_files(
         name,
     )
     found = find_files([paths] if isinstance(paths, str | os.PathLike) else paths, skip=tools)
-    files = list(dict.fromkeys(file for path in found for file in (path, *claude_code.sub_agent_files(path))))
+    files = list(dict.fromkeys(file for path in found for file in (path, *claude_folders.sub_agent_files(path))))
     target = Store(store)
     reader = FileReader(files, supplied, target, ReadLogs(target, [definitions, model, name]), on_progress)
     outcomes: dict[str, Outcome] = {}
@@ -91,8 +92,9 @@ def find_files(paths: Iterable[PathLike], skip: PathLike | None = None) -> Itera
             found = [file for file in path.rglob("*") if file.suffix in _SUFFIXES and file.is_file()]
             if not found:
                 raise RunbackError(f"The folder {path} holds no file that ends in {', '.join(_SUFFIXES)}.")
-            for file in sorted(found, key=claude_code.originals_first):
-                if not claude_code.is_side_file(file) and not (skip and file.samefile(skip)):
+            for file in sorted(found, key=claude_folders.originals_first):
+                is_side_file = claude_folders.is_side_file(file) or mini_swe.is_side_file(file)
+                if not is_side_file and not (skip and file.samefile(skip)):
                     yield file
         elif path.exists() or str(path) == "-":
             yield path

@@ -14,6 +14,7 @@ import msgspec
 from ...wire.errors import RunbackError
 from ...wire.jsontext import dumps
 from ..exporters.files import write_export
+from ..importers.logs.threads import is_unique_id
 from ..store import Store
 
 _FILE = "imported-logs.json"
@@ -72,7 +73,7 @@ class Claims:
         self._store = store
 
     def claim(self, reply_id: str, sent_at: int | None, run_id: str) -> bool:
-        return self._owners.setdefault(hash((reply_id, sent_at)), run_id) == run_id
+        return self._owners.setdefault(_reply_key(reply_id, sent_at), run_id) == run_id
 
     @cached_property
     def _owners(self) -> dict[int, str]:
@@ -81,7 +82,12 @@ class Claims:
             WHERE response_id IS NOT NULL AND run_id IN (SELECT run_id FROM runs WHERE origin = 'imported')"""
         with self._store.database.reading() as session:
             rows = session.rows(query)
-        return {hash((reply_id, _microseconds(at))): sys.intern(run_id) for reply_id, at, run_id in rows}
+        return {_reply_key(reply_id, _microseconds(at)): sys.intern(run_id) for reply_id, at, run_id in rows}
+
+
+def _reply_key(reply_id: str, sent_at: int | None) -> int:
+    """A copy can lack the line that dates its request. So the time counts only where the id is not enough."""
+    return hash(reply_id if is_unique_id(reply_id) else (reply_id, sent_at))
 
 
 def _microseconds(moment: datetime | None) -> int | None:

@@ -4,48 +4,31 @@ Each line names the one that it follows, so a rewind makes a branch. One reply i
 `message.id`, and tool results can stand between them. A sub-agent's lines are in the session's file or in their own.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from ....wire.dialects import DIALECTS
-from ....wire.jsontext import Json, as_list, as_number, as_object, as_text
+from ....wire.errors import BadRecord
+from ....wire.jsontext import Json, as_count, as_list, as_number, as_object, as_text, dumps
+from .. import unsupported
 from ..drafts import Draft, Supplied, microseconds
-from .threads import Claim, Entry, Thread, draft_of, folder_name
+from .threads import NO_RESULT, Claim, Entry, Thread, draft_of, folder_name, is_unique_id
 
 NAME = "claude-code"
 _DIALECT = DIALECTS["anthropic"]
-_SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_NOT_LOGS = ("sessions-index.json", "journal.jsonl")
 _NO_PROMPT = "Claude Code's logs hold no system prompt. To replay with one, pass --system @FILE to replay."
+_COUNTED_EARLY = (
+    "Claude Code logged some replies before their tokens were all counted, so output tokens and costs are too low."
+)
+_MOST_BYTES_IN_A_TOKEN = 12  # about three times the usual
 
 
 def recognises(line: Any) -> bool:
     fields = as_object(line)
     has_own_id = fields.keys() & {"sessionId", "leafUuid", "messageId"}
-    return isinstance(fields.get("type"), str) and bool(has_own_id) and "traceId" not in fields
-
-
-def sub_agent_files(session: Path) -> list[Path]:
-    return sorted((session.parent / session.stem).glob("subagents/**/agent-*.jsonl"))
-
-
-def originals_first(path: Path) -> tuple[bool, int, Path]:
-    """A sort key. A log can begin with a copy of an older one, or of its parent's, and the first to be read counts."""
-    is_session = _SESSION_ID.fullmatch(path.stem)
-    return path.name.startswith("agent-"), path.stat().st_mtime_ns if is_session else 0, path
-
-
-def is_side_file(path: Path) -> bool:
-    """Whether it is among what Claude Code keeps beside its logs."""
-    if path.name in _NOT_LOGS or path.match("agent-*.meta.json"):
-        return True
-    return any(
-        _SESSION_ID.fullmatch(folder) and inner in ("tool-results", "workflows")
-        for folder, inner in zip(path.parts, path.parts[1:], strict=False)
-    )
+    is_another_format = fields.keys() & {"traceId", "role", "messages"}
+    return isinstance(fields.get("type"), str) and bool(has_own_id) and not is_another_format
 
 
 def read(lines: Iterable[Json], supplied: Supplied, claim: Claim) -> Iterator[Draft]:
@@ -55,6 +38,8 @@ def read(lines: Iterable[Json], supplied: Supplied, claim: Claim) -> Iterator[Dr
     for thread in log.threads():
         if draft := draft_of(thread, _DIALECT, supplied, claim):
             draft.notes.append(_NO_PROMPT)
+            if any(entry.response and entry in log.counted_early for entry in thread.entries):
+                draft.notes.append(_COUNTED_EARLY)
             yield draft
 
 
@@ -76,6 +61,8 @@ class _Log:
         self._callers: dict[tuple[int, str], _Reply] = {}  # by thread and call id
         self._reply_at: dict[Entry | None, _Reply] = {}  # by its tip
         self._previous: tuple[str, Thread] | None = None
+        self._preserved: dict[str, list[str]] = {}  # the lines that a compaction keeps, by the one that they follow
+        self.counted_early: set[Entry] = set()
 
     def add(self, line: Json) -> None:
         uuid, session = line.get("uuid"), line.get("sessionId")
@@ -83,6 +70,8 @@ class _Log:
             return
         thread, parent = self._place_of(line, session)
         at, message = microseconds(line.get("timestamp")), as_object(line.get("message"))
+        if "parts" in message:
+            raise BadRecord(f"it is {unsupported.QWEN_CODE}")
         queued = as_object(line.get("attachment"))
         if line.get("type") == "assistant" and message:
             parent = self._add_reply(line, message, thread, parent, at)
@@ -92,8 +81,25 @@ class _Log:
                 thread.sub_agent_keys.append([NAME, session, agent])
         elif queued.get("type") == "queued_command":  # typed while the agent worked
             parent = self._add_user(queued.get("prompt"), thread, parent, at)
+        self._preserved |= _preserved_lines(as_object(line.get("compactMetadata")))
+        if preserved := self._preserved.pop(uuid, None):
+            parent = self._carry_over(session, preserved, thread, parent, at)
         self._places[session, uuid] = thread, parent
         self._previous = uuid, thread
+
+    def _carry_over(
+        self, session: str, lines: list[str], thread: Thread, anchor: Entry | None, at: int | None
+    ) -> Entry | None:
+        """The messages that a compaction keeps beside its summary are sent again, but not written again."""
+        known = [uuid for uuid in lines if (session, uuid) in self._places]
+        if not known:
+            return anchor
+        (_, head), (_, tail) = self._places[session, known[0]], self._places[session, known[-1]]
+        history = tail.history() if tail else []
+        kept = history[history.index(head) :] if head and head in history else []
+        last = thread.repeat(kept, anchor, at)
+        self._places[session, known[-1]] = thread, last  # the next line names either this one or the anchor
+        return last
 
     def _place_of(self, line: Json, session: str) -> tuple[Thread, Entry | None]:
         """The line's thread, and the entry that it comes after."""
@@ -109,7 +115,9 @@ class _Log:
         if known and known[0] is thread:
             return known
         if not thread.entries and self._previous and self._previous[0] == parent_id:
-            self._inherit(thread, self._previous[1])
+            # A resumed session can begin with lines that still carry the id of the one before.
+            inherited = self._previous[1].last
+            thread.repeat(inherited.history() if inherited else [], None)
         starts_anew = line.get("parentUuid", "") is None
         return thread, None if starts_anew else thread.last  # the last, where the line before is damaged
 
@@ -124,15 +132,6 @@ class _Log:
             thread.name = f"{NAME}/{kind}"
         return thread
 
-    def _inherit(self, thread: Thread, earlier: Thread) -> None:
-        """A resumed session can begin with lines that still carry the id of the one before."""
-        chain, entry = [], earlier.last
-        while entry:
-            chain.append(entry)
-            entry = entry.parent
-        for entry in reversed(chain):  # their lists are shared, because replies are filled in at the end
-            thread.add(Entry(thread.last, entry.messages, entry.at, results=entry.results))
-
     def _add_reply(
         self, line: Json, message: Json, thread: Thread, parent: Entry | None, at: int | None
     ) -> Entry | None:
@@ -143,11 +142,17 @@ class _Log:
                 return parent
             return thread.add(Entry(parent, [{"role": "assistant", "content": blocks}], at))
         thread.error = None
-        key = id(thread), as_text(message.get("id")) or line["uuid"]
+        reply_id = as_text(message.get("id")) or line["uuid"]
+        key = id(thread), reply_id
+        if not is_unique_id(reply_id) and _is_another_reply(self._replies.get(key), message):
+            self._replies[id(thread), line["uuid"]] = self._replies.pop(key)
         if not (reply := self._replies.get(key)):
             entry = thread.add(Entry(parent, [], at))
             reply = self._replies[key] = self._reply_at[entry] = _Reply(entry, entry, "forkedFrom" in line)
-        reply.message |= {name: value for name, value in message.items() if value is not None}
+        stated = {name: value for name, value in message.items() if value is not None}
+        if _output_tokens(stated) < _output_tokens(reply.message):  # the count only grows while a reply streams
+            stated["usage"] = reply.message["usage"]
+        reply.message |= stated
         reply.blocks += [block for block in blocks if block not in reply.blocks]
         reply.entry.at = at or reply.entry.at
         if (cost := as_number(line.get("costUSD"))) is not None:
@@ -184,12 +189,43 @@ class _Log:
                 entry.messages.append({"role": "assistant", "content": reply.blocks})
             if results := [reply.results[call_id] for call_id in call_ids if call_id in reply.results]:
                 entry.results.append({"role": "user", "content": results})
+            for call_id in call_ids:
+                if call_id not in reply.results:
+                    block = {"type": "tool_result", "tool_use_id": call_id, "content": NO_RESULT, "is_error": True}
+                    entry.stand_ins[call_id] = {"role": "user", "content": [block]}
+            if _is_counted_early(reply):
+                self.counted_early.add(entry)
             if not reply.is_copy:
                 # Many versions write a line before the stream has said why it stopped.
                 stop_reason = message.get("stop_reason") or ("tool_use" if call_ids else "end_turn")
                 entry.response = message | {"content": reply.blocks, "stop_reason": stop_reason}
                 entry.frame = {"model": message["model"]} if message.get("model") else {}
         return self._threads.values()
+
+
+def _preserved_lines(compaction: Json) -> dict[str, list[str]]:
+    listed, segment = as_object(compaction.get("preservedMessages")), as_object(compaction.get("preservedSegment"))
+    anchor = as_text((listed or segment).get("anchorUuid"))
+    lines = as_list(listed.get("uuids")) or [segment.get("headUuid"), segment.get("tailUuid")]
+    return {anchor: list(map(as_text, lines))} if anchor else {}
+
+
+def _output_tokens(message: Json) -> int:
+    return as_count(as_object(message.get("usage")).get("output_tokens")) or 0
+
+
+def _is_another_reply(known: _Reply | None, message: Json) -> bool:
+    """The lines of one reply agree on how many tokens the model read, once they state that."""
+    before, now = (_DIALECT.read_reply(one | {"content": []}) for one in (known.message if known else {}, message))
+    return bool(before and now and before.usage.input and now.usage.input and before.usage.input != now.usage.input)
+
+
+def _is_counted_early(reply: _Reply) -> bool:
+    """Whether its lines have the count from the start of the stream, which is far too small for what it says."""
+    if reply.message.get("stop_reason") or not reply.message.get("usage"):
+        return False
+    size = sum(len(dumps(block.get("text") or block.get("thinking") or block.get("input"))) for block in reply.blocks)
+    return size > _output_tokens(reply.message) * _MOST_BYTES_IN_A_TOKEN
 
 
 def _blocks(content: Any) -> list[Json]:

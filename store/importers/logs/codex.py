@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ....wire.errors import BadRecord
-from ....wire.jsontext import Json, as_count, as_object, as_text
+from ....wire.jsontext import Json, as_count, as_list, as_object, as_text
 from ..drafts import Draft, Supplied, microseconds
 from .codex_replies import DIALECT, Replies
 from .threads import Claim, Thread, draft_of, folder_name
@@ -16,12 +16,13 @@ from .threads import Claim, Thread, draft_of, folder_name
 NAME = "codex"
 _KINDS = ("session_meta", "response_item", "turn_context", "event_msg", "compacted", "token_usage_record")
 _TIMED_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7.*")  # a UUID of version 7
-_COPYING_MICROSECONDS = 2_000_000
+_MOMENT = 2_000_000  # microseconds, within which Codex starts a thread or copies one
 
 
 def recognises(line: Any) -> bool:
     fields = as_object(line)
-    return (fields.get("type") in _KINDS and isinstance(fields.get("payload"), dict)) or _is_bare_header(fields)
+    has_payload = fields.get("type") in _KINDS and isinstance(fields.get("payload"), dict)
+    return has_payload or _is_bare_header(fields) or _is_whole_rollout(fields)
 
 
 def _is_bare_header(line: Json) -> bool:
@@ -29,21 +30,46 @@ def _is_bare_header(line: Json) -> bool:
     return line.keys() - {"git"} == {"id", "timestamp", "instructions"}
 
 
+def _is_whole_rollout(document: Json) -> bool:
+    """The first versions saved the header and the items as one document."""
+    return document.keys() == {"session", "items"} and "id" in as_object(document["session"])
+
+
+def _records(lines: Iterable[Json]) -> Iterator[tuple[str, Json, Json]]:
+    """The kind, the payload and the whole of each line, in any version's form."""
+    for line in lines:
+        if isinstance(line.get("payload"), dict):
+            yield as_text(line.get("type")), line["payload"], line
+        elif _is_whole_rollout(line):
+            yield "session_meta", line["session"], line["session"]
+            yield from (("response_item", as_object(item), {}) for item in as_list(line["items"]))
+        else:
+            yield "session_meta" if _is_bare_header(line) else "response_item", line, line
+
+
 def read(lines: Iterable[Json], supplied: Supplied, claim: Claim) -> Iterator[Draft]:
     rollouts: list[_Rollout] = []
-    for line in lines:
-        kind, payload = line.get("type"), line.get("payload")
-        if not isinstance(payload, dict):
-            kind, payload = "session_meta" if _is_bare_header(line) else "response_item", line
+    for kind, payload, line in _records(lines):
+        at = microseconds(line.get("timestamp"))
         if not rollouts and kind != "session_meta":
             raise BadRecord("it is part of a Codex rollout, without the first line that names its thread")
-        if kind == "session_meta" and not (rollouts and rollouts[-1].includes(payload)):
-            rollouts.append(_Rollout(payload, microseconds(line.get("timestamp"))))
+        if kind == "session_meta" and not (rollouts and rollouts[-1].includes(payload, at)):
+            rollouts.append(_Rollout(payload, at))
         else:
-            rollouts[-1].add(as_text(kind), payload, line)
+            rollouts[-1].add(kind, payload, at, as_count(line.get("ordinal")))
     for rollout in rollouts:
         if draft := draft_of(rollout.finished(), DIALECT, supplied, claim):
             yield draft
+
+
+def _is_after_revert(header: Json) -> bool:
+    """A thread that was reverted goes on in a new file under the same id, which holds the time when it first began."""
+    if as_object(header.get("history_base")).get("thread_id") == header["id"]:
+        return True
+    timed, file_began = _TIMED_ID.fullmatch(as_text(header["id"])), microseconds(header.get("timestamp"))
+    if not timed or not file_began or header.get("history_mode") != "paginated":
+        return False
+    return file_began - int(timed[1] + timed[2], 16) * 1000 > _MOMENT
 
 
 class _Rollout:
@@ -51,12 +77,11 @@ class _Rollout:
         self._id, self._began_at = header["id"], at
         spawn = as_object(as_object(as_object(header.get("source")).get("subagent")).get("thread_spawn"))
         parent = as_text(header.get("parent_thread_id") or spawn.get("parent_thread_id"))
-        self._sources = {self._id, parent, header.get("forked_from_id")}
+        self._has_lines = False
+        self._has_base = bool(header.get("history_base"))
         self._is_copying = bool(header.get("forked_from_id"))
         self._first_own_line = as_count(header.get("subagent_history_start_ordinal"))
-        # A thread that was reverted goes on in a new file, under the same id.
-        base = as_object(header.get("history_base"))
-        part = [str(base.get("end_ordinal_exclusive")), str(at)] if base.get("thread_id") == self._id else []
+        part = [str(at)] if _is_after_revert(header) else []
         role = as_text(header.get("agent_role") or spawn.get("agent_role")) or "sub-agent"
         self._thread = Thread(
             [NAME, self._id, *part],
@@ -69,14 +94,15 @@ class _Rollout:
         self._frame: Json = {"instructions": prompt} if prompt else {}
         self._lines: list[tuple[str, Json, int | None, bool]] = []
 
-    def includes(self, header: Json) -> bool:
+    def includes(self, header: Json, at: int | None) -> bool:
         """Whether a later header is this thread's own again, or that of one which it copies."""
-        if header.get("id") != self._id and header.get("id") in self._sources and not self._lines:
+        comes_at_once = not self._has_lines and abs((at or 0) - (self._began_at or 0)) <= _MOMENT
+        if header.get("id") != self._id and comes_at_once:  # older forks do not name their source
             self._is_copying = True
         return header.get("id") == self._id or self._is_copying
 
-    def add(self, kind: str, payload: Json, line: Json) -> None:
-        at, number = microseconds(line.get("timestamp")), as_count(line.get("ordinal"))
+    def add(self, kind: str, payload: Json, at: int | None, number: int | None) -> None:
+        self._has_lines = True
         if self._first_own_line is not None and number is not None:
             self._is_copying = number < self._first_own_line
         elif self._is_copying:
@@ -93,11 +119,11 @@ class _Rollout:
         if turn and thread:
             self._began_at = None
             return turn.groups() < thread.groups()
-        return not (at and self._began_at and at - self._began_at > _COPYING_MICROSECONDS)
+        return not (at and self._began_at and at - self._began_at > _MOMENT)
 
     def finished(self) -> Thread:
         has_counts = any(kind == "token_usage_record" or payload.get("info") for kind, payload, *_ in self._lines)
-        replies = Replies(self._thread, self._frame, has_counts)
+        replies = Replies(self._thread, self._frame, has_counts=has_counts, has_base=self._has_base)
         for line in self._lines:
             replies.add(*line)
         replies.finish()

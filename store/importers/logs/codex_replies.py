@@ -12,11 +12,16 @@ from ....wire.errors import BadRecord
 from ....wire.jsontext import Json, as_count, as_list, as_object, as_text
 from ....wire.reply import Usage
 from ..drafts import reply_body
-from .threads import Entry, Thread
+from .threads import NO_RESULT, Entry, Thread
 
 DIALECT = DIALECTS["openai-responses"]
 _OWN_ITEMS = ("ghost_snapshot", "other", "context_compaction", "compaction_trigger")  # never sent to the API
 _OWN_FIELDS = ("internal_chat_message_metadata_passthrough", "metadata", "end_turn")
+_RESULT_KINDS = {
+    "function_call": "function_call_output",
+    "local_shell_call": "function_call_output",
+    "custom_tool_call": "custom_tool_call_output",
+}
 _COUNTS = {
     "input": "input_tokens",
     "output": "output_tokens",
@@ -31,12 +36,18 @@ class Replies:
 
     KINDS = frozenset(
         "response_item turn_context compacted token_count token_usage_record task_started turn_aborted "
-        "thread_rolled_back error".split()
+        "thread_rolled_back thread_settings_applied error".split()
     )
 
-    def __init__(self, thread: Thread, frame: Json, has_counts: bool) -> None:
+    def __init__(self, thread: Thread, frame: Json, *, has_counts: bool, has_base: bool) -> None:
+        """With `has_base`, the thread goes on from a history in another file."""
         self._thread, self._frame, self._has_counts = thread, frame, has_counts
+        self._has_base = has_base
         self._tip: Entry | None = None
+        self._copied: Entry | None = None  # the last reply that is another thread's
+        self._callers: dict[str, Entry] = {}  # of the calls that have no result yet, by their ids
+        self._tier: str | None = None
+        self._tiers: dict[Entry, str | None] = {}
         self._open: Entry | None = None  # the reply that more items may join
         self._uncounted: Entry | None = None
         self._early: tuple[Usage, int | None] | None = None  # a count that came before its reply
@@ -49,11 +60,14 @@ class Replies:
         if kind == "response_item":
             self._add_item(payload, at, is_copy)
         elif kind in ("token_count", "token_usage_record"):
-            if (usage := self._new_usage(kind, payload)) and not is_copy:
+            repeats_base = self._has_base and kind == "token_count" and not self._usages
+            if (usage := self._new_usage(kind, payload)) and not is_copy and not repeats_base:
                 self._count(usage, at)
         elif kind == "turn_context":
             self._frame = self._frame | ({"model": payload["model"]} if payload.get("model") else {})
             self._frame |= {"reasoning": {"effort": payload["effort"]}} if payload.get("effort") else {}
+        elif kind == "thread_settings_applied":
+            self._tier = as_text(as_object(payload.get("thread_settings")).get("service_tier")) or None
         elif kind == "error":
             self._thread.error = as_text(payload.get("message")) or "an error"
         else:
@@ -70,17 +84,19 @@ class Replies:
         if not (item := _api_item(given)):
             return
         message = DIALECT.read_message(item)
-        from_model = message.role == "assistant" and item["type"] not in ("agent_message", "compaction")
-        if from_model and not is_copy:
-            if not self._open or (self._open.results and not self._has_counts):
-                self._start_reply(at)
-            assert self._open
-            self._open.messages.append(item)
-            self._open.at = at
-        elif message.role == "tool" and self._tip in self._usages:
-            assert self._tip
-            self._tip.results.append(item)
-            self._tip.answered_at = at
+        call_id, is_result = as_text(item.get("call_id")), item["type"].endswith("_output")
+        if is_result and (caller := self._callers.pop(call_id, None)):  # even where a note of Codex's came between
+            caller.stand_ins.pop(call_id, None)
+            caller.results.append(item)
+            caller.answered_at = at
+        elif message.role == "assistant" and not is_result and item["type"] not in ("agent_message", "compaction"):
+            reply = self._copied_reply(at) if is_copy else self._own_reply(at)
+            reply.messages.append(item)
+            reply.at = at
+            if call_id:
+                self._callers[call_id] = reply
+                if kind := _RESULT_KINDS.get(item["type"]):
+                    reply.stand_ins[call_id] = {"type": kind, "call_id": call_id, "output": NO_RESULT}
         else:
             # Codex's own notes to the model are user messages too. They open with a tag or a heading.
             if message.role == "user" and not message.text.startswith(("<", "# AGENTS.md")):
@@ -88,11 +104,23 @@ class Replies:
             self._open = None
             self._tip = self._thread.add(Entry(self._tip, [item], at))
 
-    def _start_reply(self, at: int | None) -> None:
+    def _own_reply(self, at: int | None) -> Entry:
+        if self._open and (self._has_counts or not self._open.results):
+            return self._open
+        return self._start_reply(at)
+
+    def _copied_reply(self, at: int | None) -> Entry:
+        if not self._copied or self._copied is not self._tip or self._copied.results:
+            self._tip = self._copied = self._thread.add(Entry(self._tip, [], at))
+        return self._copied
+
+    def _start_reply(self, at: int | None) -> Entry:
         self._tip = self._open = reply = self._thread.add(Entry(self._tip, [], at, frame=self._frame))
         self._usages[reply] = self._early and self._early[0]
         self._uncounted = None if self._early else reply
         self._early = self._thread.error = None
+        self._tiers[reply] = self._tier
+        return reply
 
     def _new_usage(self, kind: str, payload: Json) -> Usage | None:
         """None for a count that is said again, as it is whenever the rate limits change."""
@@ -133,6 +161,8 @@ class Replies:
         self._end_turn()
         for reply, usage in self._usages.items():
             reply.response = reply_body(DIALECT, reply.messages, usage, model=reply.frame.get("model"))
+            if tier := self._tiers[reply]:  # it sets the price. It stays out of the request, so no replay pays for it.
+                reply.response["service_tier"] = tier
 
 
 def _counts(given: Any) -> dict[str, int]:

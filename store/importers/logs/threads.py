@@ -10,6 +10,9 @@ from ..drafts import Draft, Supplied, run_id_of
 # Takes a reply's id, its request's time and a run's id. False if the reply was copied, and counts in another run.
 Claim = Callable[[str, int | None, str], bool]
 
+NO_RESULT = "The call was interrupted, and has no result."
+_UNIQUE_ID_LENGTH = 24
+
 
 @dataclass(eq=False)
 class Entry:
@@ -22,7 +25,15 @@ class Entry:
     frame: Json = field(default_factory=dict)  # that call's request, without its history
     results: list[Json] = field(default_factory=list)  # of the reply's calls
     answered_at: int | None = None  # when the last of those came
+    stand_ins: dict[str, Json] = field(default_factory=dict)  # a result for each call that has none, by the call's id
     cost: float | None = None
+
+    def history(self) -> list["Entry"]:
+        """The entries that lead up to this one, and itself."""
+        chain: list[Entry] = [self]
+        while parent := chain[-1].parent:
+            chain.append(parent)
+        return chain[::-1]
 
 
 @dataclass
@@ -43,6 +54,14 @@ class Thread:
     def add(self, entry: Entry) -> Entry:
         self.entries.append(entry)
         return entry
+
+    def repeat(self, entries: list[Entry], after: Entry | None, at: int | None = None) -> Entry | None:
+        """Adds them again as history alone. Their messages are shared, since a reader may fill those in later."""
+        for entry in entries:
+            after = self.add(
+                Entry(after, entry.messages, at or entry.at, results=entry.results, stand_ins=entry.stand_ins)
+            )
+        return after
 
 
 def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim) -> Draft | None:
@@ -68,6 +87,7 @@ def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim)
     draft.sub_runs = [run_id_of(key) for key in thread.sub_agent_keys]
     transcript = draft.transcript(dialect, first.frame)
     positions: dict[Entry | None, list[int]] = {None: []}
+    sent = _sent_in_requests(thread)
     for entry in thread.entries:
         transcript.go_to(positions[entry.parent])
         if entry.response is None:
@@ -78,6 +98,8 @@ def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim)
             transcript.use(entry.frame)
             transcript.respond(entry.response, entry.messages, at=sent_at or entry.at, ms=ms, cost=entry.cost)
         transcript.add(entry.results)
+        if entry in sent:  # no API takes a call without a result, so the agent too sent something in its place
+            transcript.add(list(entry.stand_ins.values()))
         positions[entry] = transcript.position
     transcript.finish()
     if thread.error:
@@ -85,10 +107,23 @@ def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim)
     return draft
 
 
+def _sent_in_requests(thread: Thread) -> set[Entry | None]:
+    sent: set[Entry | None] = set()
+    for entry in reversed(thread.entries):
+        if entry.response is not None or entry in sent:
+            sent.add(entry.parent)
+    return sent
+
+
 def _sent_at(reply: Entry) -> int | None:
     """A log does not say when a request went out. It was soon after the last message that it holds was written."""
     before = reply.parent and (reply.parent.answered_at or reply.parent.at)
     return before if before and reply.at and before <= reply.at else None
+
+
+def is_unique_id(reply_id: str) -> bool:
+    """A provider's ids are long and random. Local servers and gateways can repeat their short ones."""
+    return len(reply_id) >= _UNIQUE_ID_LENGTH
 
 
 def folder_name(path: object) -> str | None:

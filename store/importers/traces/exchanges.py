@@ -8,11 +8,12 @@ import re
 from typing import NamedTuple
 
 from ....wire.dialects import DIALECTS, Dialect
-from ....wire.jsontext import Json, as_list, as_object, as_text, without
+from ....wire.jsontext import Json, as_list, as_text
 from ....wire.messages import Message, ToolCall
 from ....wire.reply import Stop
 from .. import raw_requests
 from ..drafts import Supplied, nearest_dialect, reply_body
+from ..foreign_fields import without_foreign_fields
 from .attributes import first_text, parsed
 from .content import Content
 from .figures import model_of, response_id, usage_of
@@ -54,11 +55,7 @@ class Exchange:
             request = raw_requests.wire_form(sent)
             self.request = {"model": model} | request if model and "contents" in request else request
             self.dialect: Dialect = raw_requests.recognise(self.request, supplied, provider)
-            # A library's own arguments, such as LiteLLM's, stand beside the request's. A replay must not send those.
-            self.left_out = request.keys() - self.dialect.request_fields - as_object(sent.get("extra_body")).keys()
-            if self.left_out:
-                self.left_out |= request.keys() & {"metadata"}
-                self.request = without(self.request, *self.left_out)
+            self.request, self.left_out = without_foreign_fields(self.request, self.dialect, sent)
         else:
             self.dialect = _nearest_dialect(model, provider, supplied)
             self.request = self._rebuild_request(model, earlier)

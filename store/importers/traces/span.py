@@ -79,7 +79,10 @@ def read_id(given: bytes | str, size: int) -> str:
     elif _HEX.fullmatch(digits := given.removeprefix("0x")):
         data = int(digits, 16).to_bytes(size) if len(digits) <= 2 * size else b""
     else:
-        data = base64.b64decode(given)
+        try:
+            data = base64.b64decode(given)
+        except ValueError:
+            data = b""
     if len(data) != size:
         raise ValueError(f"{given[:40]!r} is not an id of {size} bytes")
     return data.hex()

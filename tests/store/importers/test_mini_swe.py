@@ -73,3 +73,13 @@ def test_the_responses_api(store):
 
     [step] = store.load("last").steps
     assert (step.api, step.usage.input, step.calls[0].result.text) == ("openai-responses", 7, "cart.py")
+
+
+def test_the_patches_that_a_batch_saves_beside_its_trajectories_are_passed_over(tmp_path):
+    (tmp_path / "results/task").mkdir(parents=True)
+    (tmp_path / save(turn(1))).rename("results/task/task.traj.json")
+    (tmp_path / "results/preds.json").write_text('{"task": {"model_patch": ""}}')
+
+    result = import_files("results")
+
+    assert (len(result.added), result.problems) == (1, [])

@@ -4,31 +4,14 @@ import pytest
 
 from runback import replay
 from runback.store import import_files
+from runback.store.importers.foreign_fields import without_foreign_fields
 from runback.wire.dialects import DIALECTS
-from runback.wire.rules import problems
 
 CHAT = [{"role": "user", "content": "Where?"}, {"role": "assistant", "content": "Here."}]
-SAMPLES = """claude-code-inline-subagents.jsonl claude-code-subagent-files codex-editing.jsonl codex-subagents
-             mini-swe-v1.traj.json mini-swe-v2.traj.json""".split()
 
 
 def lines(*records):
     return "".join(json.dumps(record) + "\n" for record in records).encode()
-
-
-@pytest.mark.parametrize("name", SAMPLES)
-def test_a_public_file_gives_its_totals_and_requests_that_could_be_sent(name, corpus, store, stored_totals, cli):
-    due = json.loads((corpus / "exports/expected.json").read_text())[name]
-
-    assert import_files(corpus / "exports" / name).problems == []
-
-    assert stored_totals().items() <= due.items()
-    cli("export", "--as", "tools", "-o", "tools.json", status=0 if due["tool_calls"] else 2)
-    for run in store.load_all():
-        assert f"Step {len(run.steps)} " in cli("show", run.run_id).stdout
-        for tools in [{}, {"tools": "tools.json"}] if due["tool_calls"] else [{}]:
-            planned = replay.dry_run(run, from_step=len(run.steps), **tools)
-            assert problems(run.steps[-1].dialect, planned.request) == []
 
 
 @pytest.mark.parametrize(
@@ -44,6 +27,14 @@ def test_a_public_file_gives_its_totals_and_requests_that_could_be_sent(name, co
         (lines({"sessionId": "a", "projectHash": "b", "messages": [{"type": "user"}]}), "Gemini CLI"),
         (json.dumps([{"mapping": {}, "current_node": "a"}] * 9).encode(), "ChatGPT"),
         (lines({"log": {"entries": []}}), "HAR"),
+        (lines(*[{"level": "info", "message": "Started"}] * 9), "its fields are level, message"),
+        (lines({"input": "2 + 2", "target": "4"}), "its fields are input, target"),
+        (lines({"message": "Unauthorized"}), "a server's error"),
+        (lines({"data": None, "total": 0, "errors": [{"code": 404}]}), "a server's error"),
+        (lines({"type": "user", "sessionId": "a", "uuid": "b", "message": {"parts": [{"text": "Hi"}]}}), "Qwen Code"),
+        (lines(*({"role": message["role"], "message": message} for message in CHAT)), "Cursor"),
+        (lines({"type": "session"}, *({"type": "message", "message": message} for message in CHAT)), "Pi's"),
+        (lines({"role": "user", "text": "Where?"}, {"role": "assistant", "text": "Here."}), "no API has: text"),
     ],
 )
 def test_a_file_that_cannot_be_read_gets_one_message_that_names_it(content, named, tmp_path):
@@ -75,10 +66,22 @@ def test_notes_beside_a_conversation_are_left_out_and_never_sent(tmp_path, store
     assert "answer, metadata" in result.notes[0]
 
 
+@pytest.mark.parametrize("saved", [lambda rows: lines(*rows), lines, lambda rows: lines({"messages": rows})])
+def test_notes_on_a_message_are_left_out_and_never_sent(saved, tmp_path):
+    notes = {"type": "text", "messageId": "m", "reward": 1}
+    (tmp_path / "file").write_bytes(saved([message | notes for message in CHAT * 2]))
+
+    result = import_files("file", model="gpt-4o")
+
+    assert replay.dry_run("last", from_step=2).request["messages"] == [*CHAT, CHAT[0]]
+    assert "message_id, reward, type" in result.notes[0]
+
+
 def test_every_field_of_the_public_requests_is_known_as_a_requests(cassettes):
     for api, dialect in DIALECTS.items():
-        sent = {name for exchanges in cassettes(api).values() for exchange in exchanges for name in exchange["request"]}
-        assert sent - dialect.request_fields == set()
+        requests = [exchange["request"] for exchanges in cassettes(api).values() for exchange in exchanges]
+        left_out = {name for sent in requests for name in without_foreign_fields(sent, dialect, {})[1]}
+        assert left_out == set()
 
 
 def test_tools_are_drafted_from_the_calls_and_hold_none_of_their_values(tmp_path, cli):

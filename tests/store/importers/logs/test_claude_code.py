@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 import zstandard
-from agent_logs import ClaudeLog
+from agent_logs import ClaudeLog, CodexLog
 
 from runback.store import import_files
 from runback.store.importers import recognising
@@ -248,3 +248,98 @@ def test_a_log_with_no_reply_is_named_when_nothing_else_imports(log, tmp_path):
     [problem] = import_files(log.save(tmp_path / "session.jsonl")).problems
 
     assert "no model call" in problem
+
+
+def test_a_forked_agent_does_not_count_the_reply_that_started_it(log, tmp_path, stored_totals):
+    log.reply("Forking.", "Started.")
+    fork = ClaudeLog(log.chance, log.session, "a1", log.now)
+    copy = log.lines[2] | {"isSidechain": True, "agentId": "a1", "parentUuid": None}
+    fork.lines, fork.last = [{"type": "fork-context-ref", "agentId": "a1"}, copy], copy["uuid"]
+    fork.user("Look at the till.")
+    fork.reply("It is fine.")
+    fork.save(tmp_path / log.session / "subagents/agent-a1.jsonl")
+
+    assert len(import_files(log.save(tmp_path / f"{log.session}.jsonl")).added) == 2
+
+    assert stored_totals() == log.totals + fork.totals
+
+
+def test_replies_under_a_short_id_that_a_local_server_repeats_count_apart(tmp_path, stored_totals):
+    logs = [random_session(random.Random(seed))[0] for seed in range(5)]
+    for log in logs:
+        for line in log.lines:
+            if line["type"] == "assistant":
+                line["message"]["id"] = "chatcmpl-7"
+        log.save(tmp_path / f"logs/{log.session}.jsonl")
+
+    import_files("logs")
+
+    assert stored_totals() == sum((log.totals for log in logs), Counter())
+
+
+def test_a_later_line_with_a_smaller_count_does_not_undo_the_whole_one(log, tmp_path, stored_totals):
+    log.reply("Looking.", "cart.py")
+    log.line("assistant", message=log.lines[1]["message"])
+
+    import_files(log.save(tmp_path / "session.jsonl"))
+
+    assert stored_totals() == log.totals
+
+
+def test_another_agents_log_in_the_same_file_is_not_dropped_in_silence(log, tmp_path):
+    log.reply("Mended.")
+    other = CodexLog(log.chance)
+    other.user("Mend the till.")
+    log.lines += other.lines
+
+    [problem] = import_files(log.save(tmp_path / "both.jsonl")).problems
+
+    assert "line 3: it is a line of another agent's log" in problem
+
+
+@pytest.mark.parametrize("goes_on_from", ["summary", "tail"])
+@pytest.mark.parametrize("form", ["preservedSegment", "preservedMessages"])
+def test_the_messages_that_a_compaction_keeps_follow_its_summary(
+    form, goes_on_from, log, store, tmp_path, stored_totals
+):
+    log.reply("Mended.")
+    log.user("And the till.")
+    log.reply("Looking.", "till.py")
+    kept = [line["uuid"] for line in log.lines[2:]]
+    named = {"uuids": kept} if form == "preservedMessages" else {"headUuid": kept[0], "tailUuid": kept[-1]}
+    log.compact("The cart is mended.", **{form: named})
+    log.last = kept[-1] if goes_on_from == "tail" else log.last
+    log.reply("Both are mended.")
+
+    import_files(log.save(tmp_path / "session.jsonl"))
+
+    last = store.load("last").steps[-1]
+    assert texts(last) == ["The cart is mended.", "And the till.", "Looking."]
+    assert problems(last.dialect, last.request) == []
+    assert stored_totals() == log.totals
+
+
+def test_an_interrupted_call_gets_a_result_once_the_session_goes_on(log, store, tmp_path):
+    log.reply("Looking.", "cart.py", None)
+    log.user("Go on.")
+    log.reply("Looking again.", None)
+
+    import_files(log.save(tmp_path / "session.jsonl"))
+
+    interrupted, last = store.load("last").steps
+    assert problems(last.dialect, last.request) == []
+    assert [made.result.text for made in interrupted.calls] == [
+        "cart.py",
+        "The call was interrupted, and has no result.",
+    ]
+    assert last.calls[0].result is None
+
+
+@pytest.mark.parametrize(("counted", "is_told"), [(1, True), (150, False)])
+def test_a_count_from_the_start_of_a_stream_is_said_to_be_too_low(counted, is_told, log, tmp_path):
+    log.reply("A long answer. " * 40)
+    log.lines[-1]["message"]["usage"]["output_tokens"] = counted
+
+    notes = import_files(log.save(tmp_path / "session.jsonl")).notes
+
+    assert any("too low" in note for note in notes) == is_told

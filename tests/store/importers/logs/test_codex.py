@@ -1,3 +1,4 @@
+import json
 import random
 from collections import Counter
 
@@ -147,3 +148,105 @@ def test_a_rollout_without_its_first_line_is_named(tmp_path):
     [problem] = import_files(log.save(tmp_path / "tail.jsonl")).problems
 
     assert "part of a Codex rollout" in problem
+
+
+def test_a_fork_that_does_not_name_its_source_is_a_run_of_its_own(tmp_path, stored_totals):
+    parent = worked()
+    child = parent.fork()
+    del child.lines[0]["payload"]["forked_from_id"]
+    for log in (parent, child):
+        log.user("Try another way.")
+        log.reply("Done.")
+        log.save(tmp_path / f"logs/{log.thread}.jsonl")
+
+    assert len(import_files("logs").added) == 2
+
+    assert stored_totals() == parent.totals + child.totals
+
+
+def test_a_rollout_that_is_joined_after_an_empty_one_is_no_copy(tmp_path, stored_totals):
+    log = worked()
+    log.tick(60)
+    log.lines[:0] = CodexLog(log.chance, start=log.now).lines
+
+    import_files(log.save(tmp_path / "all.jsonl"))
+
+    assert stored_totals() == log.totals
+
+
+def test_each_file_of_a_thread_that_was_reverted_counts(tmp_path, stored_totals):
+    logs = [CodexLog(random.Random(0), history_mode="paginated")]
+    thread = logs[0].thread
+    for base in [{"thread_id": thread}, {"thread_id": "the second file's own id"}, None, None]:
+        earlier = logs[-1]
+        earlier.user("Mend the cart.")
+        earlier.reply("Looking.", "cart.py")
+        logs.append(CodexLog(earlier.chance, start=earlier.now, id=thread, history_mode="paginated", history_base=base))
+        if base:
+            logs[-1].lines.append(earlier.lines[-2])  # the last count, said again
+    for number, log in enumerate(logs):
+        log.save(tmp_path / f"logs/{number}.jsonl")
+
+    assert len(import_files("logs").added) == 4
+
+    assert stored_totals() == sum((log.totals for log in logs), Counter())
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_calls_are_paired_across_a_note_and_after_an_interruption(is_copied, store, tmp_path):
+    log = CodexLog(random.Random(0))
+    log.user("Mend the cart.")
+    log.reply("Looking.", "cart.py")
+    note = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Warning: use the tool."}]}
+    log.lines.insert(-1, log.lines[-1] | {"payload": note})
+    log.line("response_item", type="custom_tool_call", name="apply_patch", input="a patch", call_id="cut")
+    log.line("event_msg", type="turn_aborted")
+    log = log.fork() if is_copied else log
+    log.user("Stop.")
+    log.reply("Stopped.")
+
+    import_files(log.save(tmp_path / "rollout.jsonl"))
+
+    last = store.load("last").steps[-1]
+    assert problems(last.dialect, last.request) == []
+    assert [(item["type"], item["output"]) for item in last.request["input"] if "output" in item] == [
+        ("function_call_output", "cart.py"),
+        ("custom_tool_call_output", "The call was interrupted, and has no result."),
+    ]
+
+
+def test_what_a_search_for_tools_found_is_no_part_of_the_next_reply(store, tmp_path):
+    log = CodexLog(random.Random(0))
+    log.user("Mend the cart.")
+    log.line("response_item", type="tool_search_call", call_id="s", execution="client", arguments={"query": "cart"})
+    log.token_count()
+    log.line("response_item", type="tool_search_output", call_id="s", execution="client", tools=[])
+    log.reply("Mended.")
+
+    import_files(log.save(tmp_path / "rollout.jsonl"))
+
+    assert store.load("last").steps[1].request["input"][-1]["type"] == "tool_search_output"
+
+
+def test_fast_mode_is_kept_for_the_price_and_is_not_replayed(store, tmp_path):
+    for seed, tier in enumerate(["default", "priority"]):
+        log = worked()
+        log.lines[0]["payload"]["id"] = str(seed)
+        settings = {"type": "thread_settings_applied", "thread_settings": {"service_tier": tier}}
+        log.lines.insert(1, log.lines[1] | {"payload": settings})
+        log.save(tmp_path / f"logs/{seed}.jsonl")
+
+    usual, fast = (store.load(run_id).steps[0] for run_id in import_files("logs").added)
+
+    assert (usual.usage.tier, fast.usage.tier) == (None, {"service_tier": "priority"})
+    assert fast.request == usual.request
+
+
+def test_a_rollout_that_is_one_document_is_read(store, tmp_path):
+    items = [line["payload"] for line in worked().lines if line["type"] == "response_item"]
+    header = {"timestamp": "2025-04-20T10:00:00Z", "id": "a", "instructions": ""}
+    (tmp_path / "rollout.json").write_text(json.dumps({"session": header, "items": items}, indent=2))
+
+    import_files("rollout.json")
+
+    assert [step.reply.message.text for step in store.load("last").steps] == ["Looking.", "Mended."]

@@ -18,7 +18,7 @@ from .scores import Score, add_scores, undated
 Kind = Literal["trace", "observation", "score", "other"]
 Part = tuple[Kind, Json]
 
-_HOLDERS = ("trace", "traces", "observations", "scores", "data")
+_HOLDERS = ("trace", "traces", "observations", "scores", "corrections", "data")
 _TYPES = "SPAN GENERATION EVENT AGENT TOOL CHAIN RETRIEVER EVALUATOR EMBEDDING GUARDRAIL".split()
 _TRACE_FIELDS = {"bookmarked", "public", "html_path", "release", "environment", "project_id", "observations", "user_id"}
 _LISTS = {"tags", "traceTags", "toolCalls", "toolCallNames", "input", "output", "metadata", "comments", *_HOLDERS}
@@ -178,7 +178,9 @@ def _span(row: Json, is_call: bool) -> Span:
     else:
         call_id = first(original | metadata, "gen_ai.tool.call.id", "ai.toolCall.id", "tool_call_id")
         is_tool = row["type"] == "TOOL"
-        attributes |= tool_attributes(name, decoded(call_id), row.get("input"), row.get("output"), is_tool=is_tool)
+        tool = as_text(first(original, "gen_ai.tool.name", "ai.toolCall.name", "tool.name"))
+        tool = tool or name.removeprefix("execute_tool ")  # an observation that was a span keeps the span's name
+        attributes |= tool_attributes(tool, decoded(call_id), row.get("input"), row.get("output"), is_tool=is_tool)
     error = (as_text(row.get("status_message")) or "error") if row.get("level") == "ERROR" else None
     return Span(
         str(row["trace_id"]),

@@ -250,3 +250,26 @@ def test_the_manuals_check_turns_a_score_into_failures(cli, store):
     cli("scan", "--check", "checks:grounded", status=1)
 
     assert store.select(failed=True) == [wrong.run_id]
+
+
+def test_a_correction_in_the_uis_download_becomes_a_label(store):
+    correction = score("output", 0, "CORRECTION", longStringValue="Hello, Ada")
+
+    [run] = imported(store, {"trace": TRACE | {"corrections": [correction]}, "observations": [generation()]})
+
+    assert [(label.name, label.reason) for label in run.labels] == [("output", "Hello, Ada")]
+
+
+@pytest.mark.parametrize(
+    "named",
+    [{"name": "execute_tool track"}, {"name": "running tool", "metadata": {"attributes": {"tool.name": "track"}}}],
+)
+def test_a_tool_that_has_its_spans_name_answers_its_call(named, store):
+    call = {"id": "c", "type": "function", "function": {"name": "track", "arguments": "{}"}}
+    tool = {"id": "r", "traceId": "t1", "type": "TOOL", "startTime": time_at(3), "endTime": time_at(4)}
+
+    [run] = imported(
+        store, [generation(output={"role": "assistant", "tool_calls": [call]}), tool | named | {"output": "In Leeds"}]
+    )
+
+    assert [made.result.text for made in run.tool_calls] == ["In Leeds"]

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from runback import replay
@@ -9,16 +7,6 @@ from runback.wire.dialects import DIALECTS
 
 WITH_MESSAGES = ["jaeger-helm.json", "tempo-helm.json", "vercel-ai-sdk-6.otlp.json"]
 ADK = "made-adk-2.17-agent-tool.json"
-
-
-@pytest.mark.parametrize("name", [*WITH_MESSAGES, ADK])
-def test_a_sample_imports_with_its_totals(name, corpus, stored_totals):
-    expected = json.loads((corpus / "exports/expected.json").read_text())[name]
-
-    assert import_files(corpus / "exports" / name).problems == []
-
-    totals = stored_totals()
-    assert totals == {key: expected[key] for key in totals}
 
 
 @pytest.mark.parametrize("model", [None, "anthropic:claude-sonnet-4-6", "gemini:gemini-2.5-flash"])

@@ -46,6 +46,12 @@ def _text() -> _Field:
     return _Field(as_text)
 
 
+def _attribute_name(value: Any) -> str:
+    if not isinstance(value, str | None):
+        raise TypeError(f"an attribute's name is {value!r:.40}, and not a text")
+    return value or ""
+
+
 def _integer() -> _Field:
     return _Field(lambda value: int(value or 0))
 
@@ -101,7 +107,7 @@ class JsonMessage:
     name = _text()
     event_name = _text()
     message = _text()
-    key = _text()
+    key = _Field(_attribute_name)
     string_value = _text()
 
     start_time_unix_nano = _integer()

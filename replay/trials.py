@@ -5,6 +5,7 @@ from typing import Any
 from ..runs.records import ExperimentPlan
 from ..runs.run import Run
 from ..store import Store
+from .caching.trial_cache import TrialCache
 from .engine.prepared import PreparedReplay
 from .engine.trial import Replay, Trial
 from .rerun.program import Program
@@ -23,10 +24,16 @@ def prepare_trials(
     return PreparedRerun(program, run, spec, store, connections, **options)
 
 
-def play_trial(prepared: PreparedReplay, label: str | None = None, plan: ExperimentPlan | None = None) -> Replay:
+def play_trial(
+    prepared: PreparedReplay,
+    label: str | None = None,
+    plan: ExperimentPlan | None = None,
+    *,
+    cache: TrialCache | None = None,
+) -> Replay:
     """`label` is the trial's place in an experiment, and `plan` is stored with it."""
     if not prepared.runs_a_program:
-        return Trial(prepared, label, plan).play()
+        return Trial(prepared, label, plan, cache).play()
     from .rerun.prepared import PreparedRerun
     from .rerun.trial import Rerun
 

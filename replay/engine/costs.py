@@ -11,17 +11,24 @@ from ..sending.request_plan import RequestPlan
 _USUAL_OUTPUT_TOKENS = 200
 
 
-def estimate(requests: RequestPlan, steps: Sequence[Step], base_url: str) -> float | None:
-    """What these recorded steps would cost on the replay's model, with no cache hits."""
+def expected_usages(requests: RequestPlan, steps: Sequence[Step]) -> list[Usage]:
+    """The tokens of these recorded steps, with no cache hits."""
     grown = {} if all(step.usage.input for step in steps) else growth.measure(requests.run)
-    costs: list[float | None] = []
+    usages = []
     for step in steps:
         read = step.usage.input or 0
         if not read and step in grown:
             read = round(sum(grown[step].size) / growth.CHARACTERS_PER_TOKEN)
-        usage = Usage(read, step.usage.output or _USUAL_OUTPUT_TOKENS)
-        costs.append(cost_usd(usage, requests.model_at(step), requests.target.provider, base_url=base_url))
-    return total(costs)
+        usages.append(Usage(read, step.usage.output or _USUAL_OUTPUT_TOKENS))
+    return usages
+
+
+def of_usages(requests: RequestPlan, steps: Sequence[Step], usages: Iterable[Usage], base_url: str) -> float | None:
+    """On the model that the replay has at each step."""
+    return total(
+        cost_usd(usage, requests.model_at(step), requests.target.provider, base_url=base_url)
+        for step, usage in zip(steps, usages, strict=True)
+    )
 
 
 def total(costs: Iterable[float | None]) -> float | None:

@@ -1,11 +1,13 @@
 """Everything about a replay that is settled before its first call, and shared by its trials."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from ...runs.prices import is_priced
 from ...runs.records import Expectations
 from ...runs.run import Run
+from ...runs.steps import Step
 from ...runs.typos import check_arguments
 from ...store import Store
 from ...tracer import settings
@@ -13,6 +15,8 @@ from ...tracer.agent.loop import Limits
 from ...tracer.masking.redactor import Redactor
 from ...tracer.sdks.clients import Sender
 from ...wire.errors import RunbackError, unknown
+from ...wire.reply import Usage
+from ..caching.prefixes import Fork
 from ..checks.standard import Standard
 from ..sending.connections import Connections
 from ..sending.model_client import ModelClient
@@ -162,10 +166,27 @@ class PreparedReplay:
             self._model_clients[role, model] = client
         return self._model_clients[role, model]
 
+    @property
+    def expected_steps(self) -> Sequence[Step]:
+        """The recorded steps that a trial stands in for."""
+        return self.standard.cover.covered or self.requests.steps[-1:]
+
+    @cached_property
+    def expected_usages(self) -> list[Usage]:
+        return costs.expected_usages(self.requests, self.expected_steps)
+
     @cached_property
     def estimated_cost_usd(self) -> float | None:
-        """Of one trial, were it to take the recorded steps that it stands in for."""
-        return costs.estimate(self.requests, self.standard.cover.covered or self.requests.steps[-1:], self.base_url)
+        """Of one trial, were it to take those steps with no cache hits."""
+        return costs.of_usages(self.requests, self.expected_steps, self.expected_usages, self.base_url)
+
+    @cached_property
+    def fork(self) -> Fork | None:
+        """None where its requests are a program's, or go to a model or a server that is not known to cache."""
+        if self.runs_a_program:
+            return None
+        fork = Fork(self.requests, self.expected_steps, self.base_url, is_one_step=self.until == "step")
+        return fork if fork.prefixes else None
 
     @property
     def most_calls(self) -> int:

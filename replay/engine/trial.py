@@ -17,13 +17,14 @@ from ...tracer.agent.drivers import Driver, timed
 from ...tracer.agent.loop import Halt, Strategy, converse
 from ...tracer.capture.error_text import error_text
 from ...tracer.capture.identity import Identity
-from ...tracer.capture.scope import Scope
 from ...wire.advice import removal_hint
 from ...wire.changes import Change, Changes
 from ...wire.jsontext import Json
 from ...wire.masked import holds_mask
 from ...wire.messages import ToolCall, ToolResult
 from ...wire.reply import Reply
+from ..caching.storing import TrialScope
+from ..caching.trial_cache import TrialCache
 from ..playback.responder import FieldDifference
 from ..sending.hand_offs import HAND_OFF, Blocked, HandOffFollower
 from ..sending.pacing import CANCELLED, CallFailed
@@ -90,7 +91,7 @@ class BaseTrial(ABC):
         self._prepared, self._requests, self._results = prepared, prepared.requests, prepared.results
         original = prepared.run
         identity = Identity(name=original.name, origin="replay", replay_of=original.run_id, tags=original.tags)
-        self._scope = Scope(prepared.settings, identity)
+        self._scope = TrialScope(prepared.settings, identity)
         self._changes = Changes()
         self._side_costs: list[float | None] = []  # of each call to a judge or a simulated user
         self._judging = Judging(prepared, self._changes, self._side_costs)
@@ -230,10 +231,17 @@ class BaseTrial(ABC):
 class Trial(BaseTrial, Strategy, Driver):
     """Runback's own loop, steered by the recording."""
 
-    def __init__(self, prepared: PreparedReplay, label: str | None = None, plan: ExperimentPlan | None = None) -> None:
+    def __init__(
+        self,
+        prepared: PreparedReplay,
+        label: str | None = None,
+        plan: ExperimentPlan | None = None,
+        cache: TrialCache | None = None,
+    ) -> None:
         BaseTrial.__init__(self, prepared, label, plan)
         Strategy.__init__(self, prepared.requests.target)
         Driver.__init__(self, prepared.sender, prepared.results.live.toolbox, prepared.requests.headers)
+        self._cache = cache
         self._following = True  # every reply so far has made the recorded calls
         self._hand_offs = HandOffFollower(prepared.requests)
         self._answered = prepared.results.made_before_start()
@@ -260,11 +268,15 @@ class Trial(BaseTrial, Strategy, Driver):
 
     def send(self, body: Json) -> Reply | None:
         self._unanswered_request = body
-        reply = self._prepared.connections.paced(partial(super().send, body))
+        cache, send = self._cache, self._send_paced
+        reply = cache.send(body, send, self._scope, self._changes) if cache else send(body)
         self._unanswered_request = None
         if self.on_step:
             self.on_step(self._run())
         return reply
+
+    def _send_paced(self, body: Json) -> Reply | None:
+        return self._prepared.connections.paced(partial(super().send, body))
 
     def review(self, reply: Reply) -> Halt | None:
         calls = [self._results.read(call) for call in reply.message.calls] if reply.stop == "calls" else []

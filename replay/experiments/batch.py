@@ -1,6 +1,7 @@
 """What `compare`, `test` and `bisect` share: their keywords, preparing many runs, and starting the runner."""
 
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from ...runs.run import Run
 from ...store import Store
 from ...store.store import StoreLike
 from ...wire.errors import RunbackError
-from ..engine.costs import total
+from ...wire.jsontext import Json
 from ..engine.prepared import PreparedReplay
 from ..rerun.program import WARNING, Program
 from ..sending.connections import Connections
@@ -22,9 +23,13 @@ from ..sources.borrowing import BorrowedResults
 from ..spec import Spec, SpecKeywords
 from ..spec.aim import require_one_agent
 from ..trials import prepare_trials
-from .runner import DEFAULT_CONCURRENCY, Job, Progress, Runner
+from .forecast import Forecast, forecast
+from .lineup import Job
+from .runner import DEFAULT_CONCURRENCY, Progress, Runner
 from .stored import ExperimentLog
 from .tracking import Asked, Tracker
+
+_WORTH_SAYING = 0.98  # of the full price
 
 _T = TypeVar("_T")
 _Key = TypeVar("_Key")
@@ -40,6 +45,7 @@ class Estimate(NamedTuple):
     at_most: bool = False  # a search ends when it has its answer
     opaque_code: str | None = None  # what keeps a later call from going on from these trials
     warning: str | None = None
+    uncached_usd: float | None = None  # what they would cost without prompt caching
 
     def __str__(self) -> str:
         if not self.trials:
@@ -53,7 +59,10 @@ class Estimate(NamedTuple):
             said += ". The model has no known price, so there is no estimate and --max-cost cannot stop it."
         else:
             limit = "it will stop early" if self.cost_usd > self.max_cost else "it stops"
-            said += f": about {dollars(self.cost_usd)}, and {limit} at {dollars(self.max_cost)} (--max-cost)."
+            said += f": about {dollars(self.cost_usd)}"
+            if self.uncached_usd and self.cost_usd < _WORTH_SAYING * self.uncached_usd:
+                said += f" with prompt caching ({dollars(self.uncached_usd)} without)"
+            said += f", and {limit} at {dollars(self.max_cost)} (--max-cost)."
         if self.opaque_code:
             said += f" If stopped, it starts over, since Runback cannot tell whether {self.opaque_code} has changed."
         return f"{said}\n{self.warning}" if self.warning else said
@@ -70,6 +79,7 @@ class Watching(TypedDict, total=False):
 class RunningKeywords(Watching, total=False):
     concurrency: int
     max_calls: int | None
+    prompt_cache: bool | None  # `False` adds no cache marks and keeps the trials' order; unset: RUNBACK_PROMPT_CACHE
     store: StoreLike
     client: Any
     base_url: str | None
@@ -92,7 +102,8 @@ class Batch:
         if max_calls is not None and max_calls < 1:
             raise RunbackError("--max-calls must be at least 1.")
         throttle = Throttle(keywords.get("concurrency", DEFAULT_CONCURRENCY), keywords.get("cancel"))
-        self.runner = Runner(throttle, self.spec.extent.max_cost, max_calls, self._report)
+        uses_cache = _uses_cache(keywords.get("prompt_cache"))
+        self.runner = Runner(throttle, self.spec.extent.max_cost, max_calls, self._report, uses_cache=uses_cache)
         self.store = Store(keywords.get("store"))
         self.connections = Connections(
             keywords.get("client"), keywords.get("base_url"), throttle, key_env=keywords.get("key_env")
@@ -109,12 +120,20 @@ class Batch:
         require_a_standard(prepared)
         return prepared
 
+    @property
+    def pace(self) -> Json:
+        """The keywords that say how its trials run, for work that goes on later."""
+        return {"concurrency": self.runner.throttle.most} | ({} if self.runner.uses_cache else {"prompt_cache": False})
+
+    def forecast(self, trials: Iterable[PreparedReplay]) -> Forecast:
+        return forecast(trials, self.runner.throttle.most, uses_cache=self.runner.uses_cache)
+
     def estimate(self, jobs: Sequence[Job[Any]]) -> Estimate:
-        cost = total(job.prepared.estimated_cost_usd for job in jobs)
+        cost, uncached, _ = self.forecast(job.prepared for job in jobs)
         warning = prompt_warning(list(dict.fromkeys(job.prepared.requests for job in jobs)))
         if self.program:
             warning = f"{WARNING}\n{warning}" if warning else WARNING
-        return Estimate(len(jobs), cost, self.runner.budget.cost_usd, warning=warning)
+        return Estimate(len(jobs), cost, self.runner.budget.cost_usd, warning=warning, uncached_usd=uncached)
 
     def start(self, jobs: Iterable[Job[Any]], estimate: Estimate) -> None:
         """Reports a missing key or a doubtful endpoint, and else the estimate, before anything is sent."""
@@ -144,6 +163,17 @@ class Batch:
             self._tracker.advance(now.done, now.total, now.spent_usd)
         if self._on_progress:
             self._on_progress(now)
+
+
+def _uses_cache(given: bool | None) -> bool:
+    if given is not None:
+        if not isinstance(given, bool):
+            raise RunbackError(f"prompt_cache is True or False, not {given!r}.")
+        return given
+    said = (os.environ.get("RUNBACK_PROMPT_CACHE") or "1").lower()
+    if said not in ("1", "true", "0", "false"):
+        raise RunbackError(f"RUNBACK_PROMPT_CACHE is 0 or 1, not {said!r}.")
+    return said in ("1", "true")
 
 
 def prepare_each(runs: Mapping[_Key, Run], set_up: Callable[[Run], _T]) -> tuple[dict[_Key, _T], dict[_Key, str]]:

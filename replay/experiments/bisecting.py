@@ -13,7 +13,8 @@ from ...wire.jsontext import Json
 from ..engine.prepared import PreparedReplay
 from ..engine.trial import Replay
 from .batch import Batch, BatchKeywords, Estimate, check_names, require_a_standard
-from .runner import Job, StopReason
+from .lineup import Job
+from .runner import StopReason
 from .stats import Tally
 from .unknowns import Unknown
 
@@ -98,10 +99,7 @@ class _Search:
             return None, "The failure does not reproduce: the original passes these checks."
         if last == 0:
             return None, "The run has one step, so there is nothing to search."
-        cost = whole.estimated_cost_usd
-        if cost:
-            cost *= self._max_calls / self._lengths[0]
-        self._batch.start([], Estimate(self._most_trials, cost, self._runner.budget.cost_usd, at_most=True))
+        self._batch.start([], self._estimate())
         belief = Belief(last + 1)
         self._rerun([last] * _REPRODUCING_TRIALS, belief)
         passed, tried = self._seen[last]["passed"], self._seen[last].total()
@@ -123,6 +121,15 @@ class _Search:
         where = self._in_words(first, final)
         reason = f"The run went wrong at {where}: reruns from there can pass, and from later steps seldom do."
         return (self._numbers[first], self._numbers[final]), reason
+
+    def _estimate(self) -> Estimate:
+        """As if all its calls went to reruns of the whole run."""
+        reruns = self._max_calls / self._lengths[0]
+        expected = self._batch.forecast([self._prepared_at(0)] * _REPRODUCING_TRIALS)
+        each = self._prepared_at(0).estimated_cost_usd
+        uncached = each and each * reruns
+        cost = uncached and uncached * expected.share
+        return Estimate(self._most_trials, cost, self._runner.budget.cost_usd, at_most=True, uncached_usd=uncached)
 
     def _in_words(self, first: int, final: int) -> str:
         if first == final:

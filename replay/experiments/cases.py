@@ -18,7 +18,7 @@ from ..rerun.program import Command, Program
 from . import proofs
 from .batch import Batch, BatchKeywords, prepare_each
 from .implying import check_given_names
-from .runner import Job
+from .lineup import Job
 from .suite import CaseResult, Suite
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ The original is never counted: it was chosen for failing, so counting it would f
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple, Unpack, cast
 
 from msgspec import structs
@@ -27,8 +28,8 @@ from .batch import Batch, BatchKeywords, Estimate, prepare_each
 from .diverging import Divergence, DivergenceWatch
 from .fingerprints import Opaque
 from .implying import check_given_names, with_own_calls
+from .lineup import Job
 from .reporting import Place, report
-from .runner import Job
 from .stats import Pair, Tally
 from .stored import CONTROL, EDITED, ExperimentLog
 from .tracking import Asked, Tracker, selection_as_json
@@ -122,6 +123,8 @@ def compare(
         surroundings, opaque_code = new_run_id(now()), str(opaque)  # equal to no other
     programs = (control_program, program) if control_program and program else None
     plan = _plan(cases, count, surroundings, skipped, _for_all(runs, batch.spec, control_model), programs)
+    for_caching = batch.forecast(job.prepared for job in _jobs(cases, count)).changes
+    plan = structs.replace(plan, notes=[*(f"Changed: {detail}." for detail in for_caching), *plan.notes])
     if tracker and tracker.id:
         log = ExperimentLog.go_on(batch.store, tracker.id, plan)
     else:
@@ -141,7 +144,7 @@ def compare(
         "margin": margin,
         "control_model": control_model,
         "expect_own_calls": expect_own_calls,
-        "concurrency": batch.runner.throttle.most,
+        **batch.pace,
     }
     run_ids, is_repeatable = [run.run_id for run in runs], not (program or control_base_url)
     watch = DivergenceWatch(batch.store, on_divergence)
@@ -316,7 +319,8 @@ def _play(
 ) -> None:
     runner = batch.runner
     prepared = {job.key: job.prepared for job in jobs}
-    recent: dict[str, list[TrialResult]] = {CONTROL: [], EDITED: []}
+    recent: dict[str, list[tuple[Place, TrialResult]]] = {CONTROL: [], EDITED: []}
+    runs_to_try = {arm: len({place.run_id for place in prepared if place.arm == arm}) for arm in recent}
     settled: dict[tuple[str, str], list[TrialResult]] = {
         (run.run_id, arm): [] for run in log.plan.runs for arm in recent
     }
@@ -325,12 +329,12 @@ def _play(
             settled[place.run_id, place.arm].append(result)
     for place, played in runner.play(jobs):
         result = log.add(place, played)
-        recent[place.arm].append(result)
+        recent[place.arm].append((place, result))
         settled[place.run_id, place.arm].append(result)
         watch.see(prepared[place], played)
         if runner.stopped or not result.cause:
             continue
-        if errors := _keeps_failing(recent[place.arm]):
+        if errors := _keeps_failing(recent[place.arm], runs_to_try[place.arm]):
             runner.stop("errors", errors)
         elif _is_ruled_out(log.plan, settled, margin):
             runner.stop("ruled_out", "too many trials have an unknown outcome for a verdict to be possible")
@@ -353,11 +357,14 @@ def _if_divergence_goes_on(
     return settled | {key: some[:1] * trials for key, some in stuck.items() if len(some) > 1}
 
 
-def _keeps_failing(this_arm: list[TrialResult]) -> str | None:
-    latest = this_arm[-_LATER_ERRORS_BEFORE_STOPPING:]
-    if len(latest) >= _FIRST_ERRORS_BEFORE_STOPPING and all(outcome.outcome == "error" for outcome in latest):
-        return f"{len(latest)} trials in a row ended in an error; see: runback show {latest[-1].run_id}"
-    return None
+def _keeps_failing(this_arm: list[tuple[Place, TrialResult]], runs: int) -> str | None:
+    """The errors must span several runs. A run's trials can come together, and one bad run must not stop the rest."""
+    errors = list(takewhile(lambda ended: ended[1].outcome == "error", reversed(this_arm)))
+    needed = _FIRST_ERRORS_BEFORE_STOPPING if len(errors) == len(this_arm) else _LATER_ERRORS_BEFORE_STOPPING
+    if len(errors) < needed or len({place.run_id for place, _ in errors}) < min(needed, runs):
+        return None
+    _, latest = errors[0]
+    return f"{len(errors)} trials in a row ended in an error; see: runback show {latest.run_id}"
 
 
 def _is_ruled_out(

@@ -12,7 +12,6 @@ from ...runs.display.wording import dollars, plural
 from ...runs.run import Run
 from ...store import Selection
 from ...wire.errors import RunbackError
-from ..engine.costs import total
 from ..engine.prepared import PreparedReplay
 from ..spec import Checks, Spec
 from . import stats
@@ -63,8 +62,8 @@ def regression_check(batch: Batch, failed: Sequence[Run]) -> RegressionCheck:
     flags += ["--trials", str(trials)]
     if len(tried) == limit and (margin := _margin(tried, trials)):
         flags += ["--require", "no-worse", "--margin", str(margin)]
-    cost = total(prepared.estimated_cost_usd for prepared in tried)
-    summary = plural(len(tried), "passing run") + (f", for about {dollars(2 * trials * cost)}" if cost else "")
+    cost = batch.forecast(tried * trials).cost_usd  # of one arm
+    summary = plural(len(tried), "passing run") + (f", for about {dollars(2 * cost)}" if cost else "")
     return RegressionCheck(flags, keeps_checks, summary)
 
 

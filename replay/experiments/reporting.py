@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from ...runs.records import ExperimentPlan, PlannedArm, PlannedRun, Skip
@@ -51,8 +52,10 @@ def report(
     ]
     passing = [(_passing(control), _passing(edited)) for control, edited in by_run]
     alike = [both for both in passing if all(both)]
-    control = Arm.of(controls, plan.trials * len(plan.runs), [trials for trials, _ in alike])
-    edited = Arm.of(edits, plan.trials * len(plan.runs), [trials for _, trials in alike])
+    timed = [both for both in starmap(_cached_alike, alike) if all(both)]
+    planned = plan.trials * len(plan.runs)
+    control = Arm.of(controls, planned, [trials for trials, _ in alike], [trials for trials, _ in timed])
+    edited = Arm.of(edits, planned, [trials for _, trials in alike], [trials for _, trials in timed])
     causes = Counter(trial.cause for trial in (*controls, *edits) if trial.cause)
     causes += {NOT_RUN: control.not_run + edited.not_run}
     runs_by_cause = defaultdict[str | None, list[str]](list)
@@ -90,9 +93,10 @@ def report(
         unchecked_runs=sum(any(trial.outcome == "finished" for trial in first + second) for first, second in by_run),
         runs_passing_in_both=len(alike),
         failure=failure,
-        cost_differs=_differs(alike, lambda trial: trial.cost_usd),
-        time_differs=_differs(alike, lambda trial: trial.duration_ms),
+        cost_differs=_differs(alike, lambda trial: trial.uncached_cost_usd),
+        time_differs=_differs(timed, lambda trial: trial.duration_ms),
         stop_reason=stop_reason,
+        used_cache=any(trial.cached_tokens for trial in (*controls, *edits)),
     )
 
 
@@ -105,6 +109,16 @@ def _as_skip(skip: Skip | str) -> Skip:
 
 def _passing(trials: list[TrialResult]) -> list[TrialResult]:
     return [trial for trial in trials if trial.outcome == "passed"]
+
+
+def _cached_alike(control: list[TrialResult], edited: list[TrialResult]) -> tuple[list[TrialResult], list[TrialResult]]:
+    """A cache hit is quicker, so times are compared among hits or among misses, whichever both arms have more of."""
+
+    def those(was_cached: bool) -> tuple[list[TrialResult], list[TrialResult]]:
+        first, second = ([one for one in trials if one.was_cached == was_cached] for trials in (control, edited))
+        return first, second
+
+    return max(those(False), those(True), key=lambda both: min(map(len, both)))
 
 
 def _diverged(trials: list[TrialResult]) -> int:

@@ -1,19 +1,20 @@
 """Playing many trials at once under one budget, with progress and a way to cancel."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from functools import partial
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
+from ..caching.ledger import Ledger
+from ..caching.trial_cache import TrialCache
 from ..engine.prepared import PreparedReplay
 from ..engine.trial import Replay
 from ..sending.pacing import CANCELLED, DEFAULT_MAX_COST, GRACE_SECONDS, Throttle
 from ..sending.threads import in_background
 from ..spec import Spec
-from ..trials import play_trial
+from .lineup import Job, Lineup
 
 DEFAULT_CONCURRENCY = 8
 _POLL_SECONDS = 0.1
@@ -41,14 +42,6 @@ class Progress(NamedTuple):
     calls: int
 
 
-class Job(NamedTuple, Generic[_Key]):
-    """One trial. It comes back under its key."""
-
-    key: _Key
-    prepared: PreparedReplay
-    play: Callable[[PreparedReplay], Replay] = play_trial
-
-
 class Runner:
     """Call `play` once for each round of trials. All rounds share the budget, and a stop ends them all."""
 
@@ -58,8 +51,12 @@ class Runner:
         max_cost: float | None = None,
         max_calls: int | None = None,
         on_progress: Callable[[Progress], object] | None = None,
+        *,
+        uses_cache: bool = False,
     ) -> None:
         self.throttle, self._on_progress = throttle, on_progress
+        self.uses_cache = uses_cache
+        self._ledger = Ledger() if uses_cache else None
         self.budget = Budget(max_cost or DEFAULT_MAX_COST, max_calls or math.inf)
         self.progress = Progress(0, 0, 0.0, 0)
         self.stopped: Stop | None = None
@@ -78,21 +75,24 @@ class Runner:
         self._report(Progress(done, total, spent_usd + (cost_usd or 0), calls + 1))
 
     def play(self, jobs: Iterable[Job[_Key]], keep_back: Budget | None = None) -> Iterator[tuple[_Key, Replay]]:
-        """Starts the jobs in order, and yields each as it ends. On Ctrl-C, those under way finish and are stored.
+        """Starts the jobs as `Lineup` orders them, and yields each as it ends.
 
+        On Ctrl-C, those under way finish and are stored.
         With `keep_back`, the round ends where only that much would be left, and later rounds can still spend it.
         """
-        waiting = deque(jobs)
+        waiting = Lineup(jobs, self._ledger)
         if self.progress.done + len(waiting) > self.progress.total:
             self.expect(len(waiting))
         running: dict[Future[Replay], Job[_Key]] = {}
         try:
             while (running or (waiting and not self.stopped)) and not self.throttle.cancel.is_set():
                 while waiting and not self.stopped and len(running) < self.throttle.allowed:
-                    limit = self._limit_reached(waiting[0], running.values(), keep_back or Budget())
+                    job = waiting.first_ready()
+                    if job is None:
+                        break  # until a trial under way has filled the cache
+                    limit = self._limit_reached(job, running.values(), keep_back or Budget())
                     if limit is None:
-                        job = waiting.popleft()
-                        trial = partial(job.play, job.prepared)
+                        trial = partial(_play, job, waiting.take(job))
                         running[in_background(trial, must_end=job.prepared.runs_a_program)] = job
                     elif running:
                         break  # they may cost less than was set aside for them
@@ -111,7 +111,7 @@ class Runner:
     def _limit_reached(self, job: Job[_Key], running: Iterable[Job[_Key]], keep_back: Budget) -> Stop | None:
         """A trial starts while money is left, and only if its longest course fits in the calls that are left."""
         under_way = [other.prepared for other in running]
-        cost = self.progress.spent_usd + sum(prepared.estimated_cost_usd or 0 for prepared in under_way)
+        cost = self.progress.spent_usd + sum(map(self._set_aside, under_way))
         if cost + keep_back.cost_usd >= self.budget.cost_usd:
             return Stop("max_cost", f"the limit of ${self.budget.cost_usd:g} (--max-cost) was reached")
         calls = self.progress.calls + sum(prepared.most_calls for prepared in (*under_way, job.prepared))
@@ -121,6 +121,12 @@ class Runner:
             )
             return Stop("max_calls", detail)
         return None
+
+    def _set_aside(self, prepared: PreparedReplay) -> float:
+        """For a trial under way: its cost were it to find nothing in the cache, and to write all its text there."""
+        fork = prepared.fork if self.uses_cache else None
+        write_price = fork.prefixes.rules.write_price if fork and fork.prefixes else 1
+        return write_price * (prepared.estimated_cost_usd or 0)
 
     def _collect(
         self, running: dict[Future[Replay], Job[_Key]], ended: Iterable[Future[Replay]]
@@ -142,6 +148,14 @@ class Runner:
         self.progress = progress
         if self._on_progress:
             self._on_progress(progress)
+
+
+def _play(job: Job[_Key], cache: TrialCache | None) -> Replay:
+    try:
+        return job.play(job.prepared, cache=cache)
+    finally:
+        if cache:
+            cache.close()
 
 
 def within_default_budget(spec: Spec, estimate_usd: float | None) -> Spec:

@@ -18,12 +18,13 @@ from ...store import Store, tables
 from ...store.store import StoreLike
 from ...wire.errors import RunbackError, unknown
 from ...wire.jsontext import Json
+from ..caching.trial_cache import TrialCache
 from ..engine.prepared import PreparedReplay
 from ..engine.trial import Replay
 from ..sending.pacing import CANCELLED
 from ..trials import play_trial
+from .lineup import Job
 from .reporting import Place, edits_under_test, report
-from .runner import Job
 from .verdicts import Comparison, TrialResult
 
 CONTROL, EDITED = "control", "edited"  # the arms of `compare`, and of a fix's proof
@@ -51,10 +52,14 @@ _TRIALS = f"""
         UNION ALL SELECT parent_id, run_id FROM runs WHERE origin = 'replay' AND parent_id IN (SELECT run_id FROM trials)),
     costs AS (
         SELECT whole AS run_id, CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END AS cost, count(*) AS calls
-        FROM parts JOIN step_rows USING (run_id) WHERE answered GROUP BY whole)
+        FROM parts JOIN step_rows USING (run_id) WHERE answered GROUP BY whole),
+    cached AS (
+        SELECT run_id, sum(uncached_cost_usd - cost_usd) AS saved, sum(input_tokens) AS sent, sum(cache_read_tokens) AS hit
+        FROM step_rows WHERE answered AND run_id IN (SELECT run_id FROM trials) GROUP BY run_id)
     SELECT replay_of, trial, run_id, outcome, cause, if(calls IS NULL, 0, cost) AS cost_usd, duration_ms, detail,
-           coalesce(calls, 0) AS calls
-    FROM trials LEFT JOIN costs USING (run_id) ORDER BY run_id"""
+           coalesce(calls, 0) AS calls, coalesce(saved, 0) AS saved_usd, coalesce(sent, 0) AS input_tokens,
+           coalesce(hit, 0) AS cached_tokens
+    FROM trials LEFT JOIN costs USING (run_id) LEFT JOIN cached USING (run_id) ORDER BY run_id"""
 
 
 @dataclass(frozen=True)
@@ -142,17 +147,27 @@ class ExperimentLog:
         return Job(place, prepared, partial(self._play, place))
 
     def add(self, place: Place, played: Replay) -> TrialResult:
-        calls = played.calls - sum(step.reply is None for step in played.run.steps)
+        answered = [step for step in played.run.steps if step.reply]
+        charges, usages = [step.charge for step in answered], [step.usage for step in answered]
         self.results[place] = TrialResult(
-            played.run_id, played.outcome, played.cause, played.cost_usd, played.duration_ms, played.run.detail, calls
+            played.run_id,
+            played.outcome,
+            played.cause,
+            played.cost_usd,
+            played.duration_ms,
+            played.run.detail,
+            calls=played.calls - len(played.run.steps) + len(answered),
+            saved_usd=sum(one.uncached - one.total for one in charges if one.uncached and one.total is not None),
+            input_tokens=sum(usage.input or 0 for usage in usages),
+            cached_tokens=sum(usage.cache_read or 0 for usage in usages),
         )
         return self.results[place]
 
-    def _play(self, place: Place, prepared: PreparedReplay) -> Replay:
+    def _play(self, place: Place, prepared: PreparedReplay, *, cache: TrialCache | None) -> Replay:
         label, plan = f"{self.id}/{place.arm}/{place.number}", self.plan
         if plan is self._stored_plan:
-            return play_trial(prepared, label)
-        played = play_trial(prepared, f"{label}/plan", plan)
+            return play_trial(prepared, label, cache=cache)
+        played = play_trial(prepared, f"{label}/plan", plan, cache=cache)
         self._stored_plan = plan
         return played
 

@@ -31,6 +31,21 @@ class TrialResult(NamedTuple):
     duration_ms: float | None
     detail: str | None = None
     calls: int = 0  # that a model answered
+    saved_usd: float = 0  # by the prompt cache; below zero for a trial that filled it
+    input_tokens: int = 0
+    cached_tokens: int = 0  # the part of them that was read from the cache
+
+    @property
+    def uncached_cost_usd(self) -> float | None:
+        """Arms are compared by this, since it is an accident which trial fills the cache and which reads it."""
+        return None if self.cost_usd is None else round(self.cost_usd + self.saved_usd, 12)
+
+    @property
+    def was_cached(self) -> bool:
+        return 2 * self.cached_tokens > self.input_tokens
+
+
+_ByRun = Sequence[Sequence[TrialResult]]
 
 
 def tally(outcomes: Sequence[TrialResult], trials: int) -> Tally:
@@ -50,15 +65,17 @@ class Arm:
     not_run: int
     cost_usd: float | None  # all that was spent
     # A trial ends as soon as it is judged, so these two count only passing trials, on runs where both arms have some.
-    cost_per_trial_usd: float | None
+    cost_per_trial_usd: float | None  # at the price without a prompt cache
     median_ms: float | None
 
     @classmethod
-    def of(cls, outcomes: Sequence[TrialResult], trials: int, alike: Sequence[Sequence[TrialResult]]) -> "Arm":
-        """`alike` has the passing trials of each run on which both arms have some. Each such run counts once."""
+    def of(cls, outcomes: Sequence[TrialResult], trials: int, alike: _ByRun, timed: _ByRun) -> "Arm":
+        """`alike` has the passing trials of each run on which both arms have some, and `timed` those whose times can
+        be compared. Each such run counts once.
+        """
         counts, counted = Counter(trial.outcome for trial in outcomes), tally(outcomes, trials)
-        costs = _mean_by_run([[trial.cost_usd for trial in passing] for passing in alike])
-        times = _mean_by_run([[trial.duration_ms for trial in passing] for passing in alike])
+        costs = _mean_by_run([[trial.uncached_cost_usd for trial in passing] for passing in alike])
+        times = _mean_by_run([[trial.duration_ms for trial in passing] for passing in timed])
         return cls(
             passed=counted.passed,
             failed=counted.failed,
@@ -133,6 +150,7 @@ class Comparison:
     cost_differs: bool  # whether passing trials cost more or less in one arm than chance explains
     time_differs: bool
     stop_reason: StopReason | None  # if this call ended before its last trial
+    used_cache: bool = False  # whether any trial read from the provider's prompt cache
 
     def ids(self, change: str) -> list[str]:
         """The runs that were `fixed`, `broken`, `unchanged` or `unknown`."""
@@ -226,7 +244,8 @@ class Comparison:
         before, after = self.control.cost_per_trial_usd, self.edited.cost_per_trial_usd
         if self.cost_differs and before and after is not None and abs(after / before - 1) >= 0.005:
             change = f"{abs(after / before - 1):.0%} {'less' if after < before else 'more'}"
-            yield f"{where} costs {change}: {dollars(after)} against {dollars(before)}."
+            basis = ", both without prompt caching" if self.used_cache else ""
+            yield f"{where} costs {change}: {dollars(after)} against {dollars(before)}{basis}."
         if self.time_differs and self.control.median_ms is not None and self.edited.median_ms is not None:
             yield f"{where} takes {duration(self.edited.median_ms)} against {duration(self.control.median_ms)}."
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from ...runs.display.wording import dollars
 from ...wire.errors import RunbackError
@@ -66,7 +67,17 @@ class Allowance:
 
     @property
     def search_trial(self) -> Budget:
-        return cost_of(self.split.search, 1 / len(self.split.search))
+        each = cost_of(self.split.search, 1 / len(self.split.search))
+        return each._replace(cost_usd=each.cost_usd * self.search_share)
+
+    @cached_property
+    def search_share(self) -> float:
+        """Of the full price, with prompt caching. Each candidate fills the cache anew, and tries each run once.
+
+        The proof's part is set aside at the full price, so that a cache that misses cannot cut the proof short.
+        """
+        cases = self.split.search
+        return cases[0].batch.forecast(case.unchanged for case in cases).share
 
     @property
     def _proof_share(self) -> Budget:

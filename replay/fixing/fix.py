@@ -14,8 +14,9 @@ from ..experiments.batch import Batch, Estimate
 from ..experiments.comparing import CompareKeywords, as_selected
 from ..experiments.diverging import Divergence, DivergenceWatch
 from ..experiments.implying import check_given_names
+from ..experiments.lineup import Job
 from ..experiments.reporting import Place
-from ..experiments.runner import Budget, Job
+from ..experiments.runner import Budget
 from ..experiments.stored import CONTROL, EDITED
 from ..experiments.tracking import Asked, Tracker, selection_as_json
 from ..spec import Edits
@@ -156,7 +157,7 @@ class _Work:
             "candidates": [edit.to_file_object() for edit in options.given] or None,
             "trials": options.trials,
             "margin": options.margin,
-            "concurrency": batch.runner.throttle.most,
+            **batch.pace,
         }
         asked = Asked("fix", [run.run_id for run in self._runs], keywords)
         with batch.tracked(tracker, self.log.experiment, asked, self.estimate):
@@ -211,13 +212,17 @@ class _Work:
     def _estimate(self, allowance: Allowance, track: SearchTrack, proposer: Proposer | None) -> Estimate:
         stored, searching = len(self.log.experiment.results), track.trials_left()
         proving = 2 * max(map(allowance.proof_trials, (True, False))) * len(self._split.proof)
-        cost = None
+        cost = uncached = None
         if all(case.unchanged.estimated_cost_usd is not None for case in self._split.search):
-            cost = max(searching - stored, 0) * allowance.search_trial.cost_usd + allowance.for_proof(True).cost_usd
-            cost += proposer.budget.cost_usd if proposer else 0
+            search_usd = max(searching - stored, 0) * allowance.search_trial.cost_usd
+            proof_usd, proposer_usd = allowance.for_proof(True).cost_usd, proposer.budget.cost_usd if proposer else 0
+            one_arm = [case.unchanged for case in self._split.proof] * allowance.proof_trials(True)
+            cost = search_usd + proof_usd * self._batch.forecast(one_arm).share + proposer_usd
+            uncached = search_usd / allowance.search_share + proof_usd + proposer_usd
         # Trials can end sooner than their recordings, and then more of them fit.
         trials = int(min(max(allowance.search_trials - stored, 0) + proving + 1, self._batch.runner.budget.calls))
-        return Estimate(trials, cost, self._batch.runner.budget.cost_usd, stored, True, self.log.opaque_code)
+        max_cost = self._batch.runner.budget.cost_usd
+        return Estimate(trials, cost, max_cost, stored, True, self.log.opaque_code, uncached_usd=uncached)
 
     def _proof_jobs(self, edit: Edits) -> list[Job[Place]]:
         """Round by round, with the arms taking turns to go first, so that a drift or an early stop falls on both."""

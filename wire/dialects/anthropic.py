@@ -26,6 +26,7 @@ from ..messages import (
 from ..reply import Reply, Stop, Usage
 from . import chat_style, streams
 from .base import Altered, Answer, Dialect, Rewrite, Route, ToolSlot
+from .caches.claude import MessagesCache
 from .openai_usage import stated_cost
 from .refusals import CLAUDE_SAMPLING, SAMPLING_VERSION
 from .spelling import Spelling
@@ -75,6 +76,7 @@ class Anthropic(Dialect):
     required_defaults: ClassVar = {"max_tokens": 4096}
     tool_name_pattern = r"[a-zA-Z0-9_-]{1,128}"
     call_id_pattern = r"[a-zA-Z0-9_-]+"
+    cache = MessagesCache()
     has_error_flag = True
     takes_later_system = False
     opens_with_user = True

@@ -11,6 +11,7 @@ from ..messages import Media, Message, Opaque, Text, ToolCall, ToolChoice, ToolR
 from ..paths import value_at, with_value, without_path
 from ..reply import Reply, Usage
 from . import fitting
+from .caches.base import PromptCache
 from .spelling import Spelling
 
 Answer = tuple[ToolCall, ToolResult]
@@ -83,6 +84,7 @@ class Dialect(ABC):
     required_defaults: ClassVar[Json] = {}
     other_fields: ClassVar[str] = ""  # the rest that a request may have, with spaces between
     cache_marker: ClassVar[str] = "cache_control"  # the field that marks where a cached prefix ends
+    cache: ClassVar[PromptCache] = PromptCache()
     has_version_in_path: ClassVar[bool] = False  # and so a replay keeps the recorded one, wherever it goes
     streams_as_array: ClassVar[bool] = False  # a stream can also come as one JSON array of its events
     keeps_requests: ClassVar[bool] = False  # unless a request says `store: false`

@@ -14,6 +14,7 @@ from . import bedrock_blocks, streams
 from .anthropic import schema_for_claude
 from .base import Altered, Answer, Dialect, Rewrite, Route, ToolSlot
 from .bedrock_blocks import CACHE_POINT, is_blank
+from .caches.claude import ConverseCache
 from .spelling import Spelling
 from .streams import aws_frames
 
@@ -61,6 +62,7 @@ class Bedrock(Dialect):
     )
     understood_fields = frozenset({"model", "messages", "system", "toolConfig"})
     cache_marker = CACHE_POINT
+    cache = ConverseCache()
     call_id_pattern = r"[a-zA-Z0-9_-]{1,64}"  # the API also takes dots and colons, which Claude behind it does not
     has_error_flag = True
     takes_later_system = False

@@ -18,10 +18,15 @@ _AROUND_NAME = re.compile(r"^.*anthropic\.(?=claude-)|^ft:|(-v\d+)?([:@].*)?$")
 _SNAPSHOT = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|[01]\d{3}|latest)$")
 
 
+def plain_name(model: str) -> str:
+    """Without its date, and without a cloud's additions."""
+    return _SNAPSHOT.sub("", _AROUND_NAME.sub("", model.lower()))
+
+
 @lru_cache(maxsize=256)
 def refusals_of(api: str, model: str) -> tuple[Refusal, ...]:
     """Empty for a model that the table does not know."""
-    name = _SNAPSHOT.sub("", _AROUND_NAME.sub("", model.lower()))
+    name = plain_name(model)
     return tuple(row for row in REFUSALS if api in row.models.apis and re.fullmatch(row.models.pattern, name))
 
 

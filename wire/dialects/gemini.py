@@ -16,6 +16,7 @@ from ..messages import Media, Message, ToolChoice, ToolSpec
 from ..reply import Reply, Stop
 from . import gemini_parts, streams
 from .base import Altered, Answer, Dialect, Rewrite, Route, ToolSlot
+from .caches.automatic import GeminiCache
 from .gemini_parts import SIGNATURE_FIELDS, field, key_in, listed, snake
 from .gemini_schema import as_json_schema
 from .gemini_usage import read_usage, write_usage
@@ -69,6 +70,7 @@ def _spellings(*names: str) -> tuple[str, ...]:
 class Gemini(Dialect):
     api = "gemini"
     provider = "google"
+    cache = GeminiCache()
     history_key = "contents"
     telling_fields = ("contents",)
     kept_headers = ("x-vertex-ai-llm-request-type", "x-vertex-ai-llm-shared-request-type")

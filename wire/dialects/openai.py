@@ -10,6 +10,7 @@ from ..messages import Media, Message, Part, Plan, Text, Thinking, ToolCall, Too
 from ..reply import Reply, Stop
 from . import chat_style, streams
 from .base import Answer, Dialect, Rewrite, ToolSlot
+from .caches.automatic import OpenAICache
 from .openai_usage import read_usage, write_usage
 from .spelling import Spelling
 
@@ -56,6 +57,7 @@ KEPT_HEADERS = ("openai-beta", "anthropic-beta", "anthropic-version")
 class OpenAI(Dialect):
     api = "openai"
     provider = "openai"
+    cache = OpenAICache()
     path = "/chat/completions"
     parameters: ClassVar = {
         "max_tokens": ("max_tokens", "max_completion_tokens"),

@@ -24,6 +24,7 @@ from ..messages import (
 from ..reply import Reply, Stop
 from . import openai, streams
 from .base import Altered, Answer, Dialect, Rewrite, Route, ToolSlot
+from .caches.automatic import OpenAICache
 from .openai_usage import read_usage, write_usage
 from .spelling import Spelling
 
@@ -40,6 +41,7 @@ _UNCLEAN: dict[str | None, Stop] = {
 class OpenAIResponses(Dialect):
     api = "openai-responses"
     provider = "openai"
+    cache = OpenAICache()
     path = "/responses"
     history_key = "input"
     telling_fields = ("model", "input", "prompt")

@@ -10,8 +10,9 @@ from providers import Provider, call, say
 
 from runback import replay
 from runback.replay.experiments.batch import Batch
+from runback.replay.experiments.lineup import Job
 from runback.replay.experiments.reporting import Place
-from runback.replay.experiments.runner import Budget, Job
+from runback.replay.experiments.runner import Budget
 from runback.replay.experiments.stored import ExperimentLog
 from runback.replay.spec import Edits, Spec
 from runback.runs.records import ExperimentPlan, PlannedArm, PlannedRun

@@ -1,0 +1,1 @@
+"""Paying less for the text that trials send again, with the providers' prompt caches."""

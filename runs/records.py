@@ -344,6 +344,10 @@ def trace_key(trace_id: str) -> str:
     return f"trace-{trace_id}"
 
 
+def is_trace_key(key: str) -> bool:
+    return key.startswith(trace_key(""))
+
+
 LabelEvent = Label | Unlabelled | Marked
 # A store writes these for itself, so it takes none of them from a sender or a bundle.
 StoreEvent = Replaced | Spanned | Relayed | Sealed | LoanUsed | Unreadable

@@ -103,7 +103,8 @@ class Selection:
             if given is not None:
                 conditions.append((f"coalesce(started_at, updated_at) {comparison} ?", [moment(given)]))
         if self.containing is not None:
-            found, needles = text_search.containing(self.containing, in_tools=not self.as_search)
+            holders, needles = text_search.containing(self.containing, everywhere=not self.as_search)
+            found = f"run_id IN ({holders})"
             if id_start:
                 found, needles = f"({found} OR starts_with(run_id, ?))", [*needles, id_start]
             conditions.append((found, needles))

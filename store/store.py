@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, Unpack
 
-from ..runs.records import Expectations, Giver, Label, Record
+from ..runs.records import Expectations, Giver, Label, Record, is_trace_key
 from ..runs.run import Run
 from ..tracer import settings
 from ..tracer.journal import folder
 from ..tracer.journal.journal import Journal
 from ..wire.errors import RunbackError
 from ..wire.jsontext import Json
-from . import labelling, loading, tables
+from . import labelling, loading, tables, text_search
 from .backends.duckdb.overlay import held_runs
 from .backends.locking import InUse
 from .backends.opening import open_database
@@ -205,13 +205,26 @@ class Store:
     def forget(
         self, selection: Selector = None, *, dry_run: bool = False, **conditions: Unpack[Conditions]
     ) -> list[str]:
-        """Erases runs from every file of the store, with their sub-runs and replays. Returns all their ids."""
+        """Erases runs from every file of the store, with their sub-runs and replays. Returns all their ids.
+
+        With `containing` alone, it also erases received spans that hold the text and are in no run. Their ids start
+        with `trace-`.
+        """
         chosen = Selection.of(Selection.of(selection, **conditions), replays=True)
         if chosen.is_everything:
             raise RunbackError("Say which runs to forget. To forget them all, delete the store's folder.")
 
+        traces = [key for key in chosen.runs or () if is_trace_key(key)]
+        if traces:
+            chosen = Selection.of(chosen, runs=[run for run in chosen.runs or () if not is_trace_key(run)])
+
         def find(session: Session) -> list[str]:
-            return with_dependants(session, chosen.ids(session) + self._held_matches(session, chosen))
+            if chosen.containing is not None and Selection.of(chosen, containing=None).is_everything:
+                holders = session.rows(*text_search.containing(chosen.containing, everywhere=True))
+                found = list({key for (key,) in holders})
+            else:
+                found = chosen.ids(session)
+            return with_dependants(session, [*found, *traces, *self._held_matches(session, chosen)])
 
         return self._erase(find, keep_figures=False, dry_run=dry_run)
 

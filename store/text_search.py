@@ -29,12 +29,16 @@ _IS_NO_TOOL = """(piece > 0 OR concat(run_id, ' ', piece) NOT IN (
     SELECT place FROM tool_pieces UNION ALL
     SELECT concat(run_id, ' ', patched) FROM seen
     WHERE patched <> '' AND concat(run_id, ' ', piece) IN (SELECT place FROM tool_pieces)))"""
-# Spans that `serve` received can hold what a run no longer does.
-_PRUNED = f"SELECT run_id AS owner, '{trace_key('')}' || trace_id AS run_id FROM runs WHERE NOT has_transcript"
+# What `serve` keeps of spans and log events can hold text that no run does.
+_KEPT_SPANS = f"(FROM events WHERE starts_with(run_id, '{trace_key('')}'))"
+_TRACED = f"SELECT run_id AS owner, '{trace_key('')}' || trace_id AS run_id FROM runs WHERE trace_id IS NOT NULL"
 
 
-def containing(text: str, *, in_tools: bool) -> tuple[str, list[Any]]:
-    """A condition on `run_id`, and its parameters. Without `in_tools`, a tool's definition is no hit."""
+def containing(text: str, *, everywhere: bool) -> tuple[str, list[Any]]:
+    """A query for the ids of the runs, and for the keys of traces that are in no run, and its parameters.
+
+    Unless `everywhere`, a hit in a tool's definition or in a kept span does not count.
+    """
     if not text.strip():
         raise RunbackError("--containing needs some text.")
     needles = _spellings(text)
@@ -44,15 +48,19 @@ def containing(text: str, *, in_tools: bool) -> tuple[str, list[Any]]:
         SELECT run_id, piece, is_hit, regexp_extract(body, '^[+](-[0-9]+),', 1) AS patched
         FROM (SELECT run_id, piece, body, {is_found} AS is_hit FROM (SELECT *, lower(body) found FROM pieces))
         WHERE is_hit OR starts_with(body, '+-')"""
-    searches = [f"SELECT run_id FROM seen WHERE is_hit AND {'true' if in_tools else _IS_NO_TOOL}"]
+    searches = [f"SELECT run_id FROM seen WHERE is_hit AND {'true' if everywhere else _IS_NO_TOOL}"]
+    places = _BESIDE_THE_PIECES | (
+        {_KEPT_SPANS: """regexp_extract(body, '"attributes":(.*)', 1)"""} if everywhere else {}
+    )
     searches += (
         f"SELECT run_id FROM (SELECT run_id, lower({value}) found FROM {table}) WHERE {is_found}"
-        for table, value in _BESIDE_THE_PIECES.items()
+        for table, value in places.items()
     )
+    owners = _TRACED if everywhere else f"{_TRACED} AND NOT has_transcript"
     found = f"""
         WITH seen AS ({seen}), tool_pieces AS ({_TOOL_PIECES})
-        SELECT coalesce(owner, run_id) FROM ({" UNION ALL ".join(searches)}) hits LEFT JOIN ({_PRUNED}) pruned USING (run_id)"""
-    return f"run_id IN ({found})", needles * len(searches)
+        SELECT coalesce(owner, run_id) FROM ({" UNION ALL ".join(searches)}) hits LEFT JOIN ({owners}) traced USING (run_id)"""
+    return found, needles * len(searches)
 
 
 def _spellings(text: str) -> list[str]:

@@ -257,3 +257,15 @@ def test_a_store_that_cannot_be_written_asks_for_a_retry_and_loses_nothing(serve
     store.folder.unlink()
     assert httpx2.post(f"{server.url}/v1/traces", json=export(chat(1, "Hello"))).status_code == 200
     assert store.load("last").transcript[0].text == "Hello"
+
+
+@pytest.mark.parametrize("email", ["Jane Roe", "Jane Roe " + "and more " * 100])
+def test_forget_finds_text_that_only_a_kept_span_holds(email, web, store, cli, files_holding):
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "find", "gen_ai.tool.call.result": email}
+    other = span(3, {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o"}, trace="ef" * 16)
+    web().post("/v1/traces", json=export(chat(1, "Hello.", **{"user.email": email}), span(2, tool, "cd" * 16), other))
+
+    cli("forget", "--containing", "jane roe", "--yes")
+
+    assert files_holding("Jane Roe") == []
+    assert [run["trace_id"] for run in store.list_runs()] == ["ef" * 16]

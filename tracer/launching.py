@@ -57,7 +57,7 @@ def run_recorded(command: Sequence[str], *, proxy: bool = False) -> Finished:
         stages = set(os.listdir(notes))
         if "called" in stages or program.has_runs(launched):
             return Finished(status, None)
-        return Finished(status, _NOTHING_THROUGH_PROXY if proxy else _why_nothing(stages))
+        return Finished(status, _why_nothing(stages, status, proxy=proxy))
 
 
 def _run(command: Sequence[str], environment: dict[str, str]) -> int:
@@ -93,13 +93,27 @@ def _is_in_foreground() -> bool:
         return False
 
 
-def _why_nothing(stages: set[str]) -> str:
-    if "refused" in stages:
-        return "the program's Python cannot import Runback. Install it there, or add --proxy"
+def _why_nothing(stages: set[str], status: int, *, proxy: bool) -> str:
+    if not proxy and (obstacle := _obstacle(stages)):
+        return obstacle
+    # A program that ended early may not have come to its imports or its first call, so their absence shows nothing.
+    if status < 0:
+        return "a signal ended the program before Runback saw one"
+    if status > 0:
+        return f"the program exited with status {status} before Runback saw one. Look for the cause in its own output"
+    if proxy:
+        return _NOTHING_THROUGH_PROXY
     if "hooked" in stages:
         return "the program sent nothing to a model API that Runback knows, or to a server that copies one"
-    if "moved" in stages:
+    return "the program never imported httpx or httpx2, which most SDKs send with, or boto3"
+
+
+def _obstacle(stages: set[str]) -> str | None:
+    """What kept Runback out of the program, however the program ended."""
+    if "refused" in stages:
+        return "the program's Python cannot import Runback. Install it there, or add --proxy"
+    if "moved" in stages and "hooked" not in stages:
         return "this Runback cannot hook the program's release of httpx. Upgrade Runback"
-    if "started" in stages:
-        return "the program never imported httpx or httpx2, which most SDKs send with, or boto3"
-    return "the command started no Python, or started it with -I, -E or -S. For other languages, add --proxy"
+    if not stages & {"started", "hooked"}:
+        return "the command started no Python, or started it with -I, -E or -S. For other languages, add --proxy"
+    return None

@@ -98,6 +98,23 @@ def test_exec_says_why_it_recorded_nothing(command, cause):
     assert cause in " ".join(done.stderr.split())
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--", sys.executable, "absent.py"], "exited with status 2"),
+        (["--", sys.executable, "-c", "import httpx, absent"], "exited with status 1"),
+        (["--", sys.executable, "-c", "import os; os.kill(os.getpid(), 15)"], "a signal ended the program"),
+        (["--proxy", "--", "false"], "exited with status 1"),
+        (["--", "false"], "started no Python"),
+    ],
+)
+def test_exec_does_not_blame_the_imports_of_a_program_that_failed_early(arguments, cause):
+    done = subprocess.run([RUNBACK, "exec", *arguments], capture_output=True, text=True)
+
+    assert done.returncode != 0
+    assert cause in " ".join(done.stderr.split())
+
+
 def test_exec_passes_a_signal_on_and_ends_as_its_program_does():
     program = [sys.executable, "-uc", "import os, time; print(os.getpid()); time.sleep(30)"]
     with subprocess.Popen([RUNBACK, "exec", "--", *program], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:

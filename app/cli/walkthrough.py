@@ -60,7 +60,7 @@ def _tell(client: Any, api: str, model: str) -> bool:
     _heading("3. What do the failures share?", f"why --failed --name {logistics.NAME}")
     differences = analysis.contrast(traffic).differences[:_DIFFERENCES_SHOWN]
     rows = ([percent(one.failed_share), percent(one.other_share), one.feature] for one in differences)
-    table([">failed", ">others", ""], rows)
+    table([">failed", ">others", "what sets the failed runs apart"], rows)
 
     _heading("4. Find an edit, and prove it", f"fix --failed --name {logistics.NAME}")
     result = replay.fix(traffic, failed=True, client=client, concurrency=1, on_stage=note)
@@ -68,7 +68,7 @@ def _tell(client: Any, api: str, model: str) -> bool:
     if result.verdict != "fixed":
         return False
 
-    _heading("5. The same question with the edit, and its token curve")
+    _heading("5. The same question with the edit, and the tokens of each step")
     edited = replay.replay(wrong, client=client, edit=result.edit, check=_CHECK, borrow="warehouse_status").run
     _show_briefly(edited)
     for title, run in (("before", wrong), ("after", edited)):

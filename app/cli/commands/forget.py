@@ -11,7 +11,7 @@ from ..terminal import note, print_json, progress, say
 
 _BEYOND_REACH = [
     "other runs that resent the same messages (select those with --conversation or --containing)",
-    "spans that were already exported, and records that wait in a sender's spool",
+    "spans that were already exported, and records that another machine has yet to send",
     "bundles and other files that were exported",
     "backups of the store",
     "the provider's own logs",
@@ -42,8 +42,11 @@ def forget(
         print_json({"runs": run_ids, "dry_run": dry_run, "beyond_reach": _BEYOND_REACH})
     elif run_ids:
         runs = plural(len(run_ids), "run")
-        say("\n".join([*run_ids, f"Would erase {runs}."]) if dry_run else f"Erased {runs}.")
-        say(f"Copies may remain in: {'; '.join(_BEYOND_REACH)}.")
+        if dry_run:
+            say("\n".join([*run_ids, f"Would erase {runs}. That counts any sub-runs and replays."]))
+        else:
+            say(f"Erased {runs}.")
+        say("\n  ".join(["Copies may remain in:", *_BEYOND_REACH]))
     if not run_ids:
         note("No run matches, so nothing was erased.")
         raise typer.Exit(1)

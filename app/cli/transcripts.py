@@ -95,7 +95,7 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
         "replay of": run.replay_of and facts(run.replay_of, run.replay and f"from its step {run.replay.from_step}"),
         "edits": "\n".join(run.edits),
         "changed": run.replay and "\n".join(change.detail for change in run.replay.changes),
-        "session": run.conversation_id,
+        "part of": run.conversation_id and f"conversation {run.conversation_id}",
     }
     for label, value in about.items():
         if value:

@@ -1,7 +1,7 @@
 """A store in `runs.duckdb`. DuckDB admits one writing process, so every session here lasts one operation."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -18,12 +18,13 @@ from .. import rebuilding
 from ..locking import InUse, locked
 from ..nesting import shared_when_nested
 from ..protocol import Progress, Session
-from . import file, relabelling, shrinking, tables, upgrading
-from .fold import fold_journals, is_due, report_damage
+from . import file, overlay_file, relabelling, shrinking, tables, upgrading
+from .fold import fold_journals, is_due, report_damage, unfolded_bytes
 from .overlay import OverlaySession
 from .session import DuckDBSession
 
 FILE = "runs.duckdb"
+_WORTH_KEEPING_BYTES = 2**19  # of journals; fewer are folded again in less time than a file takes
 # What DuckDB raises when the disk is full, by where the write failed: a file, a commit or a checkpoint.
 _WRITE_ERRORS = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
 
@@ -53,8 +54,9 @@ class DuckDBBackend:
                     yield session
                     return
         is_folded = self._try_to_fold()
-        with locked(self.folder, "read"), self._session(read_only=True) as session:
-            yield session if is_folded else self._overlaid(session)
+        with locked(self.folder, "read"), ExitStack() as stack:
+            session = stack.enter_context(self._session(read_only=True))
+            yield session if is_folded else self._overlaid(session, stack)
 
     @contextmanager
     def writing(self, *, report: bool = True, patient: bool = True) -> Iterator[DuckDBSession]:
@@ -127,6 +129,8 @@ class DuckDBBackend:
     @contextmanager
     def _session(self, *, read_only: bool) -> Iterator[DuckDBSession]:
         with closing(file.connect(self.path, read_only=read_only)) as connection:
+            if not read_only:
+                overlay_file.remove(self.path)
             yield DuckDBSession(connection, self.folder)
 
     @contextmanager
@@ -169,16 +173,23 @@ class DuckDBBackend:
             return False
         return self.path.exists()
 
-    def _overlaid(self, session: DuckDBSession) -> OverlaySession:
+    def _overlaid(self, session: DuckDBSession, stack: ExitStack) -> OverlaySession:
         if not upgrading.is_current(session, self.path):
             report_once(
                 (upgrading, self.path),
                 f"{self.path} is from another version of Runback and cannot be written now. "
                 "Its stored runs are shown with the figures that they were given then.",
             )
+        elif self.path.exists() and (overlay_file.exists(self.path) or unfolded_bytes(session) >= _WORTH_KEEPING_BYTES):
+            with suppress(OSError, duckdb.Error), ExitStack() as attempt:  # then it is done in memory
+                attempt.enter_context(overlay_file.attached(session.connection, self.path))
+                connection = attempt.enter_context(closing(file.another(session.connection)))
+                overlay = OverlaySession(connection, self.folder, overlay_file.CATALOG)
+                overlay.catch_up()
+                stack.enter_context(attempt.pop_all())
+                return overlay
         overlay = OverlaySession(session.connection, self.folder)
         overlay.catch_up()
-        report_damage(overlay)
         return overlay
 
     def _upgrade(self, session: DuckDBSession) -> list[str]:

@@ -42,6 +42,11 @@ def connect(path: Path, *, read_only: bool) -> Connection:
     return connection
 
 
+def another(connection: Connection) -> Connection:
+    """To the same database, with temporary tables and a search path of its own."""
+    return _configured(connection.cursor())
+
+
 def in_memory() -> Connection:
     connection = _configured(duckdb.connect())
     tables.create(connection)
@@ -64,16 +69,21 @@ def replacing(path: Path, connection: Connection) -> Iterator[None]:
     _remove_drafts(draft)
     try:
         with closing(connection):
-            # This storage version is one that DuckDB 1.4 can read too. Small blocks keep a small store small.
-            quoted = str(draft).replace("'", "''")
-            connection.execute(f"ATTACH '{quoted}' AS fresh (STORAGE_VERSION 'v1.4.0', BLOCK_SIZE 65536); USE fresh")
-            draft.chmod(0o600)
+            attach(connection, draft, "fresh")
+            connection.execute("USE fresh")
             yield
             connection.execute("CHECKPOINT fresh")
         Path(f"{path}.wal").unlink(missing_ok=True)  # it would be replayed into the new file
         draft.replace(path)
     finally:
         _remove_drafts(draft)  # half a copy would keep the disk full
+
+
+def attach(connection: Connection, path: Path, name: str) -> None:
+    """For writing. This storage version is one that DuckDB 1.4 can read too, and small blocks keep a small file small."""
+    quoted = str(path).replace("'", "''")
+    connection.execute(f"ATTACH '{quoted}' AS {name} (READ_WRITE, STORAGE_VERSION 'v1.4.0', BLOCK_SIZE 65536)")
+    path.chmod(0o600)
 
 
 def create(path: Path) -> None:

@@ -74,6 +74,10 @@ def report_damage(session: DuckDBSession) -> None:
     session.connection.execute("UPDATE damage SET reported = true WHERE NOT reported")
 
 
+def unfolded_bytes(session: DuckDBSession) -> int:
+    return _bytes_past(journals.scan(session.folder)[0], _offsets(session))
+
+
 def _bytes_past(segments: list[journals.Segment], folded: dict[str, int]) -> int:
     return sum(segment.size - folded.get(segment.path.name, 0) for segment in segments)
 

@@ -1,4 +1,4 @@
-"""Reading a file that cannot be written. Changes go to temporary tables, and views lay those over the file's own.
+"""Reading a file that cannot be written. Changes go to tables of their own, and views lay those over the file's.
 
 The file may be an earlier Runback's. A table or column that it lacks is then empty for the runs that stay as they are.
 """
@@ -17,14 +17,15 @@ from ...contents import Contents
 from ...ingest.folding import fold_batch, in_batches
 from ...schema import Table
 from . import file, tables
-from .fold import fold_journals
+from .fold import fold_journals, report_damage
 from .session import DuckDBSession
 
 _LAID_OVER = (*schema.CONTENT, *schema.DERIVED)
 
 
 class OverlaySession(DuckDBSession):
-    def __init__(self, connection: Connection, store: Path) -> None:
+    def __init__(self, connection: Connection, store: Path, kept_in: str | None = None) -> None:
+        """`kept_in` names an attached database for the changes, where an earlier session may have left some."""
         super().__init__(connection, store)
         [(catalog,)] = self.rows("SELECT current_database()")
         self._stored = f"{catalog}.main"
@@ -33,17 +34,22 @@ class OverlaySession(DuckDBSession):
         for table, column in self.rows(query, [catalog]):
             self._present[table].add(column)
 
-        for table in (*tables.BOOKKEEPING, tables.META):
-            connection.execute(f"CREATE TEMP TABLE {table.name} AS {self._as_declared(table)}")
+        if kept_in:  # the user's own tables stay in reach
+            connection.execute(f"SET search_path = '{kept_in}.main,{self._stored}'")
+        create = "CREATE TABLE IF NOT EXISTS" if kept_in else "CREATE TEMP TABLE"
+        statements = [
+            f"{create} {table.name} AS {self._as_declared(table)}" for table in (*tables.BOOKKEEPING, tables.META)
+        ]
         for table in _LAID_OVER:
-            connection.execute(f"""
-                CREATE TEMP TABLE new_{table.name} ({tables.definition(table, compressed=False)});
-                CREATE TEMP TABLE gone_{table.name} (run_id VARCHAR);
+            statements.append(f"""
+                {create} new_{table.name} ({tables.definition(table, compressed=bool(kept_in))});
+                {create} gone_{table.name} (run_id VARCHAR);
                 CREATE TEMP VIEW {table.name} AS
                     FROM ({self._as_declared(table)}) WHERE run_id NOT IN (FROM gone_{table.name})
                     UNION ALL FROM new_{table.name}""")
-        for name, view in schema.VIEWS.items():
-            connection.execute(f"CREATE TEMP VIEW {name} AS {view.query}")
+        statements += [f"CREATE TEMP VIEW {name} AS {view.query}" for name, view in schema.VIEWS.items()]
+        with self.transaction():
+            connection.execute(";".join(statements))
 
     def catch_up(self) -> None:
         """Folds the journals, and leaves them as they are."""
@@ -53,9 +59,13 @@ class OverlaySession(DuckDBSession):
             for batch in in_batches(sizes, lambda row: row[1]):
                 fold_batch(self, {run_id: [] for run_id, _ in batch})
         fold_journals(self, retire=False)
+        report_damage(self)
 
     def hold(self, run_id: str, records: list[Record]) -> bool:
-        return False  # nothing that is stored here reaches a disk
+        return False  # nothing that is stored here outlasts the journals that it came from
+
+    def extend_run(self, run_id: str, records: list[Record], writer: str | None) -> bool:
+        return False  # a run's rows are laid over the file's as a whole
 
     def insert(self, table: Table, rows: list[Json]) -> None:
         if table in _LAID_OVER:

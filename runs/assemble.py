@@ -172,7 +172,7 @@ def link_steps(run: Run) -> None:
             step.follows = step.continues = None
         elif step.reply:
             recent.append(_Replied(step, history[-1] if history else None))
-            by_key[turn_key(step.reply.message)].append(recent[-1])
+            by_key[step.reply_key].append(recent[-1])
             if step.reply.id:
                 by_id[step.reply.id] = step
             if conversation:

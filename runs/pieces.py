@@ -1,9 +1,9 @@
 """Bodies cut into pieces, so that each message, prompt and tool list is stored once per run."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from hashlib import sha256
-from itertools import count
 from typing import Any, NamedTuple
 
 import msgspec
@@ -258,8 +258,8 @@ class Pieces:
                 continue
             if number not in patched and isinstance(value, dict):
                 self._whole[id(value)] = number
-        first_gap = next(number for number in count(1) if number not in self._values)
-        self.listed = [self._values.get(number) for number in range(first_gap)]
+        self._listed_numbers = [number for number in self._values if number > 0]
+        self.listed = [self._values[number] for number in self._listed_numbers]  # the messages, in order
 
     @property
     def values(self) -> dict[int, Any]:
@@ -277,8 +277,9 @@ class Pieces:
                 break
         history: list[Any] = []
         for span in reversed(wanted):
-            if self._is_listed(span):
-                history += self.listed[span.start : span.stop]
+            places = self.places(span)
+            if len(places) == len(span):
+                history += self.listed[places.start : places.stop]
             else:
                 history += (self._values.get(number, {"role": "user", "content": LOST}) for number in span)
         return history
@@ -293,12 +294,14 @@ class Pieces:
                     return True
                 continue
             for span in spans(at):
-                if not self._is_listed(span) and not self._values.keys() >= set(span):
+                if len(self.places(span)) < len(span) and (span.start > 0 or not self._values.keys() >= set(span)):
                     return True
         return False
 
-    def _is_listed(self, span: range) -> bool:
-        return span.start > 0 and span.stop <= len(self.listed)
+    def places(self, span: range) -> range:
+        """Where in `listed` these pieces are. It is shorter than `span` if some are lost, or are no messages."""
+        start = bisect_left(self._listed_numbers, span.start)
+        return range(start, bisect_left(self._listed_numbers, span.stop, start))
 
     def without_cache_marks(self, ranges: list[int]) -> list[int]:
         """The same history by its messages' own numbers, wherever a cache mark stands."""

@@ -17,6 +17,7 @@ from ..wire.errors import RunbackError
 from ..wire.jsontext import Json, as_object, as_text, loads, without
 from ..wire.messages import Message, ToolCall, ToolResult
 from ..wire.reply import Reply, Usage
+from ..wire.turns import turn_key
 from .pieces import Pieces, extended, spans
 from .prices import Charge, charge
 from .records import Fidelity, Received, Sent, Source, ToolRan
@@ -200,6 +201,11 @@ class Step:
         if not 200 <= (last.status or 0) < 300:
             return None
         return self.dialect.read_reply(whole_body(self.dialect, last.response))
+
+    @cached_property
+    def reply_key(self) -> Hashable:
+        """By which its reply is found again in a later request."""
+        return self.reply and turn_key(self.reply.message)
 
     @property
     def error(self) -> str | None:

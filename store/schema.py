@@ -117,6 +117,9 @@ STEP_ROWS = Table(
         Column("uncached_cost_usd", "DOUBLE", hidden=True),
         Column("prefix", "UINTEGER", hidden=True),
         Column("idle_ms", "DOUBLE", hidden=True),
+        # These two let a fold go on from a step without reading those before it; see `ingest/excerpts.py`.
+        Column("history_characters", "BIGINT", hidden=True),
+        Column("reply_digest", "UINTEGER", hidden=True),
     ),
 )
 

@@ -79,6 +79,10 @@ class Session(Protocol):
         """Records have arrived under these keys. Gives those that were not forgotten."""
         ...
 
+    def extend_run(self, run_id: str, records: list[Record], writer: str | None) -> bool:
+        """Adds steps to a long run, and replaces only the rows that they change. False if it must be derived whole."""
+        ...
+
     def save_runs(self, changes: Sequence[RunChange]) -> list[str]:
         """Stores contents and rows. Gives the runs that another process changed meanwhile, to be folded again."""
         ...

@@ -35,7 +35,11 @@ def fold_batch(
 
 def _fold_part(session: "Session", by_key: ByRun, writers: Mapping[str, str], drop_transcripts: bool) -> None:
     by_run, traced = _store_spans(session, by_key)
-    run_ids = sorted(session.admit(by_run))
+    run_ids = []
+    for run_id in sorted(session.admit(by_run)):
+        is_extended = not drop_transcripts and session.extend_run(run_id, by_run[run_id], writers.get(run_id))
+        if not is_extended:
+            run_ids.append(run_id)
     if not run_ids:
         return
     stored = session.read_contents(run_ids)

@@ -4,7 +4,7 @@ import zlib
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from ...runs.pieces import spans
+from ...runs.pieces import LOST, spans
 from ...runs.run import Run
 from ...runs.steps import Step
 from ...wire.jsontext import Json, dumps, readable
@@ -88,24 +88,27 @@ class _Measurer:
         assert step.sent
         layout, dialect, pieces = step.sent.body, step.dialect, step.attempts[-1].pieces
         if (totals := self._totals.get(step.api)) is None:
-            sizes = (characters(step.read(message)) if message else 0 for message in pieces.listed)
-            totals = self._totals[step.api] = list(accumulate(sizes))
+            sizes = [characters(pieces.read(dialect, message)) if message else 0 for message in pieces.listed]
+            totals = self._totals[step.api] = list(accumulate(sizes, initial=0))
         ranges = layout.get(dialect.history_key)
         size = 0
         for span in spans(ranges) if isinstance(ranges, list) else ():
-            if 0 < span.start < span.stop <= len(totals):
-                size += totals[span.stop - 1] - totals[span.start - 1]
-            else:
+            if span.start <= 0:
                 size += sum(characters(step.read(pieces.value(number))) for number in span)
+                continue
+            places = pieces.places(span)
+            size += totals[places.stop] - totals[places.start]
+            if lost := len(span) - len(places):
+                size += lost * characters(step.read(LOST))
         return size
 
 
-def measure(run: Run) -> dict[Step, Growth]:
+def measure(run: Run, omitted_characters: int = 0) -> dict[Step, Growth]:
     measurer, grown = _Measurer(), dict[Step, Growth]()
     digests: dict[Step, tuple[int, int]] = {}
     for step in (step for step in run.steps if step.sent):
         frame, before = measurer.frame(step), grown.get(step.follows) if step.follows else None
-        history = measurer.history(step) + frame.beside_history - frame.system_in_history
+        history = measurer.history(step) + omitted_characters + frame.beside_history - frame.system_in_history
         size = Size(frame.system, frame.tools, max(history, 0))
         digests[step], change = frame.digests, None
         if before and step.follows:
@@ -137,25 +140,43 @@ def _prefix_change(earlier: Step, step: Step, before: tuple[int, int], after: tu
     return None if only_grew else "history"
 
 
+def reply_digest(step: Step) -> int | None:
+    """Equal for steps whose replies a later request could mistake for each other."""
+    return zlib.crc32(dumps(step.reply_key)) if step.reply else None
+
+
+def readers(branch: list[Step], grown: dict[Step, Growth]) -> dict[Step, int]:
+    """How many later steps read each step's results. A context that shrinks is taken to have lost them."""
+    counts: dict[Step, int] = {}
+    later = 0
+    for step, following in reversed(list(pairwise(branch))):
+        after = grown.get(following)
+        if not (step in grown and after and after.read and following.reply):
+            later = 0
+            continue
+        later = counts[step] = later + 1
+        if after.added is not None and after.added < 0:
+            later = 0
+    return counts
+
+
 def result_reads(run: Run, grown: dict[Step, Growth]) -> dict[tuple[int, int], Json]:
     """For each call on the main branch: its result's tokens, and how many later steps read them.
 
-    A step's growth is shared among what it added, by size. A context that shrinks is taken to have lost them.
+    A step's growth is shared among what it added, by size.
     """
     reads: dict[tuple[int, int], Json] = {}
-    later = 0
-    for step, following in reversed(list(pairwise(run.branch()))):
-        before, after = grown.get(step), grown.get(following)
-        if not (before and after and after.read and following.reply):
-            later = 0
+    branch = run.branch()
+    counts = readers(branch, grown)
+    for step, following in pairwise(branch):
+        if step not in counts:
             continue
-        later += 1
+        before, after = grown[step], grown[following]
         gained = after.size.history - before.size.history
         is_measured = after.added and after.added > 0 and gained > 0 and not after.prefix_change
-        rate = (after.added or 0) / gained if is_measured else after.read / (sum(after.size) or 1)
+        rate = (after.added or 0) / gained if is_measured else (after.read or 0) / (sum(after.size) or 1)
         for position, result in enumerate(step.results, 1):
             if result:
-                reads[step.number, position] = {"result_tokens": round(_characters(result) * rate), "reads": later}
-        if after.added is not None and after.added < 0:
-            later = 0
+                tokens = round(_characters(result) * rate)
+                reads[step.number, position] = {"result_tokens": tokens, "reads": counts[step]}
     return reads

@@ -14,7 +14,19 @@ from ..contents import Contents
 from . import growth
 
 _QUESTION_LENGTH = 300
-_NO_TEXT = {"plan", "text", "error", "arguments", "result", "question", "follow_up", "detail", "reason", "expectations"}
+_NO_TEXT = {
+    "reply_digest",
+    "plan",
+    "text",
+    "error",
+    "arguments",
+    "result",
+    "question",
+    "follow_up",
+    "detail",
+    "reason",
+    "expectations",
+}
 
 
 class Rows(NamedTuple):
@@ -41,7 +53,8 @@ class Rows(NamedTuple):
         return Figures(run=self.run["run_id"], summary=bare.run, steps=bare.steps, calls=bare.calls)
 
 
-def derive(run: Run, stored_bytes: int = 0) -> Rows:
+def derive(run: Run, stored_bytes: int = 0, *, omitted_characters: int = 0) -> Rows:
+    """`omitted_characters` were cut out of each request's history, if the run is an excerpt."""
     about = {
         "run_id": run.run_id,
         "name": run.name,
@@ -75,7 +88,7 @@ def derive(run: Run, stored_bytes: int = 0) -> Rows:
 
     branch = run.branch()
     turns = {step: turn for turn, step in enumerate(branch, 1)}
-    grown = growth.measure(run)
+    grown = growth.measure(run, omitted_characters)
     reads = growth.result_reads(run, grown)
     steps = [_step_row(run, step, turns.get(step), grown.get(step)) for step in run.steps]
     calls = [_call_row(run, call) | reads.get((call.step, call.position), {}) for call in run.tool_calls]
@@ -144,6 +157,7 @@ def _step_row(run: Run, step: Step, turn: int | None, grown: growth.Growth | Non
         "cache_write_1h_tokens": usage.cache_write_1h,
         "response_id": reply and reply.id,
         "answered": reply is not None,
+        "reply_digest": growth.reply_digest(step),
         **_growth_fields(step, grown),
         "cost_usd": charge.total,
         "input_cost_usd": charge.input,
@@ -164,6 +178,7 @@ def _growth_fields(step: Step, grown: growth.Growth | None) -> Json:
         "added_tokens": grown.added,
         "system_tokens": None if rate is None else round(grown.size.system * rate),
         "tools_tokens": None if rate is None else round(grown.size.tools * rate),
+        "history_characters": grown.size.history,
         "prefix": grown.prefix,
         "prefix_change": grown.prefix_change,
         "idle_ms": elapsed_ms(before, step.started_at),

@@ -75,6 +75,9 @@ class ClickHouseSession:
         erasing.request(self.connection, forgotten, later=True)
         return set(keys).difference(forgotten)
 
+    def extend_run(self, run_id: str, records: list[Record], writer: str | None) -> bool:
+        return False  # another machine may be folding the same run
+
     def save_runs(self, changes: Sequence[RunChange]) -> list[str]:
         began = self.connection.now()
         self.write_contents({change.run_id: _to_write(change) for change in changes})

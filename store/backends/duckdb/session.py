@@ -14,7 +14,7 @@ from ... import contents, schema
 from ...contents import ByRun, Contents, RowsByTable, RunChange
 from ...ingest.journals import Held
 from ...schema import Table
-from . import guard, tables, texts
+from . import extending, guard, tables, texts
 from .results import RelationResult, StreamedResult, explained
 
 _CACHE = "64MB"
@@ -69,6 +69,12 @@ class DuckDBSession:
     def admit(self, keys: Collection[str]) -> set[str]:
         return set(keys) - {key for (key,) in self.rows_of("forgotten", "run_id", keys)}
 
+    def extend_run(self, run_id: str, records: list[Record], writer: str | None) -> bool:
+        run = extending.extend(self.connection, run_id, records)
+        if run:
+            self._note_writers([(run_id, run.is_open, writer)])
+        return run is not None
+
     def save_runs(self, changes: Sequence[RunChange]) -> list[str]:
         self.delete_contents([change.run_id for change in changes if change.replaces and change.before.events])
         self.write_contents(
@@ -82,9 +88,7 @@ class DuckDBSession:
             self._delete(table, known)
             self.insert(table, [row for change in changes for row in change.rows.get(table.name, ())])
 
-        self._delete(tables.OPEN_RUNS, [change.run_id for change in changes if change.writer or not change.is_open])
-        opened = [change for change in changes if change.writer and change.is_open]
-        self.insert(tables.OPEN_RUNS, [{"run_id": change.run_id, "writer": change.writer} for change in opened])
+        self._note_writers([(change.run_id, change.is_open, change.writer) for change in changes])
         return []  # no other process writes meanwhile
 
     def discard(self, keys: Collection[str]) -> None:
@@ -143,6 +147,12 @@ class DuckDBSession:
     def release_held(self) -> None:
         """Removes what was held for runs that are no longer open."""
         self.held.keep_only(set(self.open_runs()))
+
+    def _note_writers(self, runs: list[tuple[str, bool, str | None]]) -> None:
+        """For each run: whether it is open, and its writer if this batch tells."""
+        self._delete(tables.OPEN_RUNS, [run_id for run_id, is_open, writer in runs if writer or not is_open])
+        opened = [{"run_id": run_id, "writer": writer} for run_id, is_open, writer in runs if writer and is_open]
+        self.insert(tables.OPEN_RUNS, opened)
 
     def _delete(self, table: Table, keys: Collection[str]) -> None:
         tables.delete(self.connection, table.name, keys)

@@ -21,9 +21,11 @@ _SHARED_FROM_BYTES = 64
 _Place = tuple[str, int]  # a key, and the number of one of its pieces
 
 
-def read(connection: Connection, keys: Collection[str]) -> list[tuple[str, int, bytes]]:
-    """Each piece of these keys, with its text."""
+def read(connection: Connection, keys: Collection[str], numbers: Collection[int] = ()) -> list[tuple[str, int, bytes]]:
+    """Each piece of these keys, or those with these numbers, with its text."""
     query = f"SELECT run_id, piece, body, holder, holder_piece FROM piece_rows WHERE {among('run_id', keys)}"
+    if numbers:
+        query += f" AND piece IN ({', '.join(map(str, numbers))})"
     rows = connection.execute(query).fetchall()
     bodies = {(key, number): body.encode() for key, number, body, _, _ in rows if body is not None}
     elsewhere = {(holder, number) for _, _, _, holder, number in rows if holder is not None} - bodies.keys()

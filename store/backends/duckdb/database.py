@@ -25,6 +25,8 @@ from .session import DuckDBSession
 
 FILE = "runs.duckdb"
 _WORTH_KEEPING_BYTES = 2**19  # of journals; fewer are folded again in less time than a file takes
+_ALWAYS_MERGED_BYTES = 32 * 2**20
+_MOST_MERGED_BYTES_PER_PIECE = 4096
 # What DuckDB raises when the disk is full, by where the write failed: a file, a commit or a checkpoint.
 _WRITE_ERRORS = (OSError, duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
 
@@ -63,9 +65,7 @@ class DuckDBBackend:
         """The only session, after a fold. If text is erased through it, the file is then written anew."""
         with self._alone(patient=patient):
             with self._current_session() as session:
-                # A checkpoint merges small groups of rows, and holds each merged group's text in memory. So it gets
-                # one merge, or none until a large import is over.
-                session.connection.execute(f"SET max_vacuum_tasks = {0 if self._is_bulk_loading else 1}")
+                session.connection.execute(f"SET max_vacuum_tasks = {1 if self._may_merge_rows(session) else 0}")
                 fold_journals(session)
                 if report:
                     report_damage(session)
@@ -217,6 +217,18 @@ class DuckDBBackend:
             count = upgrading.rebuild(old, session, report)
             old.connection.execute("CHECKPOINT")
         return count
+
+    def _may_merge_rows(self, session: DuckDBSession) -> bool:
+        """A checkpoint merges small groups of rows, and holds each merged group's text in memory.
+
+        So it gets one merge, or none while a large import lasts, or where the texts are as long as screenshots.
+        """
+        if self._is_bulk_loading:
+            return False
+        if self.size < _ALWAYS_MERGED_BYTES:
+            return True
+        [(pieces,)] = session.rows("SELECT count(*) FROM piece_rows")
+        return self.size < pieces * _MOST_MERGED_BYTES_PER_PIECE
 
     def _is_too_large(self) -> bool:
         return bool(self._max_bytes) and self.size > (self._max_bytes or 0)

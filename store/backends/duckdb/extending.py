@@ -17,8 +17,9 @@ from ...ingest.folding import by_table
 from ...validation import read_stored
 from . import tables, texts
 
-# A shorter run is derived whole in less time than the queries below take.
+# A smaller run is derived whole in less time than the queries below take.
 LONG_FROM_STEPS = 200
+_LONG_FROM_BYTES = 4 * 2**20
 # Events are stored as msgspec writes them. One that is spelled otherwise is read, whatever its step.
 _STEP_OF_EVENT = r"""TRY_CAST(regexp_extract(
     body, '^\{"kind":"(?:sent|received|tool|code_call)","run":"[^"]*","step":(\d+)', 1) AS BIGINT)"""
@@ -29,9 +30,13 @@ _STEP_COLUMNS = """step, turn, answered, input_tokens, output_tokens, cost_usd, 
 def extend(connection: Connection, run_id: str, records: list[Record]) -> Run | None:
     """Stores the records and their rows, and gives the run's excerpt. With None, it has stored nothing."""
     numbers = [record.event.step for record in records if isinstance(record.event, StepEvent)]
-    if not numbers or len(numbers) < len(records) or min(numbers) < LONG_FROM_STEPS:
+    if not numbers or len(numbers) < len(records):
         return None
-    anchor = min(numbers) - excerpts.UNCHANGED_STEPS
+    first = min(numbers)
+    bytes_a_step = sum(len(text) for record in records for text in record.pieces.values()) / len(set(numbers))
+    if first <= excerpts.UNCHANGED_STEPS or (first < LONG_FROM_STEPS and first * bytes_a_step < _LONG_FROM_BYTES):
+        return None
+    anchor = first - excerpts.UNCHANGED_STEPS
     of_run = tables.among("run_id", [run_id])
     summaries = _objects(connection, f"FROM run_rows WHERE {of_run} AND detail IS NULL AND has_transcript")
     if not summaries:  # a detail tells of records that are missing or cannot be read
@@ -40,7 +45,7 @@ def extend(connection: Connection, run_id: str, records: list[Record]) -> Run | 
     query = f"SELECT body FROM events WHERE {of_run} AND coalesce({_STEP_OF_EVENT} >= {anchor}, true)"
     stored = Contents({text: read_stored(text, run_id) for (text,) in connection.execute(query).fetchall()})
     arrived = Contents().add(records)
-    if not _come_in_order(stored, arrived, min(numbers)):
+    if not _come_in_order(stored, arrived, first):
         return None
     excerpt = excerpts.cut(list((stored | arrived).events.values()))
     if excerpt is None:

@@ -131,4 +131,5 @@ def _open(path: Path, read_only: bool) -> Connection:
 
 def _configured(connection: Connection) -> Connection:
     connection.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
+    connection.execute("SET enable_progress_bar = false")  # it would be drawn in the program's own output
     return connection

@@ -16,7 +16,9 @@ from ...tables import as_json
 
 # In `meta.format`, where every Runback looks before it touches the file. Later changes are told by `migrations`.
 FORMAT = 2
-_ROWS_AT_ONCE = 2048  # more take longer, since their text is copied several times on its way
+# What one statement inserts. More takes longer, since the text is copied several times on its way.
+_CHARACTERS_AT_ONCE = 4 * 2**20
+_CHARACTERS_PER_ROW = 1024  # beside its long columns
 
 # A row has either a `body`, or names the row that holds it. See `texts.py`.
 PIECE_ROWS = Table(
@@ -83,8 +85,15 @@ def insert(connection: Connection, table: Table, rows: list[Json]) -> None:
     # As a column, since DuckDB would parse a constant while it plans the query, which takes twice as long.
     source = f"SELECT unnest(from_json(given, '{json.dumps([shape])}')) AS r FROM (SELECT ? AS given)"
     statement = f"INSERT INTO {table.name} SELECT {', '.join(values)} FROM ({source})"
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        connection.execute(statement, [as_json(rows[start : start + _ROWS_AT_ONCE])])
+    long_columns = [column.name for column in table.columns if column.long]
+    start = size = 0
+    for end, row in enumerate(rows, 1):
+        size += _CHARACTERS_PER_ROW
+        for name in long_columns:
+            size += len(row.get(name) or "")
+        if size >= _CHARACTERS_AT_ONCE or end == len(rows):
+            connection.execute(statement, [as_json(rows[start:end])])
+            start, size = end, 0
 
 
 def delete(connection: Connection, table: str, keys: Collection[str]) -> None:

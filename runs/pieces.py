@@ -20,6 +20,9 @@ read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _CACHE_MARKER = re.compile(rb',\s*"cache_control":\s*\{[^{}]*\}|"cache_control":\s*\{[^{}]*\}\s*,\s*')
 # A piece that is another piece with some text put in: `+piece,offset,text`.
 PATCH = re.compile(rb"\+(-?\d{1,10}),(\d{1,10}),")
+# How many of a history's last messages may have changed in the next request, as they do when a cache mark moves on.
+_CHANGED_MESSAGES = (0, 1, 4, 16)
+_DIGEST_BYTES = 32
 _LONG_LIST_BYTES = 1024
 _LONG_MESSAGE_BYTES = 2**14
 _REMEMBERED_PIECES = 4096
@@ -32,19 +35,19 @@ class Split(NamedTuple):
     digests: list[bytes]
     repeats: dict[bytes, int]
     history_key: str = ""
-    opening: bytes = b""  # the body up to the end of its last message
-    closing: bytes = b""  # and the rest of it
+    text: bytes = b""  # the whole body, if the next one can be compared with it
+    closing: bytes = b""  # what follows its last message
+    reused: int = 0  # how many of the items were taken over from the previous body
 
 
 def split(body: bytes, history_key: str, previous: Split | None = None) -> Split:
     """Cuts a JSON object into its fields and messages. What it shares with `previous` is not parsed again."""
-    if previous and previous.opening and previous.history_key == history_key:
-        cut = len(body) - len(previous.closing)
-        if cut >= len(previous.opening) and body.endswith(previous.closing) and body.startswith(previous.opening):
-            try:
-                return _with_added(previous, body[:cut])
-            except msgspec.DecodeError:  # more changed than the history
-                pass
+    if previous and previous.text and previous.history_key == history_key and body.endswith(previous.closing):
+        try:
+            if continued := _continued(previous, body):
+                return continued
+        except msgspec.DecodeError:  # more changed than the history
+            pass
     try:
         return _split_all(body, history_key)
     except msgspec.DecodeError:  # a lone surrogate; anything that is not JSON fails again here
@@ -72,14 +75,39 @@ def _split_all(body: bytes, history_key: str) -> Split:
     if not items or body.find(array, start + 1) >= 0:
         return Split(fields, items, *_digests(items, {}))
     cut = start + len(array) - 1
-    return Split(fields, items, *_digests(items, {}), history_key, body[:cut], body[cut:])
+    return Split(fields, items, *_digests(items, {}), history_key, body, body[cut:])
 
 
-def _with_added(previous: Split, opening: bytes) -> Split:
-    added = [bytes(item) for item in read_items(b"[0%b]" % opening[len(previous.opening) :])[1:]]
-    digests, repeats = _digests(added, previous.repeats.copy())
-    items, digests = previous.items + added, previous.digests + digests
-    return Split(previous.fields, items, digests, repeats, previous.history_key, opening, previous.closing)
+def _continued(previous: Split, body: bytes) -> Split | None:
+    """The split of a body that ends as `previous` does, if it also begins with nearly all the same messages."""
+    end = len(body) - len(previous.closing)
+    for changed in _CHANGED_MESSAGES:
+        kept = len(previous.items) - changed
+        if kept < 1:
+            return None
+        start = _end_of_messages(previous, kept)
+        if body.startswith(memoryview(previous.text)[:start], 0, end):
+            break
+    else:
+        return None
+    repeats = previous.repeats.copy()
+    for digest in reversed(previous.digests[kept:]):
+        if len(digest) > _DIGEST_BYTES:  # it has a count, so it is a repeat
+            repeats[digest[:_DIGEST_BYTES]] -= 1
+        else:
+            del repeats[digest]
+    added = list(map(bytes, read_items(b"[0%b]" % body[start:end])[1:]))
+    digests, repeats = _digests(added, repeats)
+    items, digests = previous.items[:kept] + added, previous.digests[:kept] + digests
+    return Split(previous.fields, items, digests, repeats, previous.history_key, body, previous.closing, kept)
+
+
+def _end_of_messages(split: Split, count: int) -> int:
+    """Where in the body its first `count` messages end."""
+    end = len(split.text) - len(split.closing)
+    for item in reversed(split.items[count:]):
+        end = split.text.rindex(b",", 0, split.text.rindex(item, 0, end))
+    return end
 
 
 def _digests(texts: list[bytes], repeats: dict[bytes, int]) -> tuple[list[bytes], dict[bytes, int]]:
@@ -116,10 +144,9 @@ class PieceWriter:
 
     def mask_ahead(self, body: Split) -> dict[bytes, bytes]:
         """The long messages that `layout` would mask, by digest. This is the slow part of it, and needs no lock."""
-        known = len(last.digests) if (last := self._last) and last.fields is body.fields else 0
         return {
             digest: self._mask(item, None)
-            for item, digest in zip(body.items[known:], body.digests[known:], strict=True)
+            for item, digest in zip(body.items[body.reused :], body.digests[body.reused :], strict=True)
             if len(item) >= _LONG_MESSAGE_BYTES and digest not in self._numbers
         }
 
@@ -128,11 +155,15 @@ class PieceWriter:
         if len(self._numbers) > _REMEMBERED_PIECES + 2 * len(body.items):  # a scope that never ends must not grow
             self._numbers = {digest: self._numbers[digest] for digest in body.digests if digest in self._numbers}
             self._masked &= set(self._numbers.values())
-        last = self._last
-        if last and last.fields is body.fields and body.digests[: len(last.digests)] == last.digests:
+        last = self._last if self._last and self._last.fields is body.fields else None
+        layout: Layout
+        if last and body.digests[: len(last.digests)] == last.digests:
             layout, masked, known = dict(last.layout), last.masked, len(last.digests)
         else:
-            layout = {key: [] if text is None else self.number(text, key) for key, text in body.fields.items()}
+            if last:
+                layout = {key: at if isinstance(at, int) else [] for key, at in last.layout.items()}
+            else:
+                layout = {key: [] if text is None else self.number(text, key) for key, text in body.fields.items()}
             masked, known = any(at in self._masked for at in layout.values() if isinstance(at, int)), 0
         for key, ranges in layout.items():
             if isinstance(ranges, list):
@@ -143,7 +174,7 @@ class PieceWriter:
                 ]
                 layout[key] = extended(ranges, numbers)
                 masked = masked or not self._masked.isdisjoint(numbers)
-        if body.opening:
+        if body.text:
             self._last = _LaidOut(body.fields, body.digests, layout, masked)
         return layout, masked
 
@@ -178,8 +209,10 @@ class PieceWriter:
     def _add(self, text: bytes, digest: bytes, field: str | None = None, stored: bytes | None = None) -> int:
         stored = stored or self._mask(text, field)
         is_message = field is None
-        if stored is text and is_message and b'"cache_control"' in text and (marker := _CACHE_MARKER.search(text)):
-            bare = self.number(text[: marker.start()] + text[marker.end() :])
+        if stored is text and is_message and (marker := _find_cache_marker(text)):
+            unmarked = text[: marker.start()] + text[marker.end() :]
+            its_digest = sha256(unmarked).digest()
+            bare = self._numbers.get(its_digest) or self._add(unmarked, its_digest, stored=unmarked)
             if bare not in self._masked:
                 text = stored = b"+%d,%d,%b" % (bare, marker.start(), marker[0])
                 is_message = False
@@ -199,6 +232,13 @@ class PieceWriter:
             number = self._others = self._others - 1
         self._new[number] = text
         return number
+
+
+def _find_cache_marker(text: bytes) -> re.Match[bytes] | None:
+    name = text.find(b'"cache_control"')
+    if name < 0:
+        return None
+    return _CACHE_MARKER.search(text, max(text.rfind(b",", 0, name), 0))  # the pattern is slow over a screenshot
 
 
 def _end_of_long_first_item(text: bytes) -> int | None:

@@ -13,7 +13,9 @@ MESSAGE = st.fixed_dictionaries(
     {"role": st.sampled_from(["user", "assistant"]), "content": TEXT | st.just("same")},
     optional={"cache_control": st.just({"type": "ephemeral"}), "n": st.integers(-(10**30), 10**30)},
 )
-EDITS = st.lists(st.tuples(st.sampled_from(["add", "add", "trim", "change", "setting"]), MESSAGE), max_size=12)
+EDITS = st.lists(
+    st.tuples(st.sampled_from(["add", "add", "trim", "change", "retell", "undo", "setting"]), MESSAGE), max_size=12
+)
 
 
 @given(EDITS, st.sampled_from([None, 2]), st.booleans())
@@ -21,13 +23,21 @@ def test_any_series_of_requests_comes_back_from_the_journal_equal(edits, indent,
     writer, stored, sent, previous = PieceWriter(), {}, [], None
     messages, settings = [], {"model": "m"}
     for kind, message in edits:
-        messages = {"add": [*messages, message], "trim": messages[1:], "change": [message, *messages[1:]]}.get(
-            kind, messages
-        )
+        messages = {
+            "add": [*messages, message, message],
+            "trim": messages[1:],
+            "change": [message, *messages[1:]],
+            "retell": [*messages[:-3], message, *messages[-2:]],
+            "undo": messages[:-1],
+            "setting": messages,
+        }[kind]
         settings = settings | {"metadata": [message]} if kind == "setting" else settings
         body = {"messages": messages} | settings if messages_first else settings | {"messages": messages}
         text = json.dumps(body, indent=indent)
         previous = split(text.encode(), "messages", previous)
+        afresh = split(text.encode(), "messages")
+        assert previous.digests == afresh.digests
+        assert previous.repeats == afresh.repeats
         layout, _ = writer.layout(previous)
         line = codec.pack(Record(Received(run="r", step=1, api="openai"), writer.take_new()))
         stored |= codec.unpack(line[1:-1]).pieces

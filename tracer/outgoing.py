@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import cached_property
-from itertools import chain, takewhile
+from itertools import chain
 from typing import Any
 
 from ..runs.pieces import split
@@ -59,10 +59,14 @@ class Outgoing:
     @property
     def since_reply(self) -> list[Message]:
         """The messages after the model's last turn."""
-        read = self.dialect.read_message
         beside = self.dialect.history(self.fields)[-1:]  # v1 holds its newest message in other fields
-        newest_first = chain(reversed(beside), map(loads, reversed(self.split.items)))
-        return list(takewhile(lambda message: message.role != "assistant", map(read, newest_first)))[::-1]
+        messages: list[Message] = []
+        for item in chain(beside, map(loads, reversed(self.split.items))):
+            message = self.dialect.read_message(item)
+            if message.role == "assistant":
+                break
+            messages.append(message)
+        return messages[::-1]
 
     def whole(self) -> Json:
         items = self.split.items

@@ -63,7 +63,7 @@ def read_response(body: bytes | str | None) -> Any:
         value = loads(body)
     except (ValueError, RecursionError):
         value = None
-    is_document = isinstance(value, dict | list) and "event_type" not in value  # one JSON line of a stream is not
+    is_document = isinstance(value, (dict, list)) and "event_type" not in value  # one JSON line of a stream is not
     return value if is_document else body.decode("utf-8", "replace")
 
 

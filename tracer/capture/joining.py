@@ -76,6 +76,20 @@ class _Joiner:
                 self.runs.popitem(last=False)
             self.recent.append(recorder)
 
+    def await_answer(self, keys: list[Hashable], newest: _Awaiting) -> None:
+        """Lets go of the run's earlier keys, which would keep it in memory and push out other runs' keys."""
+        run = newest.run
+        with self.mutex:
+            for key in run.awaited_keys:
+                if not any(earlier.still_waits for earlier in self.awaiting.get(key, ())):
+                    self.awaiting.pop(key, None)
+            run.awaited_keys = keys
+            for key in keys:
+                equal = [other for other in self.awaiting.get(key, ()) if other.still_waits and other.run is not run]
+                self.awaiting[key] = [*equal[-1:], newest]
+            while len(self.awaiting) > _AWAITING_RUNS:
+                self.awaiting.popitem(last=False)
+
     def find_retold(self, key: Hashable, turn: Message, history: int) -> Recorder | None:
         """Each reply is found once, and after another history only if it could be no other conversation's."""
         with self.mutex:
@@ -137,20 +151,14 @@ def note_in_this_thread(recorder: Recorder) -> None:
 @harmless
 def await_results(exchange: Exchange, reply: Reply | None) -> None:
     """Lets a call outside a scoped run join it, by answering that run's calls after exactly its history."""
-    if reply is None or not (calls := reply.message.calls):
-        return
     request, recorder = exchange.request, exchange.recorder
-    keys: list[Hashable] = [(tuple(call.id for call in calls), *request.split.digests[-1:])]
-    if reply.id and request.dialect.spreads_turns:
-        keys.append(reply.id)
-    with _joiner.mutex:
-        for key in ((recorder.settings.store, key) for key in keys):
-            equal = [
-                other for other in _joiner.awaiting.get(key, ()) if other.still_waits and other.run is not recorder
-            ]
-            _joiner.awaiting[key] = [*equal[-1:], _Awaiting(recorder, exchange.step)]
-        while len(_joiner.awaiting) > _AWAITING_RUNS:
-            _joiner.awaiting.popitem(last=False)
+    keys: list[Hashable] = []
+    if reply and (calls := reply.message.calls):
+        store = str(recorder.settings.store)  # a path is slow to hash
+        keys.append((store, (tuple([call.id for call in calls]), *request.split.digests[-1:])))
+        if reply.id and request.dialect.spreads_turns:
+            keys.append((store, reply.id))
+    _joiner.await_answer(keys, _Awaiting(recorder, exchange.step))
 
 
 def _scoped_run_answered(request: Outgoing, store: Path) -> Recorder | None:
@@ -162,7 +170,7 @@ def _scoped_run_answered(request: Outgoing, store: Path) -> Recorder | None:
         before = max(len(digests) - len(recent) + turn.start, 0)
         keys.append((tuple(call.id for call in turn.message.calls), *digests[:before][-1:]))
     for key in keys:
-        found = _joiner.awaiting.get((store, key), ())
+        found = _joiner.awaiting.get((str(store), key), ())
         if len(found) == 1 and found[0].still_waits:  # of two equal runs, it could be either's
             return found[0].run
     return None

@@ -56,6 +56,7 @@ class Recorder:
         self.last_failure: Failure | None = None  # of the newest exchange
         self.copy: list[Record] | None = [] if identity.replay_of else None  # a replay judges itself by it
         self.on_finish: Callable[[Exchange, Reply | None], object] | None = None
+        self.awaited_keys: list[Hashable] = []  # by which a call from outside its block can join it
         self._started = Started(
             run=self.run_id,
             at=at,
@@ -208,8 +209,9 @@ class Recorder:
             if reply:
                 background.note(exchange, reply)
                 code_calls.note(exchange, reply)
-                calls = (WaitingCall(exchange.step, *numbered) for numbered in enumerate(reply.message.calls, 1))
-                self._waiting = [*self._waiting[-_MOST_WAITING:], *calls]
+                del self._waiting[:-_MOST_WAITING]
+                for position, call in enumerate(reply.message.calls, 1):
+                    self._waiting.append(WaitingCall(exchange.step, position, call))
             if kind:
                 held = span if self._started.scoped and not self.has_ended and reply is None else None
                 self._remember_failure(
@@ -320,7 +322,7 @@ class Recorder:
                 self.copy.append(record)
             is_written = self._journal.append(record, is_last_word=self._is_known and isinstance(event, Ended))
             self._is_known |= is_written
-            if isinstance(event, Sent | Received):
+            if isinstance(event, (Sent, Received)):
                 if is_written:
                     self._written += 1
                 else:

@@ -57,7 +57,7 @@ class Lender:
     def share(self, record: Record) -> Record:
         """The record with its loans, and without the pieces that those have already."""
         event, pieces = record
-        if not isinstance(event, Sent | Received) or not isinstance(event.body, dict):
+        if not isinstance(event, (Sent, Received)) or not isinstance(event.body, dict):
             return record
         prompts: list[int] = []
         is_opening = False  # a run's later steps bring only the end of their history
@@ -299,7 +299,7 @@ class _Chats:
 
 def _brings_most(ranges: list[int], pieces: dict[int, bytes]) -> bool:
     """Whether a record carries more than half of its history's messages."""
-    length = sum(len(span) for span in spans(ranges))
+    length = sum(map(len, spans(ranges)))
     return 2 * len(pieces) > length
 
 

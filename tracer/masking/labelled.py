@@ -67,12 +67,14 @@ _ADDRESS_OR_FILE = re.compile(r"0x[0-9a-fA-F]{40}$|.*\.[a-z]{2,4}$|[\d:.TZ+-]{1,
 def has_hint(json_text: bytes) -> bool:
     lowered = json_text.lower()
     for pattern in _LABELS:
-        for label in matches(pattern, lowered):
+        label = pattern.search(lowered)
+        while label:
             if _named(json_text, label):
                 return True
-    if any(matches(_BEARER, lowered)):
+            label = pattern.search(lowered, label.end())
+    if _BEARER.search(lowered):
         return True
-    return lowered.find(b"@") >= 0 and any(matches(_URL_USER, lowered))
+    return lowered.find(b"@") >= 0 and _URL_USER.search(lowered) is not None
 
 
 def find(text: str, data: bytes) -> Iterator[Span]:

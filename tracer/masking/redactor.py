@@ -1,6 +1,5 @@
 """Masks the strings of a request or reply, and leaves alone what a replay needs to send it again."""
 
-import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,14 +12,12 @@ from . import known
 from .known import note_credentials
 from .names import Kind, kind_of
 from .secrets import has_hint, holds_key, mask_field, mask_secrets
-from .windows import matches
 
 __all__ = ["Redactor", "mask_secrets", "note_credentials"]
 
 # The structure that all APIs and JSON Schema share. Each dialect names its own.
 _SHARED_STRUCTURE = ("type", "role", "id", "name", "model", "tool_choice", "required", "$ref")
 
-_HEADERS_FIELD = re.compile(rb'headers"\s*:')
 _REMEMBERED_BYTES = 100_000
 
 
@@ -41,12 +38,8 @@ def _fields_of(*dialects: Dialect) -> _Fields:
     )
 
 
-def _has_hint(json_text: bytes) -> bool:
-    return has_hint(json_text) or any(matches(_HEADERS_FIELD, json_text))
-
-
 # Every run sends the same system prompt and tools.
-_field_has_hint = lru_cache(maxsize=32)(_has_hint)
+_field_has_hint = lru_cache(maxsize=32)(has_hint)
 
 
 def _is_suspect(json_text: bytes, field: str | None = None) -> bool:
@@ -55,7 +48,7 @@ def _is_suspect(json_text: bytes, field: str | None = None) -> bool:
         return True
     if field and len(json_text) < _REMEMBERED_BYTES:
         return _field_has_hint(json_text)
-    return _has_hint(json_text)
+    return has_hint(json_text)
 
 
 def _label(holder: dict[str, Any], key: str) -> str:

@@ -1,10 +1,14 @@
 """Finds the secrets in a text in three ways: by exact value, by shape, and by a label with a believable value."""
 
+import re
 from collections.abc import Iterable
 
 from ...wire.masked import MASK
 from . import known, labelled, shapes
 from .values import Span
+from .windows import overlapping
+
+_HEADERS_FIELD = re.compile(rb'headers"\s*:')
 
 
 def mask_secrets(text: str) -> str:
@@ -22,8 +26,11 @@ def holds_key(text: str) -> bool:
 
 
 def has_hint(json_text: bytes) -> bool:
-    """A quick look at undecoded JSON. If false, no string or field in it is a secret by shape or label."""
-    return labelled.has_hint(json_text) or any(shapes.find(json_text))
+    """A quick look at undecoded JSON. If false, nothing in it is a secret by its shape, its label or its being a header."""
+    for window in overlapping(json_text):
+        if labelled.has_hint(window) or _HEADERS_FIELD.search(window):
+            return True
+    return bool(shapes.find(json_text))
 
 
 def _secrets_in(text: str) -> list[Span]:

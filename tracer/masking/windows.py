@@ -4,7 +4,7 @@ One call of a regular expression holds the GIL to its end. On megabytes that sto
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import AnyStr
 
 WINDOW = 2**16
@@ -29,6 +29,13 @@ def _by_window(pattern: re.Pattern[AnyStr], text: AnyStr) -> Iterator[re.Match[A
             start = whole.end()
         else:
             start = found.start() + 1
+
+
+def overlapping(data: bytes) -> Iterable[bytes]:
+    """For a search that only asks whether there is a match: each match is well inside one of these."""
+    if len(data) <= WINDOW:
+        return (data,)
+    return (data[start : start + WINDOW + _OVERLAP] for start in range(0, len(data), WINDOW))
 
 
 def parts(text: str) -> Iterator[str]:

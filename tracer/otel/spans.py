@@ -103,7 +103,7 @@ class RunSpans:
         }
         for parameter in _REQUEST_PARAMETERS:
             for field in endpoint.dialect.parameters.get(parameter, ()):
-                if isinstance(value := value_at(request.fields, field), int | float):
+                if isinstance(value := value_at(request.fields, field), (int, float)):
                     attributes[f"gen_ai.request.{parameter}"] = value
         return self._tracer.start_span(f"chat {model}".strip(), self._parent, SpanKind.CLIENT, attributes)
 

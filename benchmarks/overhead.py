@@ -2,13 +2,16 @@
 
 The whole process is measured, with every arm's spans exported over OTLP to a sink on loopback. Arms take turns, one
 block of calls each, and a figure is the median of its differences from the plain block of the same round.
+
+The SDK makes one span for a call. Runback makes a second for the tool, so one arm only gives OpenTelemetry those two spans,
+ready made: no recorder with the same spans can cost less than that. `--quick` takes about a minute.
 """
 
+import argparse
 import contextlib
 import gc
 import multiprocessing
 import statistics
-import sys
 import tempfile
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,11 +20,12 @@ from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from workload import Workload
+from workload import MODEL, Workload
 
 from runback import tracer
 
 ROUNDS = {8: 120, 50: 60, 200: 60}
+QUICK_ROUNDS = {8: 15, 50: 8, 200: 3}
 CALLS_A_BLOCK = 200
 
 
@@ -57,10 +61,46 @@ def exporting():
     sink.terminate()
 
 
-def added_cpu(workload, arms, steps, flush):
+def with_spans_alone(client, spans):
+    """Starts and ends spans like Runback's around each of the client's calls."""
+    transport = client._client._transport
+    send = transport.handle_request
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "tool_1", "gen_ai.tool.call.id": "t" * 30}
+    asked = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": "anthropic",
+        "gen_ai.request.model": MODEL,
+        "gen_ai.request.max_tokens": 4096,
+        "server.address": "127.0.0.1",
+        "server.port": 9,
+        "runback.step": 1,
+        "runback.run_id": "r" * 18,
+    }
+    answered = {
+        "gen_ai.usage.input_tokens": 1500,
+        "gen_ai.usage.output_tokens": 60,
+        "gen_ai.response.id": "m" * 28,
+        "gen_ai.response.model": MODEL,
+        "gen_ai.response.finish_reasons": ("tool_use",),
+        "runback.tool_calls": '[{"name":"tool_1","argument_names":["query","limit"]}]',
+    }
+
+    def handle_request(request):
+        spans.start_span("execute_tool tool_1", attributes=tool).end()
+        chat = spans.start_span(f"chat {MODEL}", kind=trace.SpanKind.CLIENT, attributes=asked)
+        response = send(request)
+        chat.set_attributes(answered)
+        chat.end()
+        return response
+
+    transport.handle_request = handle_request
+    return client
+
+
+def added_cpu(workload, arms, steps, flush, rounds=None):
     """Milliseconds a call over the arm named `plain`. An arm is a client and a context manager for each run."""
     added = {name: [] for name in arms}
-    for round_number in range(ROUNDS[steps] + 1):
+    for round_number in range((rounds or ROUNDS[steps]) + 1):
         scripts = [workload.script(steps) for _ in range(CALLS_A_BLOCK // steps)]
         spent, names = {}, list(arms)
         for name in names[round_number % len(names) :] + names[: round_number % len(names)]:
@@ -78,6 +118,11 @@ def added_cpu(workload, arms, steps, flush):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("steps", nargs="*", type=int, default=list(ROUNDS), help="8, 50 or 200")
+    parser.add_argument("--quick", action="store_true", help="fewer rounds")
+    options = parser.parse_args()
+    rounds = QUICK_ROUNDS if options.quick else ROUNDS
     workload = Workload()
     with exporting() as (provider, _), tempfile.TemporaryDirectory() as folder:
         tracer.configure(store=folder, auto_fold=False)
@@ -88,13 +133,19 @@ def main():
                 workload.client(open_telemetry={"traces": {"content_mode": "content"}}),
                 contextlib.nullcontext,
             ),
+            "spans": (
+                with_spans_alone(workload.client(open_telemetry=False), provider.get_tracer("benchmark")),
+                contextlib.nullcontext,
+            ),
             "runback": (tracer.record(workload.client()), lambda: tracer.run("benchmark")),
         }
-        print("steps  SDK metadata ms  SDK content ms  Runback ms  ÷ content  ÷ metadata")
-        for steps in map(int, sys.argv[1:] or ROUNDS):
-            _, floor, content, ours = added_cpu(workload, arms, steps, provider.force_flush).values()
+        print("steps  SDK metadata ms  SDK content ms  two spans ms  Runback ms  ÷ content  ÷ metadata")
+        for steps in options.steps:
+            added = added_cpu(workload, arms, steps, provider.force_flush, rounds[steps])
+            _, floor, content, spans, ours = added.values()
             print(
-                f"{steps:5}  {floor:15.2f}  {content:14.2f}  {ours:10.2f}  {ours / content:9.2f}  {ours / floor:10.2f}"
+                f"{steps:5}  {floor:15.2f}  {content:14.2f}  {spans:12.2f}  {ours:10.2f}  "
+                f"{ours / content:9.2f}  {ours / floor:10.2f}"
             )
 
 

@@ -31,18 +31,19 @@ class Shape:
     screenshot_bytes: int = 0
     stream: bool = False
     cache: bool = False  # a mark that moves to the newest message, on Anthropic's API
-    scoped: bool = True
+    block: str = "run"  # what a `tracer.run` block holds: the `run`, each `call`, or `nothing`
 
 
 # Each is a shape, and the field that is then made ten times as large.
 CASES = {
     "steps": (Shape(steps=200), "steps"),
     "steps, a cache mark": (Shape(steps=200, cache=True), "steps"),
-    "steps, outside a block": (Shape(steps=200, scoped=False), "steps"),
+    "steps, outside a block": (Shape(steps=200, block="nothing"), "steps"),
     "screenshots": (Shape(steps=10, screenshot_bytes=200_000), "steps"),
     "screenshots, a cache mark": (Shape(steps=10, screenshot_bytes=200_000, cache=True), "steps"),
     "tools": (Shape(tools=50), "tools"),
     "tools, a cache mark": (Shape(tools=50, cache=True), "tools"),
+    "tools, a run a call": (Shape(tools=50, block="call"), "tools"),
     "stream": (Shape(steps=10, plan_bytes=20_000, stream=True), "plan_bytes"),
 }
 
@@ -102,6 +103,7 @@ def calls(api, shape, chance):
     """Each request's body, and its reply's."""
     schema = {"type": "object", "properties": {"query": {"type": "string", "description": prose(chance, 200)}}}
     tools = [api.tool(f"tool_{number}", prose(chance, 400), schema) for number in range(shape.tools)]
+    tools[-1] = api.tool("log_in", "Logs in.", {"type": "object", "properties": {"password": {"type": "string"}}})
     rest = msgspec.json.encode({"model": MODEL, "stream": shape.stream, "tools": tools})[1:]
     history = [msgspec.json.encode({"role": "user", "content": [{"type": "text", "text": prose(chance, 200)}]})]
     for _ in range(shape.steps):
@@ -132,17 +134,21 @@ def measure(api, shape, chance):
         kind = "text/event-stream" if shape.stream else "application/json"
         return httpx2.Response(200, headers={"content-type": kind}, stream=httpx2.ByteStream(reply))
 
-    def seconds(client):
-        started = time.thread_time()
-        client.post(f"http://127.0.0.1:9{api.path}", content=request)
-        return time.thread_time() - started
+    def block_for(held):
+        return tracer.run("benchmark") if shape.block == held else contextlib.nullcontext()
 
+    url = f"http://127.0.0.1:9{api.path}"
     plain = httpx2.Client(transport=httpx2.MockTransport(respond))
     recorded = tracer.record(httpx2.Client(transport=httpx2.MockTransport(respond)))
     added, for_json, every = 0, [], max(shape.steps // SAMPLES, 1)
-    with tracer.run("benchmark") if shape.scoped else contextlib.nullcontext():
+    with block_for("run"):
         for step, (request, reply) in enumerate(calls(api, shape, chance)):
-            added += seconds(recorded) - seconds(plain)
+            started = time.thread_time()
+            with block_for("call"):
+                recorded.post(url, content=request)
+            between = time.thread_time()
+            plain.post(url, content=request)
+            added += (between - started) - (time.thread_time() - between)
             if step % every == every // 2:
                 for_json.append(json_seconds(request, reply, shape.stream))
     return added / shape.steps * 1000, sum(for_json) / len(for_json) * 1000

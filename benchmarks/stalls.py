@@ -115,13 +115,13 @@ async def with_agent(client, result):
     await tracer.Agent(client, model=MODEL, tools=[tool_0, tool_1]).arun("Go.")
 
 
-async def longest_gap(work):
+async def longest_gap(work, clock):
     """In milliseconds."""
     task, longest = asyncio.create_task(work), 0
     while not task.done():
-        started = time.perf_counter()
+        started = clock()
         await asyncio.sleep(0.001)
-        longest = max(longest, time.perf_counter() - started)
+        longest = max(longest, clock() - started)
     await task
     return longest * 1000
 
@@ -129,8 +129,10 @@ async def longest_gap(work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contents", nargs="*", default=list(CONTENTS), help=f"any of: {'; '.join(CONTENTS)}")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--cpu", action="store_true", help="count the process's CPU time, for a busy machine")
     options = parser.parse_args()
+    clock = time.process_time if options.cpu else time.perf_counter
     workload, arms = Workload(), (own_loop, with_record, with_agent)
     with exporting(), tempfile.TemporaryDirectory() as folder:
         tracer.configure(store=folder, auto_fold=False)
@@ -143,7 +145,7 @@ def main():
                 for arm in arms:
                     result = content + " " * random.randrange(1, 4096)  # so that no two runs share it
                     gc.collect()
-                    gaps[arm].append(asyncio.run(longest_gap(arm(client_for(workload), result))))
+                    gaps[arm].append(asyncio.run(longest_gap(arm(client_for(workload), result), clock)))
             plain, recorded, agent = map(statistics.median, gaps.values())
             print(
                 f"{name:17}  {plain:13.0f}  {recorded:9.0f}  {agent:8.0f}  {recorded / plain:8.2f}  {agent / plain:7.2f}"

@@ -59,6 +59,10 @@ def note_environment() -> None:
     _known.environment = snapshot
 
 
+def spellings() -> tuple[bytes, ...]:
+    return _known.spellings
+
+
 def is_in(json_text: bytes) -> bool:
     # Not `any(map(…))`, which would hold the GIL through all the searches.
     return any(spelling in json_text for spelling in _known.spellings)

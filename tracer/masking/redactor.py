@@ -18,7 +18,7 @@ __all__ = ["Redactor", "mask_secrets", "note_credentials"]
 # The structure that all APIs and JSON Schema share. Each dialect names its own.
 _SHARED_STRUCTURE = ("type", "role", "id", "name", "model", "tool_choice", "required", "$ref")
 
-_REMEMBERED_BYTES = 100_000
+_REMEMBERED_BYTES = 1_000_000
 
 
 class _Fields(NamedTuple):
@@ -38,17 +38,15 @@ def _fields_of(*dialects: Dialect) -> _Fields:
     )
 
 
-# Every run sends the same system prompt and tools.
-_field_has_hint = lru_cache(maxsize=32)(has_hint)
-
-
 def _is_suspect(json_text: bytes, field: str | None = None) -> bool:
     """False for nearly all JSON, which then need not be decoded."""
-    if known.is_in(json_text) or (field and kind_of(field)):
-        return True
-    if field and len(json_text) < _REMEMBERED_BYTES:
-        return _field_has_hint(json_text)
-    return has_hint(json_text)
+    return known.is_in(json_text) or bool(field and kind_of(field)) or has_hint(json_text)
+
+
+@lru_cache(maxsize=32)
+def _masked_field(json_text: bytes, field: str, credentials: object) -> bytes | None:
+    """Every run sends the same system prompt and tools. The answer holds until the process has other credentials."""
+    return Redactor().changed(json_text, field)
 
 
 def _label(holder: dict[str, Any], key: str) -> str:
@@ -65,11 +63,17 @@ class Redactor:
 
     def piece(self, text: bytes, field: str | None = None) -> bytes:
         """JSON text, masked. Where nothing had to change, the very object that was given."""
+        if field and not self._custom and len(text) < _REMEMBERED_BYTES:
+            return _masked_field(text, field, known.spellings()) or text
+        return self.changed(text, field) or text
+
+    def changed(self, text: bytes, field: str | None) -> bytes | None:
+        """JSON text, masked, if that changes it."""
         if not (self._custom or _is_suspect(text, field)):
-            return text
+            return None
         value = loads(text)
         masked = self.value(value, field)
-        return text if masked == value else dumps(masked)
+        return None if masked == value else dumps(masked)
 
     def stream(self, dialect: Dialect, events: str, whole: Json | None) -> tuple[bytes, bool]:
         """What to store of a stream, and whether it was masked.

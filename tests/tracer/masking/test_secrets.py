@@ -388,3 +388,12 @@ def test_the_quick_look_at_undecoded_json_never_hides_a_secret():
             changed += 1
 
     assert 500 < changed < 4500
+
+
+def test_a_prompt_that_was_clean_is_masked_once_the_process_holds_its_secret(monkeypatch):
+    prompt = json.dumps(f"Sign with {RANDOM[::-1]}.").encode()
+    assert Redactor().piece(prompt, "system") is prompt
+
+    monkeypatch.setenv("SHOP_PASSWORD", RANDOM[::-1])
+
+    assert Redactor().piece(prompt, "system") == b'"Sign with [masked]."'

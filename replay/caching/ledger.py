@@ -30,7 +30,7 @@ class Ledger:
         self._expires: dict[bytes, float] = {}
         self._wanted: Counter[bytes] = Counter()  # by the trials that have not started
         self._being_written: dict[object, tuple[CacheUse, float]] = {}  # by its writer, with when it began
-        self._unmarked_servers: set[str] = set()
+        self._accepts_marks: dict[str, bool] = {}  # by server, once it has shown
         self._misses: Counter[str] = Counter()  # in a row, by server
         # By a live step's number, and whether the original sent its request again: how often a trial did.
         self._sent: Counter[tuple[int, bool]] = Counter()
@@ -150,11 +150,11 @@ class Ledger:
         """A gateway that spreads calls over several accounts can bill every write and never give a hit."""
         with self._mutex:
             self._misses[server] = self._misses[server] + 1 if was_written_again else 0
-            if self._misses[server] >= _MISSES_BEFORE_STOPPING:
-                self.stop_marking(server)
 
-    def stop_marking(self, server: str) -> None:
-        self._unmarked_servers.add(server)
+    def see_marks(self, server: str, *, were_accepted: bool) -> None:
+        """Once a server has accepted marks, a refusal is taken to be about that one request."""
+        with self._mutex:
+            self._accepts_marks[server] = were_accepted or self._accepts_marks.get(server, False)
 
     def takes_marks(self, server: str) -> bool:
-        return server not in self._unmarked_servers
+        return self._accepts_marks.get(server, True) and self._misses[server] < _MISSES_BEFORE_STOPPING

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ...runs.sellers import seller_at
 from ...runs.steps import Step
-from ...store.ingest.growth import CHARACTERS_PER_TOKEN
+from ...store.ingest import growth
 from ...wire.dialects import Dialect
 from ...wire.dialects.caches.base import Block, CacheRules, Place
 from ...wire.jsontext import Json, dumps
@@ -84,19 +85,16 @@ class Fork:
         """Whether the request of this live step, counted from 0, was the start of the original's next request."""
         if self.is_one_step or number + 1 >= len(self.covered):
             return False
-        step, following = self.covered[number : number + 2]
-        was_rewritten = following.number in self._rewritten or following in self.requests.run.agents.hand_offs
-        choices = [one.dialect.tool_choice(one.opening_request) for one in (step, following)]
-        return not was_rewritten and choices[0] == choices[1]
+        return self.covered[number + 1] in self._only_appending
 
     @cached_property
-    def _rewritten(self) -> set[int]:
-        """The steps whose history is shorter than the one before, or whose prompt or tools are others."""
-        found: set[int] = set()
-        for before, step in zip(self.covered, self.covered[1:], strict=False):
-            is_shorter = 0 < (step.usage.context or 0) < (before.usage.context or 0)
-            if is_shorter or (not step.continues and _opening(step) != _opening(before)):
-                found.add(step.number)
+    def _only_appending(self) -> set[Step]:
+        """The covered steps that keep all that the step before them would have cached."""
+        grown, found = growth.measure(self.requests.run), set[Step]()
+        choices = [step.dialect.tool_choice(step.opening_request) for step in self.covered]
+        for step, (before, choice) in zip(self.covered[1:], pairwise(choices), strict=True):
+            if choice == before and step in grown and grown[step].prefix_change is None:
+                found.add(step)
         return found
 
     @cached_property
@@ -106,12 +104,7 @@ class Fork:
         blocks = requests.source.cache.blocks(requests.source, requests.recorded_request(requests.start))
         characters = sum(_characters(block, dumps(block.content)) for block in blocks)
         share = (requests.first.usage.context or 0) / max(characters, 1)
-        return share if 1 / 8 <= share <= 1 else 1 / CHARACTERS_PER_TOKEN
-
-
-def _opening(step: Step) -> tuple[object, ...]:
-    body = step.opening_request
-    return step.dialect.system_prompt(body), step.dialect.tools(body)
+        return share if 1 / 8 <= share <= 1 else 1 / growth.CHARACTERS_PER_TOKEN
 
 
 def _characters(block: Block, text: bytes) -> int:

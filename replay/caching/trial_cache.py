@@ -1,16 +1,17 @@
 """One trial's use of the prompt cache."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ...wire.changes import Changes
 from ...wire.jsontext import Json
 from ...wire.reply import Reply
-from ..sending.pacing import CallFailed
+from ..sending.connections import Connections
 from .ledger import CacheUse, Ledger
 from .prefixes import Fork, Prefixes
 from .storing import TrialScope
 
-_MAY_BE_ABOUT_A_MARK = (400, 422, 500)
+_MAY_BE_ABOUT_A_MARK = (400, 403, 422, 500)  # Bedrock answers 403
 _GIVEN_UP = "prompt caching was given up, since the server refused it or gave no hits"
 
 _Send = Callable[[Json], Reply | None]
@@ -25,7 +26,9 @@ class TrialCache:
         self._answered = 0  # requests
         self._latest: Prefixes | None = None  # of the last of those
 
-    def send(self, body: Json, send: _Send, scope: TrialScope, changes: Changes) -> Reply | None:
+    def send(
+        self, body: Json, send: _Send, connections: Connections, scope: TrialScope, changes: Changes
+    ) -> Reply | None:
         """Sends the request with the marks that pay, and without them if that fails. Raises `CallFailed`."""
         ledger, fork = self._ledger, self._fork
         if self._answered == 0:
@@ -37,7 +40,8 @@ class TrialCache:
         marked = self.marked(body, use)
         scope.store_unmarked(body, marked)
         try:
-            reply, was_marked = self._send_either(marked, body, send)
+            # Both tries are one paced call, or a few refused marks would pass for a refused key.
+            reply, was_marked = connections.paced(partial(self._send_either, marked, body, send))
             if was_marked:
                 changes.add("prompt_cache", fork.requests.target.cache.change)
             if reply and prefixes:
@@ -66,13 +70,13 @@ class TrialCache:
         if marked is body:
             return send(body), False
         try:
-            return send(marked), True
-        except CallFailed as failed:
-            if getattr(failed.error, "status_code", None) not in _MAY_BE_ABOUT_A_MARK:
+            reply, were_accepted = send(marked), True
+        except Exception as error:
+            if getattr(error, "status_code", None) not in _MAY_BE_ABOUT_A_MARK:
                 raise
-        reply = send(body)
-        self._ledger.stop_marking(self._fork.server)
-        return reply, False
+            reply, were_accepted = send(body), False
+        self._ledger.see_marks(self._fork.server, were_accepted=were_accepted)
+        return reply, were_accepted
 
     def _see_reply(self, reply: Reply, prefixes: Prefixes, use: CacheUse, *, was_marked: bool) -> None:
         self._latest = prefixes

@@ -268,15 +268,15 @@ class Trial(BaseTrial, Strategy, Driver):
 
     def send(self, body: Json) -> Reply | None:
         self._unanswered_request = body
-        cache, send = self._cache, self._send_paced
-        reply = cache.send(body, send, self._scope, self._changes) if cache else send(body)
+        connections = self._prepared.connections
+        if self._cache:
+            reply = self._cache.send(body, super().send, connections, self._scope, self._changes)
+        else:
+            reply = connections.paced(partial(super().send, body))
         self._unanswered_request = None
         if self.on_step:
             self.on_step(self._run())
         return reply
-
-    def _send_paced(self, body: Json) -> Reply | None:
-        return self._prepared.connections.paced(partial(super().send, body))
 
     def review(self, reply: Reply) -> Halt | None:
         calls = [self._results.read(call) for call in reply.message.calls] if reply.stop == "calls" else []

@@ -247,7 +247,8 @@ class Comparison:
             basis = ", both without prompt caching" if self.used_cache else ""
             yield f"{where} costs {change}: {dollars(after)} against {dollars(before)}{basis}."
         if self.time_differs and self.control.median_ms is not None and self.edited.median_ms is not None:
-            yield f"{where} takes {duration(self.edited.median_ms)} against {duration(self.control.median_ms)}."
+            basis = ", where both sides used the prompt cache alike" if self.used_cache else ""
+            yield f"{where} takes {duration(self.edited.median_ms)} against {duration(self.control.median_ms)}{basis}."
 
     def _why_skipped(self) -> list[str]:
         alike: dict[str, list[str]] = {}

@@ -170,3 +170,22 @@ def test_the_stand_in_follows_the_documented_examples():
     assert send(blocks(10, 10), after=299).read == first.written
     assert send(blocks(10, 10), after=301).read == 0
     assert claude.respond(blocks(5, 1, 2, 3, 4, 5))[0] == 400
+
+
+@pytest.mark.parametrize("api", ["anthropic", "bedrock", "openai", "openai-responses", "gemini"])
+def test_marks_change_nothing_else_in_real_requests(cassettes, api):
+    dialect = DIALECTS[api]
+
+    def unmarked(body):
+        return [block.content for block in dialect.cache.blocks(dialect, body)]
+
+    bodies = [exchange["request"] for exchanges in cassettes(api).values() for exchange in exchanges]
+    assert len(bodies) > 20
+    for body in bodies:
+        places = [block.place for block in dialect.cache.blocks(dialect, body) if block.place and not block.marks]
+        marked = dialect.cache.marked(body, places, "key")
+
+        assert unmarked(marked) == unmarked(body)
+        assert all(block.marks for block in dialect.cache.blocks(dialect, marked) if block.place)
+        assert dialect.tools(marked) == dialect.tools(body)
+        assert dialect.system(marked) == dialect.system(body)

@@ -255,22 +255,35 @@ def test_a_recordings_own_marks_stay_and_get_no_others(system, content, top):
 # When things go wrong
 
 
-@pytest.mark.parametrize("status", [400, 422])
+@pytest.mark.parametrize("status", [400, 403])
 def test_a_server_that_refuses_the_mark_gives_the_same_verdict(store, status):
-    refused = []
+    refused, all_eight = [], threading.Barrier(8, timeout=20)
 
     def strict(body):
         if has_marks(body):
             refused.append(body)
+            all_eight.wait()
             raise Refused("unknown field", status)
         return model(body)
 
-    result = compare(record(), Claude(strict), trials=5, concurrency=2)
+    result = compare(record(4), Claude(strict), trials=3)
 
     assert (result.verdict, result.unknowns) == ("better", [])
-    assert 1 <= len(refused) <= 2
+    assert len(refused) == 8
     assert any("given up" in note for note in result.notes)
     assert {len(trial.steps) for trial in trials_in(store)} == {1}
+
+
+def test_one_refusal_from_a_server_that_takes_marks_does_not_end_the_caching():
+    def stumbles_once(body):
+        if len(claude.calls) == 2 and has_marks(body):
+            raise Refused("internal error", 500)
+        return model(body)
+
+    claude = Claude(stumbles_once)
+    compare(record(), claude, trials=3, concurrency=1)
+
+    assert [bool(one.read) for one in claude.calls] == [False] * 3 + [True] * 3
 
 
 def test_marking_stops_where_every_write_is_billed_and_none_is_read():

@@ -42,7 +42,7 @@ class MessagesCache(PromptCache):
         yield Block([body.get(field) for field in ("thinking", "output_config", "output_format")], is_setting=True)
         tools = list(map(as_object, dialect.tool_entries(body)))
         for index, tool in enumerate(tools):
-            takes_mark = index == len(tools) - 1 and not tool.get("defer_loading")
+            takes_mark = index == len(tools) - 1 and tool and not tool.get("defer_loading")
             yield Block(without(tool, _CONTROL), ("tools", index) if takes_mark else None, _marks_in(tool))
         yield Block(body.get("speed"), is_setting=True)
         yield from _content("system", body.get("system"), ("system",), takes_marks=True)

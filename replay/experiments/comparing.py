@@ -123,13 +123,15 @@ def compare(
         surroundings, opaque_code = new_run_id(now()), str(opaque)  # equal to no other
     programs = (control_program, program) if control_program and program else None
     plan = _plan(cases, count, surroundings, skipped, _for_all(runs, batch.spec, control_model), programs)
-    for_caching = batch.forecast(job.prepared for job in _jobs(cases, count)).changes
-    plan = structs.replace(plan, notes=[*(f"Changed: {detail}." for detail in for_caching), *plan.notes])
     if tracker and tracker.id:
         log = ExperimentLog.go_on(batch.store, tracker.id, plan)
     else:
         log = ExperimentLog(plan) if fresh else ExperimentLog.resume(batch.store, plan)
     jobs = [log.job(job.key, job.prepared) for job in _jobs(cases, count) if log.is_due(job.key)]
+    if jobs or any(result.saved_usd for result in log.results.values()):
+        for_caching = batch.forecast(job.prepared for job in _jobs(cases, count)).changes
+        plan = structs.replace(plan, notes=[*(f"Changed: {detail}." for detail in for_caching), *plan.notes])
+        log.revise(plan)
     stored = len(plan.arms) * count * len(cases) - len(jobs)
     expected = batch.estimate(jobs)
     warnings = [expected.warning, _margin_warning(cases, count, margin), _SAME_PROGRAM in plan.notes and _SAME_PROGRAM]

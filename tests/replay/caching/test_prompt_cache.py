@@ -354,6 +354,16 @@ def test_a_comparison_that_is_cancelled_while_it_warms_goes_on_with_caching_off(
     assert len(first.calls) + len(second.calls) == 12
 
 
+def test_trials_that_were_stored_without_caching_are_reported_as_they_were():
+    runs, claude = record(), Claude(model)
+    before = compare(runs, Claude(model), trials=2, prompt_cache=False)
+
+    again = compare(runs, claude, trials=2)
+
+    assert (again.id, again.notes) == (before.id, before.notes)
+    assert claude.calls == []
+
+
 # Fairness
 
 

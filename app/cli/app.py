@@ -33,6 +33,10 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothin
 ConcurrencyOption = Annotated[
     int, typer.Option(metavar="N", help="How many trials run at a time.", rich_help_panel="Limits")
 ]
+NoCacheOption = Annotated[
+    bool,
+    typer.Option("--no-prompt-cache", help="Do not use the provider's prompt cache.", rich_help_panel="Limits"),
+]
 FreshOption = Annotated[
     bool, typer.Option("--fresh", help="Start anew, without the trials that an equal command stored.")
 ]

@@ -18,7 +18,7 @@ from . import options
 from .programs import ProgramKeywords
 
 _WHERE_TRIALS_RUN = ("store", "base_url", "key_env", "control_model", "control_base_url", "control_key_env")
-_LIMITS = ("max_cost", "max_steps", "concurrency")
+_LIMITS = ("max_cost", "max_steps", "concurrency", "no_prompt_cache")
 _PASSWORD = re.compile(r"(://[^/:]*:).*(?=@)|([?&]password=)[^&]*")
 
 

@@ -9,7 +9,7 @@ from ....replay.experiments.bisecting import BISECT_CONCURRENCY
 from ....replay.spec import Spec
 from ....runs.display.wording import dollars, plural
 from .. import options
-from ..app import ConcurrencyOption, JsonOption, RunArgument, command, group
+from ..app import ConcurrencyOption, JsonOption, NoCacheOption, RunArgument, command, group
 from ..terminal import bar, complain, note, plain, print_json, say, table
 from ..trials import share, watching
 
@@ -30,6 +30,7 @@ def bisect(
         ),
     ] = None,
     concurrency: ConcurrencyOption = BISECT_CONCURRENCY,
+    no_prompt_cache: NoCacheOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Find the step at which a run went wrong.
@@ -41,7 +42,15 @@ def bisect(
         runback bisect last --expect-text '3 days' --max-calls 200
     """
     with watching() as watcher:
-        found = replay.bisect(run, max_calls=max_calls, concurrency=concurrency, spec=spec, **endpoint, **watcher)
+        found = replay.bisect(
+            run,
+            max_calls=max_calls,
+            concurrency=concurrency,
+            prompt_cache=False if no_prompt_cache else None,
+            spec=spec,
+            **endpoint,
+            **watcher,
+        )
     if as_json:
         print_json(found.to_json())
     else:

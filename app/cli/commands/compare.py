@@ -11,7 +11,7 @@ from ....replay.experiments.verdicts import check_gate
 from ....replay.spec import Spec
 from ....store import Selection
 from .. import common_options, options, programs
-from ..app import ConcurrencyOption, FreshOption, JsonOption, command, group
+from ..app import ConcurrencyOption, FreshOption, JsonOption, NoCacheOption, command, group
 from ..next_steps import next_steps
 from ..terminal import complain, note, plain, print_json, say
 from ..trials import MaxCallsOption, show_comparison, watching
@@ -54,6 +54,7 @@ def compare(
     ] = False,
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
+    no_prompt_cache: NoCacheOption = False,
     fresh: FreshOption = False,
     control_model: Annotated[
         str | None,
@@ -96,6 +97,7 @@ def compare(
             trials=trials,
             max_calls=max_calls,
             concurrency=concurrency,
+            prompt_cache=False if no_prompt_cache else None,
             fresh=fresh,
             require=require,
             margin=margin,

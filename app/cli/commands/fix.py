@@ -14,7 +14,7 @@ from ....replay.spec import Spec
 from ....store import Selection, Store
 from ....wire.errors import RunbackError
 from .. import common_options, options
-from ..app import ConcurrencyOption, FreshOption, JsonOption, command, group
+from ..app import ConcurrencyOption, FreshOption, JsonOption, NoCacheOption, command, group
 from ..fixes import advising_once, show_fix
 from ..next_steps import as_typed
 from ..terminal import note, print_json
@@ -57,6 +57,7 @@ def fix(
     ] = None,
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
+    no_prompt_cache: NoCacheOption = False,
     fresh: FreshOption = False,
     stored: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Print a stored fix again, with no model call.")
@@ -109,6 +110,7 @@ def fix(
                 fresh=fresh,
                 max_calls=max_calls,
                 concurrency=concurrency,
+                prompt_cache=False if no_prompt_cache else None,
                 on_stage=note,
                 on_divergence=advising_once(),
                 **endpoint,

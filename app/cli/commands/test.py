@@ -12,7 +12,7 @@ from ....replay.spec import Spec
 from ....runs.display.wording import shortened
 from ....store.exporters.files import write_export
 from .. import options, programs
-from ..app import ConcurrencyOption, JsonOption, command, group
+from ..app import ConcurrencyOption, JsonOption, NoCacheOption, command, group
 from ..terminal import labelled, plain, print_json, say
 from ..transcripts import STATUS_STYLES
 from ..trials import MaxCallsOption, watching
@@ -30,6 +30,7 @@ def test(
     ] = 1,
     max_calls: MaxCallsOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
+    no_prompt_cache: NoCacheOption = False,
     junit: Annotated[
         Path | None, typer.Option("--junit", "--junit-xml", metavar="FILE", help="Write the results as JUnit XML.")
     ] = None,
@@ -53,6 +54,7 @@ def test(
             bundles,
             trials=trials,
             concurrency=concurrency,
+            prompt_cache=False if no_prompt_cache else None,
             max_calls=max_calls,
             spec=spec,
             **endpoint,

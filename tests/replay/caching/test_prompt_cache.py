@@ -466,3 +466,17 @@ def test_an_automatic_cache_gets_siblings_together_and_unchanged(api):
 
     assert ["1?" in json.dumps(body) for body in requests] == [False] * 4 + [True] * 4
     assert "cache" not in json.dumps(requests).lower()
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-prompt-cache"]])
+def test_the_commands_flag_turns_it_off(flags, cli, monkeypatch):
+    record()
+    provider = Provider(lambda body: Raw(Claude(model).respond(body)[1]))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
+
+    with provider.listening() as url:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        cli("compare", "last", "--system-append", "Be right.", "--expect-text", "right", "--trials", 2, *flags)
+
+    assert len(provider.requests) == 4
+    assert any(map(has_marks, provider.requests)) == (not flags)

@@ -63,6 +63,7 @@ class Started(_Event, tag="start", kw_only=True):
     keep: Literal["all", "failed"] | str = "all"
     scoped: bool = True  # false for calls that were joined into a run, which has no end of its own
     imported_at: int | None = None
+    is_named: bool = False  # by `import --name`, so a later import keeps the name
     replay_api: str | None = None  # an import's model can belong to another API than its messages' spelling
     writes: list[str] = []  # the tools that are declared to change something
     from_spans: bool = False  # made from spans that `serve` received, and made again when more of them come

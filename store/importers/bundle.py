@@ -53,10 +53,6 @@ def _read_event(fields: Json, position: int) -> Event:
     return event
 
 
-def read_records(path: str | os.PathLike[str]) -> Iterator[list[Record]]:
-    return (records for records, _ in _read_file(path))
-
-
 def _read_file(path: str | os.PathLike[str]) -> Iterator[tuple[list[Record], Proof | None]]:
     for place, value, fault, _ in read_documents(Path(path)):
         for bundle in value if isinstance(value, list) else [value]:

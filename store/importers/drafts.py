@@ -1,6 +1,7 @@
 """Building an imported run's records, masked as a recorded run's are."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -38,6 +39,8 @@ from ...wire.messages import Message
 from ...wire.reply import Failure, Reply, Stop, Usage
 from ..validation import check
 
+SAME_MOMENT = 1000  # microseconds. Of two labels that are closer in time, neither is known to be the older.
+
 
 @dataclass(frozen=True)
 class Supplied:
@@ -48,6 +51,14 @@ class Supplied:
     dialect: Dialect | None = None
     model: str | None = None
     name: str | None = None
+
+    def complete(self, dialect: Dialect, request: Json, path_model: str | None = None) -> Json:
+        """The request with the model and the tools, where it has none."""
+        if self.model and not (path_model or request.get("model")):
+            request = request | {"model": self.model}
+        if self.tools and not dialect.tool_entries(request):
+            request = dialect.with_tools(request, [tool.written(dialect, Changes()) for tool in self.tools])
+        return request
 
 
 class Facts(TypedDict, total=False):
@@ -127,6 +138,11 @@ class Draft:
         self.steps = 0
         self.notes: list[str] = []  # for the user, who is told each once however many runs have it
         self.sub_runs: list[str] = []  # the ids of those that other files hold
+        self.former_id: str | None = None  # that it has in a store which read the same file as plain messages
+        # When each part of its source began that may have been a step in another reading, such as a wrapper's span.
+        self.source_times: list[int] = []
+        self._label_names: set[str] = set()
+        self._label_numbers: Counter[str] = Counter()
         self._supplied, self._mask = supplied, supplied.redactor
         self._pieces = PieceWriter(self._mask.piece)
         self._records: list[Record] = []
@@ -136,7 +152,7 @@ class Draft:
             for key, value in (tags or {}).items()
             if value is not None
         }
-        started = Started(
+        self._started = Started(
             run=self.run_id,
             at=at,
             name=self._masked_name(supplied.name or name),
@@ -147,9 +163,10 @@ class Draft:
             tags=masked_tags,
             scoped=False,
             imported_at=now(),
+            is_named=bool(supplied.name),
             writes=list(writes),
         )
-        self._add(started)
+        self._add(self._started)
 
     def _masked_name(self, given: object) -> str | None:
         return None if given in (None, "") else self._mask.text(str(given))
@@ -160,13 +177,10 @@ class Draft:
 
     def completed(self, dialect: Dialect, request: Json, path_model: str | None = None) -> Json:
         supplied = self._supplied
-        if supplied.model and not (path_model or request.get("model")):
-            if supplied.dialect not in (None, dialect) and isinstance(started := self._records[0].event, Started):
-                self._records[0] = Record(replace(started, replay_api=supplied.dialect and supplied.dialect.api))
-            request = request | {"model": supplied.model}
-        if supplied.tools and not dialect.tool_entries(request):
-            request = dialect.with_tools(request, [tool.written(dialect, Changes()) for tool in supplied.tools])
-        return request
+        whole = supplied.complete(dialect, request, path_model)
+        if whole.get("model") != request.get("model") and supplied.dialect and supplied.dialect is not dialect:
+            self._records[0] = Record(replace(self._started, replay_api=supplied.dialect.api))
+        return whole
 
     def exchange(
         self, dialect: Dialect, request: Json, response: Any = None, *, exact: bool = False, **facts: Unpack[Facts]
@@ -202,6 +216,7 @@ class Draft:
 
     def expect(self, checks: Expectations, author: str) -> None:
         expected = checks.masked(self._mask.data)
+        self._label_names.add(EXPECTED)
         self._add(Label(run=self.run_id, name=EXPECTED, given_by="import", author=author, expectations=expected))
 
     def label(
@@ -222,12 +237,7 @@ class Draft:
         they become `name`, `name #2` and so on.
         """
         mask = self._mask.text
-        taken = {record.event.name for record in self._records if isinstance(record.event, Label)}
-        unique = name = mask(name)
-        number = 1
-        while unique in taken:
-            number += 1
-            unique = f"{name} #{number}"
+        unique = self._unique_label_name(mask(name))
         label = Label(
             run=self.run_id,
             name=unique,
@@ -243,6 +253,14 @@ class Draft:
         self._add(label)
         if at:  # it replaces the label of an older export, to which it would otherwise only add
             self._add(Unlabelled(run=self.run_id, name=unique, given_by="import", at=at - 1))
+
+    def _unique_label_name(self, name: str) -> str:
+        unique = name
+        while unique in self._label_names:
+            self._label_numbers[name] += 1
+            unique = f"{name} #{self._label_numbers[name] + 1}"
+        self._label_names.add(unique)
+        return unique
 
     def _step(self, dialect: Dialect, layout: Layout, masked: bool | None, response: Any, facts: Facts) -> None:
         """`masked` is `None` for a request that is not known exactly."""

@@ -8,7 +8,7 @@ from ...wire.jsontext import Json, as_number, as_object, as_text
 from ...wire.messages import Message, ToolCall, pair
 from ...wire.paths import with_value
 from ...wire.reply import Failure, Reply
-from .drafts import Draft, Supplied, bare_model, nearest_dialect, reply_body
+from .drafts import Draft, Supplied, bare_model, nearest_dialect, reply_body, run_id_of
 
 _CHAT, _RESPONSES = DIALECTS["openai"], DIALECTS["openai-responses"]
 _LIMITS = ("LimitsExceeded", "TimeExceeded")
@@ -41,6 +41,7 @@ def read(trajectory: Json, supplied: Supplied) -> Draft:
     opening = [model, messages[: first_reply + 1] if has_reply_id else messages]
     tags = {"task": trajectory.get("instance_id"), "exit_status": info.get("exit_status") or None}
     draft = Draft(opening, supplied, at=started, name="mini-swe-agent", tags=tags)
+    draft.former_id = run_id_of(trajectory)
 
     frame: Json = {"model": model} if model else {}
     for name, value in as_object(config.get("model_kwargs")).items():

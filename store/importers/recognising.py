@@ -11,7 +11,7 @@ from ...runs.records import Record
 from ...wire.errors import BadRecord, RunbackError
 from ...wire.jsontext import Json, as_list, as_object
 from . import atif, bundle, mini_swe, raw_requests, tau, unsupported
-from .drafts import Draft, Supplied
+from .drafts import Draft, Supplied, microseconds
 from .logs import LOG_FORMATS, Claim, LogFormat
 from .platforms import PLATFORM_FORMATS, langchain
 from .reading import Document, read_documents
@@ -48,14 +48,18 @@ class Recogniser:
         """Do each job before asking for the next, since the file is read as they go."""
         self._name = path.name.partition(".")[0] if str(path) != "-" else "stdin"
         try:
-            documents = read_documents(path)
-            opening = list(islice(documents, _RECORDS_PEEKED))
-            if len(opening) == 1 and isinstance(lines := opening[0].value, list) and _log_format(lines):
-                opening = [Document(f"{path}, item {number}", line) for number, line in enumerate(lines, 1)]
-            if log := _log_format(document.value for document in opening):
-                yield from self._log(log, path, chain(opening, documents))
-            else:
-                yield from self._documents(path, chain(opening, documents))
+            log, documents = _opened(path)
+            yield from self._log(log, str(path), documents) if log else self._documents(path, documents)
+        except RunbackError as error:
+            yield Problem("", str(error))
+
+    def joined(self, paths: list[Path]) -> Found:
+        """Logs that each hold a part of one session, read as one."""
+        try:
+            log, _ = _opened(paths[0])
+            if log and log.can_join:
+                parts = (_opened(path)[1] for path in sorted(paths, key=_first_time))
+                yield from self._log(log, " and ".join(map(str, paths)), chain.from_iterable(parts))
         except RunbackError as error:
             yield Problem("", str(error))
 
@@ -75,14 +79,14 @@ class Recogniser:
         finally:  # a trace that cannot be read gets a message of its own
             self._has_model_call |= drafts != []
 
-    def _log(self, log: LogFormat, path: Path, documents: Iterable[Document]) -> Found:
+    def _log(self, log: LogFormat, name: str, documents: Iterable[Document]) -> Found:
         damaged: list[Problem] = []
         notes: list[str] = []
 
         def lines() -> Iterator[Json]:
             for place, value, fault, is_cut in documents:
                 if is_cut:
-                    notes.append(f"The last line of {path} is unfinished and was left out. Import it again later.")
+                    notes.append(f"The last line of {name} is unfinished and was left out. Import it again later.")
                 elif fault:
                     damaged.append(Problem(place, fault))
                 elif not log.recognises(value) and _log_format([value]):
@@ -96,7 +100,7 @@ class Recogniser:
                 draft.notes += notes
             return drafts
 
-        yield Job(str(path), read, is_log=True)
+        yield Job(name, read, is_log=True)
         yield from damaged
 
     def _documents(self, path: Path, documents: Iterable[Document]) -> Found:
@@ -189,6 +193,20 @@ class Recogniser:
 
         yield Job(place, gather)
         yield from faults
+
+
+def _opened(path: Path) -> tuple[LogFormat | None, Iterator[Document]]:
+    """A file's documents, and their format if it is a coding agent's log."""
+    documents = read_documents(path)
+    opening = list(islice(documents, _RECORDS_PEEKED))
+    if len(opening) == 1 and isinstance(lines := opening[0].value, list) and _log_format(lines):
+        opening = [Document(f"{path}, item {number}", line) for number, line in enumerate(lines, 1)]
+    return _log_format(document.value for document in opening), chain(opening, documents)
+
+
+def _first_time(log: Path) -> int:
+    times = (microseconds(as_object(document.value).get("timestamp")) for document in _opened(log)[1])
+    return next(filter(None, times), 0)
 
 
 def _log_format(records: Iterable[Any]) -> LogFormat | None:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from ...runs.display.wording import plural
@@ -18,7 +19,7 @@ from ..importers.logs import claude_folders
 from ..importers.reading import read_json
 from ..ingest.folding import in_batches
 from ..store import Store, StoreLike
-from .adding import Outcome, add_batch, size_of
+from .adding import Adder
 from .files import FileReader
 from .memory import ReadLogs
 
@@ -29,13 +30,14 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".bundle", ".gz", ".zst")
 
 @dataclass
 class Imported:
-    """What `import_files` did. `added`, `completed` and `unchanged` hold run ids."""
+    """What `import_files` did. `added`, `completed`, `unchanged` and `left_erased` hold run ids."""
 
     added: list[str] = field(default_factory=list)
     completed: list[str] = field(default_factory=list)  # were there, with less than this import holds
     unchanged: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # each names a file and a place in it
     notes: list[str] = field(default_factory=list)  # what the runs lack, and what was left out of them
+    left_erased: list[str] = field(default_factory=list)  # pruned or forgotten, and in a folder's logs
 
     @property
     def run_ids(self) -> list[str]:
@@ -63,27 +65,45 @@ def import_files(
         *(parse_model(model) if model else (None, None)),
         name,
     )
-    found = find_files([paths] if isinstance(paths, str | os.PathLike) else paths, skip=tools)
-    files = list(dict.fromkeys(file for path in found for file in (path, *claude_folders.sub_agent_files(path))))
+    given = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    files = _with_sub_agents(find_files(given, skip=tools))
+    named = set(_with_sub_agents(path for path in given if not path.is_dir()))
     target = Store(store)
-    reader = FileReader(files, supplied, target, ReadLogs(target, [definitions, model, name]), on_progress)
-    outcomes: dict[str, Outcome] = {}
+    reader = FileReader(files, named, supplied, target, ReadLogs(target, [definitions, model, name]), on_progress)
+    adder = Adder(target, corrects=bool(tools or model or name))
     try:
-        for batch in in_batches(reader.runs(), size_of):
-            add_batch(target, batch, outcomes, corrects=bool(model or name))
-            reader.note_stored()
-        reader.note_stored()
+        _add_all(reader, adder)
     finally:
-        reader.logs.save()
+        reader.logs.save({run_id for run_id, outcome in adder.outcomes.items() if outcome == "added"})
 
-    result = Imported(problems=reader.problems)
-    for run_id, outcome in (dict.fromkeys(reader.not_read_again, "unchanged") | outcomes).items():
+    result = Imported(problems=[*reader.problems, *chain.from_iterable(adder.refused.values())])
+    for run_id, outcome in (dict.fromkeys(reader.not_read_again, "unchanged") | adder.outcomes).items():
         getattr(result, outcome).append(run_id)
+    result.left_erased = sorted((reader.left_erased | adder.left_erased) - adder.outcomes.keys())
     if written := result.added + result.completed:
-        result.notes = [*reader.notes, *_what_is_lacking(target, written, reader.sub_runs)]
-    if reader.empty_logs and not result.run_ids:
+        sub_runs = reader.sub_runs.difference(result.left_erased)
+        result.notes = [*reader.notes, *_what_is_lacking(target, written, sub_runs)]
+    if result.left_erased:
+        erased = plural(len(result.left_erased), "run")
+        result.notes.append(f"Left out {erased} that you pruned or erased. To bring one back, import its file by name.")
+    if reader.empty_logs and not (result.run_ids or result.left_erased):
         result.problems.append(f"{reader.empty_logs[0]}: it is a coding agent's log, with no model call of its own.")
     return result
+
+
+def _add_all(reader: FileReader, adder: Adder) -> None:
+    for batch in in_batches(reader.copies(), lambda copy: copy.size):
+        adder.add(batch)
+        reader.note_stored(adder.refused)
+    for run_id in list(adder.refused):
+        if whole := reader.joined(run_id):
+            del adder.refused[run_id]
+            adder.add([whole])
+    reader.note_stored(adder.refused)
+
+
+def _with_sub_agents(paths: Iterable[Path]) -> list[Path]:
+    return list(dict.fromkeys(file for path in paths for file in (path, *claude_folders.sub_agent_files(path))))
 
 
 def find_files(paths: Iterable[PathLike], skip: PathLike | None = None) -> Iterator[Path]:

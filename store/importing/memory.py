@@ -2,9 +2,8 @@
 
 import hashlib
 import sys
+from collections.abc import Container
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,16 @@ import msgspec
 
 from ...wire.errors import RunbackError
 from ...wire.jsontext import dumps
+from .. import tables
 from ..exporters.files import write_export
 from ..importers.logs.threads import is_unique_id
 from ..store import Store
 
 _FILE = "imported-logs.json"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MOST_LOOKUPS = 32
+_IMPORTED_REPLIES = """
+    SELECT response_id, epoch_us(started_at), duration_ms, run_id FROM steps
+    WHERE response_id IS NOT NULL AND run_id IN (SELECT run_id FROM runs WHERE origin = 'imported')"""
 
 
 class _Seen(msgspec.Struct, array_like=True):
@@ -33,7 +36,7 @@ class ReadLogs:
         self._store, self._path = store, store.folder / _FILE
         self._options = _digest([options, version("runback")])
         self._seen: dict[str, _Seen] = {}
-        self._has_news = False
+        self._read_now: dict[str, _Seen] = {}
         with suppress(OSError, ValueError):
             self._seen = msgspec.json.decode(self._path.read_bytes(), type=dict[str, _Seen])
 
@@ -44,54 +47,70 @@ class ReadLogs:
         status = path.stat()
         return _digest([self._options, status.st_size, status.st_mtime_ns])
 
-    def unchanged(self, paths: list[Path]) -> dict[Path, list[str]]:
-        """The files that are as they were and whose runs the store still has whole, with those runs' ids."""
+    def unchanged(self, paths: list[Path], named: Container[Path]) -> tuple[dict[Path, list[str]], set[str]]:
+        """The files that need not be read, with their runs' ids, and which of those runs were pruned or forgotten.
+
+        A file that is `named` is read again unless the store has its runs whole.
+        """
         known = {path: seen for path in paths if (seen := self._seen.get(_key(path)))}
         same = {path: seen.run_ids for path, seen in known.items() if seen.stamp == self.stamp(path)}
         if not same:
-            return {}
+            return {}, set()
         wanted = {run_id for run_ids in same.values() for run_id in run_ids}
         with self._store.database.reading() as session:
-            rows = session.rows_of("run_rows", "run_id, has_transcript", wanted)
-        whole = {run_id for run_id, has_transcript in rows if has_transcript}
-        return {path: run_ids for path, run_ids in same.items() if whole.issuperset(run_ids)}
+            has_transcript = dict(session.rows_of("run_rows", "run_id, has_transcript", wanted))
+            forgotten = session.rows_of("forgotten", "run_id", wanted - has_transcript.keys())
+        whole = {run_id for run_id in has_transcript if has_transcript[run_id]}
+        accounted_for = {*has_transcript, *(run_id for (run_id,) in forgotten)}
+        unread = {
+            path: run_ids
+            for path, run_ids in same.items()
+            if (whole if path in named else accounted_for).issuperset(run_ids)
+        }
+        return unread, {run_id for run_ids in unread.values() for run_id in run_ids} - whole
 
     def add(self, path: Path, stamp: str, run_ids: list[str]) -> None:
-        self._seen[_key(path)] = _Seen(stamp, run_ids)
-        self._has_news = True
+        self._read_now[_key(path)] = _Seen(stamp, run_ids)
 
-    def save(self) -> None:
-        if self._has_news:
+    def save(self, added: set[str]) -> None:
+        """`added` are the runs that the store did not have. They lack whatever an earlier import read into them."""
+        kept = {key: seen for key, seen in self._seen.items() if added.isdisjoint(seen.run_ids)}
+        if self._read_now or len(kept) < len(self._seen):
             with suppress(RunbackError):  # the next import then reads the logs again
-                write_export(self._path, [msgspec.json.encode(self._seen)])
+                write_export(self._path, [msgspec.json.encode(kept | self._read_now)])
 
 
 class Claims:
     """A resumed or forked session repeats earlier replies. Each counts in the first run that is imported with it."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, files: int) -> None:
         self._store = store
+        self._owners: dict[int, str] = {}
+        self._lookups_left = _MOST_LOOKUPS if files <= _MOST_LOOKUPS else 0
+        self._knows_all = False
 
-    def claim(self, reply_id: str, sent_at: int | None, run_id: str) -> bool:
-        return self._owners.setdefault(_reply_key(reply_id, sent_at), run_id) == run_id
+    def claim(self, run_id: str, replies: list[tuple[str, int | None]]) -> list[bool]:
+        if replies and not self._knows_all:
+            self._look_up({reply_id for reply_id, _ in replies})
+        return [self._owners.setdefault(_reply_key(*reply), run_id) == run_id for reply in replies]
 
-    @cached_property
-    def _owners(self) -> dict[int, str]:
-        query = """
-            SELECT response_id, started_at, run_id FROM steps
-            WHERE response_id IS NOT NULL AND run_id IN (SELECT run_id FROM runs WHERE origin = 'imported')"""
+    def _look_up(self, reply_ids: set[str]) -> None:
+        """Each query scans the store's steps, so for many logs it is quicker to take all the replies at once."""
+        if self._lookups_left:
+            self._lookups_left -= 1
+            query, parameters = f"{_IMPORTED_REPLIES} AND response_id {tables.AMONG}", [tables.listed(reply_ids)]
+        else:
+            self._knows_all = True
+            query, parameters = _IMPORTED_REPLIES, []
         with self._store.database.reading() as session:
-            rows = session.rows(query)
-        return {_reply_key(reply_id, _microseconds(at)): sys.intern(run_id) for reply_id, at, run_id in rows}
+            for reply_id, sent_at, ms, run_id in session.query(query, parameters):
+                replied_at = sent_at and sent_at + round((ms or 0) * 1000)
+                self._owners.setdefault(_reply_key(reply_id, replied_at), sys.intern(run_id))
 
 
-def _reply_key(reply_id: str, sent_at: int | None) -> int:
-    """A copy can lack the line that dates its request. So the time counts only where the id is not enough."""
-    return hash(reply_id if is_unique_id(reply_id) else (reply_id, sent_at))
-
-
-def _microseconds(moment: datetime | None) -> int | None:
-    return moment and (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+def _reply_key(reply_id: str, replied_at: int | None) -> int:
+    """The time counts only where the id is not enough. It is the reply's own, since a copy can lack the line before."""
+    return hash(reply_id if is_unique_id(reply_id) else (reply_id, replied_at))
 
 
 def _key(path: Path) -> str:

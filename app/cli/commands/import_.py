@@ -28,7 +28,10 @@ def import_runs(
 
     The format is recognised from the content. Importing again adds only what is new.
 
-    Example: runback import ~/.claude/projects
+    Examples:
+        runback import ~/.claude/projects ~/.codex/sessions
+        runback import traces.jsonl logs.jsonl
+        runback import results.json --model gpt-4o --tools tools.json
     """
     with _progress() as on_progress:
         result = import_files(files, tools=tools, model=model, name=name, on_progress=on_progress)
@@ -38,7 +41,7 @@ def import_runs(
         note(f"… and {len(result.problems) - _PROBLEMS_SHOWN:,} more; --json lists them all.")
     if as_json:
         print_json(vars(result))
-    elif result.run_ids:
+    elif result.run_ids or result.left_erased:
         others = {
             "updated": result.completed,
             "already there": result.unchanged,

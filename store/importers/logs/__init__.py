@@ -14,6 +14,10 @@ __all__ = ["LOG_FORMATS", "Claim", "LogFormat"]
 class LogFormat(NamedTuple):
     recognises: Callable[[Any], bool]  # a line
     read: Callable[[Iterable[Json], Supplied, Claim], Iterator[Draft]]
+    can_join: bool  # each line names the one before, so a session may be split over files that overlap
 
 
-LOG_FORMATS = [LogFormat(module.recognises, module.read) for module in (claude_code, codex)]
+LOG_FORMATS = [
+    LogFormat(claude_code.recognises, claude_code.read, can_join=True),
+    LogFormat(codex.recognises, codex.read, can_join=False),
+]

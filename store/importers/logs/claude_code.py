@@ -11,7 +11,7 @@ from typing import Any
 from ....wire.dialects import DIALECTS
 from ....wire.errors import BadRecord
 from ....wire.jsontext import Json, as_count, as_list, as_number, as_object, as_text, dumps
-from .. import unsupported
+from .. import raw_requests, unsupported
 from ..drafts import Draft, Supplied, microseconds
 from .threads import NO_RESULT, Claim, Entry, Thread, draft_of, folder_name, is_unique_id
 
@@ -26,9 +26,14 @@ _MOST_BYTES_IN_A_TOKEN = 12  # about three times the usual
 
 def recognises(line: Any) -> bool:
     fields = as_object(line)
-    has_own_id = fields.keys() & {"sessionId", "leafUuid", "messageId"}
-    is_another_format = fields.keys() & {"traceId", "role", "messages"}
-    return isinstance(fields.get("type"), str) and bool(has_own_id) and not is_another_format
+    if not isinstance(fields.get("type"), str) or not fields.keys() & {"sessionId", "leafUuid", "messageId"}:
+        return False
+    if fields.keys() & {"traceId", "role", "messages"}:
+        return False
+    if fields.keys() >= {"uuid", "parentUuid"}:
+        return True
+    # Its other lines, such as a title, are of ever new kinds. But a chat's own records can have those ids too.
+    return not (raw_requests.is_message(fields) or raw_requests.is_request(fields) or raw_requests.is_exchange(fields))
 
 
 def read(lines: Iterable[Json], supplied: Supplied, claim: Claim) -> Iterator[Draft]:
@@ -70,6 +75,8 @@ class _Log:
             return
         thread, parent = self._place_of(line, session)
         at, message = microseconds(line.get("timestamp")), as_object(line.get("message"))
+        if at:
+            thread.line_times.append(at)
         if "parts" in message:
             raise BadRecord(f"it is {unsupported.QWEN_CODE}")
         queued = as_object(line.get("attachment"))
@@ -103,23 +110,38 @@ class _Log:
 
     def _place_of(self, line: Json, session: str) -> tuple[Thread, Entry | None]:
         """The line's thread, and the entry that it comes after."""
+        thread = self._thread(line, session, self._agent_of(line, session))
         parent_id = as_text(line.get("parentUuid"))
-        known = self._places.get((session, parent_id))
-        agent = None
-        if line.get("isSidechain") is True:
-            # Version 1 does not name its sub-agents, so the first line's id stands for one.
-            earlier = known or self._places.get((session, as_text(line.get("logicalParentUuid"))))
-            unnamed = earlier[0].key[2] if earlier and earlier[0].parent_key else line["uuid"]
-            agent = as_text(line.get("agentId")) or unnamed
-        thread = self._thread(line, session, agent)
-        if known and known[0] is thread:
-            return known
-        if not thread.entries and self._previous and self._previous[0] == parent_id:
-            # A resumed session can begin with lines that still carry the id of the one before.
-            inherited = self._previous[1].last
-            thread.repeat(inherited.history() if inherited else [], None)
-        starts_anew = line.get("parentUuid", "") is None
-        return thread, None if starts_anew else thread.last  # the last, where the line before is damaged
+        parent_thread, parent = self._places.get((session, parent_id), (None, None))
+        if parent_thread is thread:
+            return thread, parent
+        if not thread.entries:
+            self._inherit(thread, parent_id)
+        if "parentUuid" in line and line["parentUuid"] is None:  # a first line, or a compaction
+            return thread, None
+        return thread, thread.last  # the line that it names is damaged, or in another thread
+
+    def _agent_of(self, line: Json, session: str) -> str | None:
+        """The sub-agent that wrote it, if one did."""
+        if line.get("isSidechain") is not True:
+            return None
+        if agent := as_text(line.get("agentId")):
+            return agent
+        # Version 1 does not name its sub-agents, so the id of each one's first line stands for it.
+        earlier = self._places.get((session, as_text(line.get("parentUuid"))))
+        earlier = earlier or self._places.get((session, as_text(line.get("logicalParentUuid"))))
+        if earlier and earlier[0].parent_key:
+            _, _, agent = earlier[0].key
+            return agent
+        return line["uuid"]
+
+    def _inherit(self, thread: Thread, parent_id: str) -> None:
+        """A resumed session can begin with lines that still carry the id of the one before. They are its history."""
+        if self._previous is None:
+            return
+        previous_id, previous_thread = self._previous
+        if previous_id == parent_id and previous_thread.last:
+            thread.repeat(previous_thread.last.history(), None)
 
     def _thread(self, line: Json, session: str, agent: str | None) -> Thread:
         key = (NAME, session, agent) if agent else (NAME, session)

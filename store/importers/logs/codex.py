@@ -124,6 +124,7 @@ class _Rollout:
     def finished(self) -> Thread:
         has_counts = any(kind == "token_usage_record" or payload.get("info") for kind, payload, *_ in self._lines)
         replies = Replies(self._thread, self._frame, has_counts=has_counts, has_base=self._has_base)
+        self._thread.line_times = [at for _, _, at, _ in self._lines if at]
         for line in self._lines:
             replies.add(*line)
         replies.finish()

@@ -9,7 +9,7 @@ import msgspec
 
 from ....wire.dialects import DIALECTS
 from ....wire.errors import BadRecord
-from ....wire.jsontext import Json, as_count, as_list, as_object, as_text
+from ....wire.jsontext import Json, as_count, as_list, as_object, as_text, readable
 from ....wire.reply import Usage
 from ..drafts import reply_body
 from .threads import NO_RESULT, Entry, Thread
@@ -19,7 +19,6 @@ _OWN_ITEMS = ("ghost_snapshot", "other", "context_compaction", "compaction_trigg
 _OWN_FIELDS = ("internal_chat_message_metadata_passthrough", "metadata", "end_turn")
 _RESULT_KINDS = {
     "function_call": "function_call_output",
-    "local_shell_call": "function_call_output",
     "custom_tool_call": "custom_tool_call_output",
 }
 _COUNTS = {
@@ -178,6 +177,9 @@ def _api_item(given: Any) -> Json | None:
     item = {name: value for name, value in as_object(given).items() if value is not None and name not in _OWN_FIELDS}
     if not isinstance(item.get("type"), str) or item["type"] in _OWN_ITEMS:
         return None
+    if item["type"] == "local_shell_call":  # Codex answers it as it does a function's call
+        call_id, arguments = item.get("call_id") or item.get("id"), readable(as_object(item.get("action")))
+        return {"type": "function_call", "call_id": call_id, "name": "local_shell", "arguments": arguments}
     if "content" in as_object(item.get("output")):  # older versions wrap a tool's text
         item["output"] = item["output"]["content"]
     return item

@@ -7,8 +7,8 @@ from ....wire.dialects import Dialect
 from ....wire.jsontext import Json, as_text
 from ..drafts import Draft, Supplied, run_id_of
 
-# Takes a reply's id, its request's time and a run's id. False if the reply was copied, and counts in another run.
-Claim = Callable[[str, int | None, str], bool]
+# Takes a run's id, and its replies' ids and times. Says of each whether it is the run's own, and no copy of another's.
+Claim = Callable[[str, list[tuple[str, int | None]]], list[bool]]
 
 NO_RESULT = "The call was interrupted, and has no result."
 _UNIQUE_ID_LENGTH = 24
@@ -45,6 +45,7 @@ class Thread:
     tags: Json = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)  # each after its parent
     sub_agent_keys: list[list[str]] = field(default_factory=list)
+    line_times: list[int] = field(default_factory=list)
     error: str | None = None  # the provider's, if the thread ends with one
 
     @property
@@ -67,9 +68,10 @@ class Thread:
 def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim) -> Draft | None:
     """None, if the thread made no model call of its own."""
     run_id = run_id_of(thread.key)
-    for entry in thread.entries:
-        reply_id = as_text((entry.response or {}).get("id"))
-        if reply_id and not claim(reply_id, _sent_at(entry) or entry.at, run_id):
+    replies = {entry: as_text(entry.response.get("id")) for entry in thread.entries if entry.response}
+    named = [entry for entry, reply_id in replies.items() if reply_id]
+    for entry, is_own in zip(named, claim(run_id, [(replies[entry], entry.at) for entry in named]), strict=True):
+        if not is_own:
             entry.response = None
     first = next((entry for entry in thread.entries if entry.response is not None), None)
     if first is None:
@@ -85,6 +87,7 @@ def draft_of(thread: Thread, dialect: Dialect, supplied: Supplied, claim: Claim)
         tags=thread.tags,
     )
     draft.sub_runs = [run_id_of(key) for key in thread.sub_agent_keys]
+    draft.source_times = thread.line_times
     transcript = draft.transcript(dialect, first.frame)
     positions: dict[Entry | None, list[int]] = {None: []}
     sent = _sent_in_requests(thread)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....wire.errors import BadRecord
 from ....wire.jsontext import Json, as_list, as_object
-from ..drafts import Draft, Supplied, bare_model, nearest_dialect
+from ..drafts import Draft, Supplied, bare_model, nearest_dialect, run_id_of
 from ..traces.messages import read_message
 from ..traces.writing import write_messages
 from .messages import genai_messages, is_logged_message, langchain_fields
@@ -42,6 +42,7 @@ def read(value: Any, supplied: Supplied, name: str) -> Draft:
     state = as_object(value)
     thread = state.get("thread_id") or as_object(as_object(state.get("config")).get("configurable")).get("thread_id")
     draft = Draft(_identity(listed, thread), supplied, name=name, conversation=thread)
+    draft.former_id = run_id_of(value)
     add_conversation(draft, listed, supplied)
     return draft
 

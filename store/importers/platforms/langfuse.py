@@ -244,25 +244,33 @@ def _usage(row: Json) -> Usage | None:
     counts = {
         name: count(details, name) or 0 for name in details if "priority" not in name and "cost" not in name.lower()
     }
-    read, written = counts.get("input", 0), counts.get("output", 0)
-    total = counts.get("total")
-    if total != read + written:  # older SDKs counted the details within those two
-        written = sum(tokens for name, tokens in counts.items() if "output" in name)
-        whole = sum(tokens for name, tokens in counts.items() if "input" in name)
-        read = max(read, min(whole, total - written)) if total else whole
+    read, written = _whole_counts(counts)
     if not read and not written:
         return None
-
-    def largest(pattern: str) -> int | None:
-        return max((tokens for name, tokens in counts.items() if re.search(pattern, name)), default=None)
-
     return Usage(
         input=read,
         output=written,
-        cache_read=largest("cache_?read|cached"),
-        cache_write=largest("cache_?(creation|write)|ephemeral"),
-        reasoning=largest("reasoning|thought"),
+        cache_read=_largest(counts, "cacheread", "cache_read", "cached"),
+        cache_write=_largest(counts, "cachecreation", "cache_creation", "cachewrite", "cache_write", "ephemeral"),
+        reasoning=_largest(counts, "reasoning", "thought"),
     )
+
+
+def _whole_counts(counts: dict[str, int]) -> tuple[int, int]:
+    """All the tokens that were read, and all that were written."""
+    plain_input, plain_output, total = counts.get("input", 0), counts.get("output", 0), counts.get("total")
+    if total == plain_input + plain_output:  # older SDKs counted the details within those two
+        return plain_input, plain_output
+    read = sum(tokens for name, tokens in counts.items() if "input" in name)
+    written = sum(tokens for name, tokens in counts.items() if "output" in name)
+    if total and read + written > total:  # some details are parts of others, such as a cache's writes by their life
+        read = max(total - written, plain_input)
+    return read, written
+
+
+def _largest(counts: dict[str, int], *words: str) -> int | None:
+    """Of the counts with one of these words in their name. The smaller ones are parts of it."""
+    return max((tokens for name, tokens in counts.items() if any(word in name for word in words)), default=None)
 
 
 def _scores(records: list[Json], scored: list[Json]) -> Iterator[Score]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ....wire.jsontext import readable
-from ..drafts import Draft
+from ..drafts import SAME_MOMENT, Draft
 
 _TRUE_OR_FALSE = {"true": True, "false": False, "👍": True, "👎": False, "thumbsup": True, "thumbsdown": False}
 
@@ -20,7 +20,7 @@ class Score(NamedTuple):
 
 def undated(score: Score, run_at: int | None, count: int) -> Score:
     """For a summary that states no time. One made of more scores is the later one."""
-    return score._replace(given_at=run_at, changed_at=(run_at or 0) + count)
+    return score._replace(given_at=run_at, changed_at=(run_at or 0) + count * SAME_MOMENT)
 
 
 def add_scores(draft: Draft, scores: Iterable[Score], platform: str) -> None:

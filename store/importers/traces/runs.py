@@ -127,6 +127,7 @@ class _Trace:
             parent=parent_id,
             tags=tags,
         )
+        draft.source_times = [node.span.start_ns // 1000 for node in nodes if node.kind == "model"]
         tools = [node for node in nodes if node.kind == "tool" and not self._is_helper(node)]
         steps = read_steps(run.calls, tools, self._supplied)
         write_steps(draft, steps)

@@ -250,3 +250,16 @@ def test_a_rollout_that_is_one_document_is_read(store, tmp_path):
     import_files("rollout.json")
 
     assert [step.reply.message.text for step in store.load("last").steps] == ["Looking.", "Mended."]
+
+
+def test_a_local_shell_call_is_a_tool_call(store, tmp_path):
+    log, action = CodexLog(random.Random(0)), {"type": "exec", "command": ["ls"]}
+    log.user("Look.")
+    log.line("response_item", type="local_shell_call", call_id="c1", status="completed", action=action)
+    log.line("response_item", type="function_call_output", call_id="c1", output="cart.py")
+
+    import_files(log.save(tmp_path / "rollout.jsonl"))
+
+    [made] = store.load("last").tool_calls
+    assert (made.call.name, made.call.arguments) == ("local_shell", action)
+    assert made.result.text == "cart.py"

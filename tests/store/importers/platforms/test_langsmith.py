@@ -148,9 +148,9 @@ def test_feedback_and_its_summaries_become_labels(store):
     assert run.labels[1].reason == 'Wrong city.\nCorrection: {"city": "Gouda"}'
 
 
-def test_a_summary_of_more_feedback_replaces_the_earlier_one(store):
+def test_a_summary_of_more_or_edited_feedback_replaces_the_earlier_one(store):
     rows = runs(conversation())
-    for count, mean in [(1, 1.0), (2, 0.5)]:
+    for count, mean in [(1, 1.0), (2, 0.75), (2, 0.25), (2, 0.5), (1, 1.0)]:
         rows[0]["feedback_stats"] = {"correct": {"n": count, "avg": mean}}
         [run] = imported(store, rows)
 

@@ -23,6 +23,7 @@ from .fixing.result import Fix
 from .scanning.result import Scan
 from .scanning.scan import scan
 from .sending.connections import Connections
+from .sending.pacing import DEFAULT_MAX_COST
 from .single import replay
 from .spec import Edits
 from .spec.edit_files import require_only_data
@@ -50,7 +51,13 @@ class Work:
         noted = self.note and (self.note.stop if self.note.has_ended else "crashed")
         if self.is_running or (self.experiment and self.experiment.is_finished and noted not in _ERRORS):
             return None
-        return noted or ("unknown" if self.experiment else None)
+        return noted or ("unknown" if self.experiment and not self.has_lost_trials else None)
+
+    @property
+    def has_lost_trials(self) -> bool:
+        """Whether it ran to its end, and some of its trials were erased with their runs after that."""
+        ran_to_its_end = self.note is not None and self.note.has_ended and not self.note.stop
+        return ran_to_its_end and self.texts is None and self.experiment is not None and not self.experiment.is_finished
 
     @property
     def state(self) -> State:
@@ -75,6 +82,11 @@ class Work:
             return {}
         trials = self.experiment.trials if self.kind == "compare" else None
         return {"spec": self.experiment.spec, "trials": trials}
+
+    @property
+    def usd_to_go_on(self) -> float:
+        """What `go_on` may spend unless told otherwise. A low limit stays low, and a high one is not granted again."""
+        return min(self.asked.get("spec", {}).get("max_cost") or DEFAULT_MAX_COST, DEFAULT_MAX_COST)
 
     @property
     def replay_id(self) -> str | None:
@@ -113,16 +125,29 @@ def _work(notes: WorkNotes, id: str, note: Note | None, experiment: Experiment |
 
 
 def result_of(work: Work, store: Store, *, margin: float | None = None) -> Comparison | Fix | Scan | None:
-    """What an experiment or a scan has found so far. A fix's `margin` is by default the one that it was given."""
+    """What an experiment or a scan has found so far. A scan whose labels were taken back has no result.
+
+    A fix's `margin` is by default the one that it was given.
+    """
     if work.is_running:
         return None
     if work.kind == "scan":
-        return msgspec.convert(work.texts.result, Scan) if work.texts and work.texts.result else None
+        if not work.texts or not work.texts.result or _was_taken_back(work.texts, store):
+            return None
+        return msgspec.convert(work.texts.result, Scan)
     if work.experiment is None:
         return None
     if work.kind == "fix":
         return stored_fix(work.id, store, margin=work.asked.get("margin") if margin is None else margin)
     return comparison(work.id, store)
+
+
+def _was_taken_back(scanned: Texts, store: Store) -> bool:
+    """Whether a scan gave labels, of which none is left."""
+    if not any(scanned.result["totals"]):
+        return False
+    query = f"SELECT run_id FROM labels WHERE name = ? AND run_id {tables.AMONG} LIMIT 1"
+    return not store.portable_query(query, [scanned.result["label"], tables.listed(scanned.run_ids)])
 
 
 def run_ids_of(work: Work, store: Store) -> list[str]:

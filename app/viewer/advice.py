@@ -83,6 +83,10 @@ _STOPS = {
     "ruled_out": "So many trials had no known outcome that the rest could not give a verdict.",
     "failed": "It ended in an error.",
 }
+_NO_REASON = (
+    "Some of its trials are missing, and no reason is on record. "
+    "They may have been forgotten, or it may still run on another machine."
+)
 _STOPS_IN_BRIEF = {
     "max_cost": "spending limit",
     "max_calls": "limit on calls",
@@ -144,9 +148,7 @@ def why_it_stopped(work: Work) -> str:
         return f"It reached its spending limit of {dollars(note.limit_usd)}."
     if note and work.stop == "max_calls":
         return f"It reached its limit of {plural(note.limit_calls or 0, 'model call')}."
-    return _STOPS.get(
-        work.stop or "", "No reason is on record. If it was started on another machine, it may still run."
-    )
+    return _STOPS.get(work.stop or "", _NO_REASON)
 
 
 def stop_in_brief(work: Work) -> str:

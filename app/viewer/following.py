@@ -9,7 +9,6 @@ from starlette.routing import Route
 
 from ... import replay
 from ...replay.experiments.tracking import Tracker
-from ...replay.sending.pacing import DEFAULT_MAX_COST
 from ...replay.spec.edit_files import as_file
 from ...replay.work import Work, find_work, go_on, list_work, result_of, run_ids_of, why_it_cannot_go_on
 from ...store import Selection
@@ -91,7 +90,7 @@ class Following:
         if work.is_running:
             return RedirectResponse(f"/comparisons/{id}", 303)
         try:
-            more = editing.limit_of(form) or DEFAULT_MAX_COST
+            more = editing.limit_of(form) or work.usd_to_go_on
 
             def the_rest(tracker: Tracker) -> None:
                 go_on(work, tracker, more_usd=more, **self._background.where)
@@ -126,8 +125,9 @@ class Following:
         work = find_work(self._store, id)
         if work.kind != "scan" or not work.asked:
             raise NotFound(f"{id} is no scan.")
-        replay.remove_scan(work.asked["label"], Selection(**work.asked["selection"]), store=self._store)
-        return RedirectResponse("/", 303)
+        if result_of(work, self._store):  # or else this is a second click
+            replay.remove_scan(work.asked["label"], Selection(**work.asked["selection"]), store=self._store)
+        return RedirectResponse(f"/comparisons/{id}", 303)
 
     def _page(
         self, work: Work, *, margin: float | None = None, problem: str | None = None, whole: Sequence[str] = ()

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...replay import Comparison, Fix, Scan
+from ...replay.engine.costs import total
 from ...replay.experiments.comparing import ONLY_FAILED
 from ...replay.experiments.unknowns import NOT_RUN, Unknown
 from ...replay.experiments.verdicts import ARM_HEADERS
@@ -45,11 +46,11 @@ class Row(NamedTuple):
 def row(work: Work, result: Result) -> Row:
     note, experiment, unit = work.note, work.experiment, _UNITS[work.kind]
     if note:
-        done, total, spent = note.done, note.total, note.spent_usd
+        done, planned, spent = note.done, note.total, note.spent_usd
     else:
         assert experiment
-        done, total, spent = experiment.stored, experiment.planned, None
-    size = f"{done:,} of {plural(total, unit)}" if work.state != "finished" and total > done else plural(done, unit)
+        done, planned, spent = experiment.stored, experiment.planned, None
+    size = f"{done:,} of {plural(planned, unit)}" if work.state != "finished" and planned > done else plural(done, unit)
     return Row(work, _TITLES[work.kind], _badge(work, result), "; ".join(_asked_in_words(work)), size, spent)
 
 
@@ -68,6 +69,7 @@ def details(work: Work, result: Result, background: Background) -> tuple[str, Js
         "why": why_it_stopped(work),
         "error": for_page(problem) if problem else None,
         "has_errors": False,
+        "loss": _loss(work, result),
         **(progress(work.note, is_running=work.is_running) if work.note else {"note": None}),
     }
     if isinstance(result, Comparison):
@@ -89,14 +91,32 @@ def _badge(work: Work, result: Result) -> Badge:
     if isinstance(result, Fix):
         return Badge(result.verdict, result.verdict)
     if isinstance(result, Scan):
-        return Badge("finished", "finished", f"{result.totals.failed:,} failed")
+        unknown = f", {result.totals.unknown:,} unknown" if result.totals.unknown else ""
+        return Badge("finished", "finished", f"{result.totals.failed:,} failed{unknown}")
+    if _was_taken_back(work, result):
+        return Badge("finished", "taken back")
     outcome = work.texts.result.get("outcome", "finished") if work.texts else "finished"
     return Badge(outcome, outcome)
 
 
+def _was_taken_back(work: Work, result: Result) -> bool:
+    return work.kind == "scan" and not work.is_running and result is None and bool(work.texts and work.texts.result)
+
+
+def _loss(work: Work, result: Result) -> str | None:
+    """Why the page shows less than it did when the work ended."""
+    if work.has_lost_trials:
+        return "Some of its runs have been forgotten since it ended. Their trials now count as unknown."
+    if _was_taken_back(work, result):
+        return "Its labels were taken back."
+    if work.note and not work.texts and not work.experiment:
+        return "One of its runs was pruned or forgotten, which erased what it was asked and what it found."
+    return None
+
+
 def _asked_in_words(work: Work) -> list[str]:
     if work.kind == "scan":
-        return [work.asked.get("label", "")]
+        return [work.asked.get("label", "no longer stored")]
     if work.experiment and (work.experiment.edits or work.kind == "compare"):
         return work.experiment.edits or ["no edit"]
     if work.kind == "fix":
@@ -110,7 +130,10 @@ def _comparison(work: Work, result: Comparison) -> Json:
     remarks = replace(result, unknowns=unknowns).remarks() if work.state == "finished" else _in_words(unknowns)
     shown = {
         "result": result,
-        "headers": ARM_HEADERS,
+        # A trial ends as soon as it is judged, so each side's own sum would read as a saving.
+        "headers": ARM_HEADERS[:-1],
+        "arms": [cells[:-1] for cells in result.arm_rows()],
+        "spent_usd": total([result.control.cost_usd, result.edited.cost_usd]),
         "remarks": list(map(for_page, remarks)),
         "has_verdict": work.state == "finished" or result.verdict in _HOLD_HOWEVER_IT_ENDS,
         "has_errors": bool(result.control.error or result.edited.error),
@@ -143,6 +166,8 @@ def _scan(work: Work, result: Scan) -> Json:
         "problems": for_page("\n".join(replace(result, stopped=None).problems())),
         "rate": [] if rate.estimate is None and not rate.withheld else list(map(for_page, lines)),
         "has_errors": bool(result.errors),
+        "has_verdicts": bool(result.totals.passed or result.totals.failed),
+        "is_judged": "judge" in work.asked.get("spec", {}),
         "selected": filters_for(Selection(**work.asked["selection"])),
     }
 

@@ -45,6 +45,16 @@ class Editable(NamedTuple):
             texts[f"schema:{key}"] = ""
         return texts
 
+    def left_over(self, form: Form) -> dict[str, str]:
+        """What was filled in for tools that these runs do not offer, as after a change of filters."""
+        offered = {"describe": self.descriptions, "schema": self.schemas, "fixture": self.tools, "borrow": self.tools}
+        return {
+            f"{kind}:{key}": text
+            for kind, known in offered.items()
+            for key, text in _by_key(form, kind).items()
+            if text and key not in known
+        }
+
 
 def editable(run: Run, given: str | None) -> Editable:
     """The texts at one step: by default where `compare` would start."""

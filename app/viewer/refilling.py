@@ -52,7 +52,7 @@ def filters_for(selection: Selection) -> Json:
         "status": statuses[0] if len(statuses) == 1 else None,
         "run": given.pop("runs", None),
         "q": given.pop("containing", None),
-        "in_tools": not given.pop("as_search", False) and selection.containing is not None,
+        "in_tools": 1 if not given.pop("as_search", False) and selection.containing is not None else None,
         "tag": [key if value is None else f"{key}={value}" for key, value in given.pop("tags", {}).items()],
     }
     return given | filters

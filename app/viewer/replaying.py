@@ -77,7 +77,8 @@ class Replaying:
             return page("replay.html", 400, **shown, **plan)
         if action == "many":
             asked = {"spec": without(plan["spec"].to_json(), "from_step")}
-            return Starting(self._background).refilled("compare", Selection(failed=True, name=run.name), asked)
+            failed = Selection(failed=True, name=run.name)
+            return Starting(self._background).refilled("compare", failed, asked, is_posted=True)
 
         def work(tracker: Tracker) -> None:
             if action == "replay":

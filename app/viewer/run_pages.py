@@ -34,7 +34,7 @@ class RunPages:
     def mark(self, form: QueryParams, run_id: str) -> Response:
         run, typed = self._store.load(run_id), MarkForm.posted(form)
         try:
-            typed.save(self._store, run)
+            typed.save(self._store, run, form.get("seen"))
         except RunbackError as error:
             return self._page(run.run_id, [], typed, error)
         return RedirectResponse(f"/runs/{run.run_id}" + (f"#step-{int(typed.step)}" if typed.step else ""), 303)
@@ -46,5 +46,6 @@ class RunPages:
             if (run := self._store.load(run_id)).run_id != run_id:  # `last` and prefixes are no address to share
                 return RedirectResponse(f"/runs/{run.run_id}", 303)
             shown = story(self._store, run) | {"revision": self._store.revision() if run.is_open else ""}
-        form = typed or MarkForm.stored(run)
-        return page("run.html", 400 if problem else 200, whole=whole, mark_form=form, problem=problem, **shown)
+        stored = MarkForm.stored(run)
+        shown |= {"mark_form": typed or stored, "mark_seen": stored.digest()}
+        return page("run.html", 400 if problem else 200, whole=whole, problem=problem, **shown)

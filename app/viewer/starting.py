@@ -39,7 +39,7 @@ class Starting:
     def form(self, name: str, query: QueryParams) -> Response:
         return self._page(name, {"selection": str(query)}, is_blank=True)
 
-    def refilled(self, name: str, selection: Selection, asked: Json) -> Response:
+    def refilled(self, name: str, selection: Selection, asked: Json, *, is_posted: bool = False) -> Response:
         """The form with the keywords of earlier work in it."""
         stored = refill(asked.get("spec", {}), self._editable(selection), has_edit_fields=name == "compare")
         form = stored.form | {"selection": link("", filters_for(selection)).removeprefix("?")}
@@ -48,7 +48,7 @@ class Starting:
                 form[option] = str(asked[option])
         if asked.get("candidates"):
             form["candidates"] = as_json(asked["candidates"])
-        return self._page(name, form, stored.notices)
+        return self._page(name, form, stored.notices, is_posted=is_posted)
 
     def preview(self, name: str, form: Form) -> Response:
         shown, action = self._read(name, form)

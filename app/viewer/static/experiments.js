@@ -10,6 +10,7 @@
 
   const parseHtml = (html) => new DOMParser().parseFromString(html, "text/html");
   const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+  const notice = (text) => Object.assign(document.createElement("p"), { className: "problem", role: "alert", textContent: text });
 
   // The answer as a document, or null if there is none.
   async function fetchPage(address, fields) {
@@ -34,11 +35,13 @@
     const redrawn = (fields) => fetchPage(form.getAttribute("action"), fields);
     let timer;
     let isPreviewing = false;
+    let arriving; // a draft that the form does not show yet
+    const draft = () => arriving ?? answers();
 
     // The draft belongs to this entry of the history, so a reload and Back find it, and a new visit does not.
     function keepDraft() {
       try {
-        history.replaceState({ draft: answers() }, "", form.dataset.address);
+        history.replaceState({ draft: draft() }, "", form.dataset.address);
       } catch {} // Safari limits how often; the next key press keeps it
     }
 
@@ -59,12 +62,16 @@
       box.ariaBusy = null;
     }
 
-    async function restore(draft) {
+    // This can take seconds on a large selection, and a reload or another filter meanwhile must not lose the draft.
+    async function restore(fields) {
+      arriving = fields;
+      keepDraft();
       form.inert = true;
-      const fresh = (await redrawn(draft))?.querySelector("form[data-preview]");
-      form.inert = false;
-      if (!fresh) return;
+      const fresh = (await redrawn(fields))?.querySelector("form[data-preview]");
+      if (!fresh) return form.before(notice("What you typed could not be loaded. Reload the page to try again."));
       form.replaceChildren(...fresh.childNodes);
+      form.inert = false;
+      arriving = undefined;
       keepDraft();
     }
 
@@ -93,7 +100,7 @@
     addEventListener("pageshow", (event) => event.persisted && preview());
 
     // Other filters make a new page, and what was typed goes along.
-    const carry = () => sessionStorage.setItem(CARRIED, JSON.stringify([form.getAttribute("action"), answers()]));
+    const carry = () => sessionStorage.setItem(CARRIED, JSON.stringify([form.getAttribute("action"), draft()]));
     document.querySelector("form.filters")?.addEventListener("submit", carry);
     for (const link of document.querySelectorAll(".chips a")) link.addEventListener("click", carry);
     const [carriedFrom, carried] = JSON.parse(sessionStorage.getItem(CARRIED) ?? "[]");
@@ -102,9 +109,9 @@
     if (history.state?.draft && !form.dataset.address) {
       await restore(history.state.draft);
     } else if (carriedFrom === form.getAttribute("action")) {
-      const draft = new URLSearchParams(carried);
-      draft.set("selection", form.elements.selection.value);
-      await restore(draft);
+      const fields = new URLSearchParams(carried);
+      fields.set("selection", form.elements.selection.value);
+      await restore(fields.toString());
     } else if (wasTypedIn(form)) {
       keepDraft(); // someone was quicker than this file
       preview();

@@ -167,6 +167,28 @@ def test_an_edit_is_taken_from_one_run_to_all_the_failed_ones(web):
 
     assert Answers(page).sent["system_append"] == "HELPS"
     assert first_command(page)[:4] == ["compare", "--failed", "--name", "desk"]
+    assert 'data-address="/compare?status=failed&amp;name=desk"' in page.text  # where a reload finds it
+
+
+def test_an_edit_outlasts_a_filter_whose_runs_lack_its_tool(web):
+    failed_runs()
+    client = web()
+    answers = Answers(client.get("/compare")).sent | {"describe:stock": "HELPS", "borrow:stock": "1"}
+
+    for selection in ("name=mistyped", "name=desk"):
+        answers = Answers(client.post("/compare", data=answers | {"selection": selection})).sent
+        assert answers["describe:stock"] == "HELPS"
+        assert answers["borrow:stock"] == "1"
+
+
+def test_a_commands_search_keeps_its_reach_when_it_is_edited_again(web, server):
+    failed_runs(2)
+    compared = replay.compare(containing="Gets the stock", trials=1, base_url=server.url, **desk.HELPS)
+
+    page = web().get(f"/comparisons/{compared.id}/again")
+
+    assert Answers(page).sent["selection"] == "q=Gets+the+stock&in_tools=1"
+    assert first_command(page)[:3] == ["compare", "--containing", "Gets the stock"]
 
 
 def test_the_copied_command_selects_what_the_search_did_from_any_folder(web, cli, monkeypatch):

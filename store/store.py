@@ -98,10 +98,11 @@ class Store:
         return self.portable_query(query, [run.run_id, run.run_id])[::-1]
 
     def revision(self) -> str:
-        """Changes when a run is added, goes on, ends or is labelled."""
+        """Changes when a run is added, goes on, ends, is labelled or is pruned."""
         with self.database.reading() as session:
             runs = session.rows(
-                "SELECT count(*), sum(steps), max(updated_at) FROM runs GROUP BY status ORDER BY status"
+                "SELECT has_transcript, count(*), sum(steps), max(updated_at) FROM runs "
+                "GROUP BY status, has_transcript ORDER BY status, has_transcript"
             )
             labels = session.rows("SELECT count(*), max(labelled_at) FROM labels")
         return hashlib.sha256(repr((runs, labels)).encode()).hexdigest()[:16]

@@ -15,6 +15,7 @@ from .editing import whole_number
 from .hits import Hit, first_hit
 from .rendering import link, page
 from .routing import route
+from .searching import Searches
 from .selecting import filters_of, listed_runs, scope_of
 
 _PAGE = 50
@@ -26,7 +27,7 @@ _READ_FOR_TAGS = 2000
 
 class Listing:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._searches = store, Searches(store)
 
     def routes(self) -> list[Route]:
         return [
@@ -62,6 +63,7 @@ class Listing:
             chosen, failures = listed_runs(self._store, filters, scope)
             with self._store.database.reading():
                 revision = self._store.revision()
+                chosen = self._searches.answered(chosen, revision)
                 rows, counts = self._store.page(chosen, (number - 1) * _PAGE, _PAGE, failures_first=not order)
                 hides_new_runs = number == 1 and not order and _SCREENFUL <= counts["failed"] < counts["runs"]
                 newest = self._newest_but_failed(chosen) if hides_new_runs else []

@@ -5,13 +5,14 @@ from typing import NamedTuple
 from starlette.datastructures import QueryParams
 
 from ... import analysis
+from ...analysis.findings.contrast import MOST_OTHERS
 from ...store import Selection, Store
 from ...store.selection import parse_tags
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json
 from .editing import whole_number
 
-FAILURES_READ = 200  # unless all are asked for, since finding the groups reads every transcript
+_FAILURES_READ = 200  # unless all are asked for, since finding the groups reads every transcript
 _AS_GIVEN = ("name", "conversation", "trace", "since", "before", "tools_version", "prompt_version")
 _FILTERS = ("q", "status", *_AS_GIVEN, "limit", "replays", "in_tools")
 # The filter bar has no field for these, so they hold for one page and are not carried to another tab.
@@ -19,9 +20,13 @@ _SCOPE = ("finding", "subject", "read")
 
 
 class Failures(NamedTuple):
-    groups: list[Json]
-    read: int  # how many of the failed runs were grouped
+    contrast: analysis.Contrast
     failed: int
+
+    @property
+    def read(self) -> int:
+        """How many of the failed runs were grouped."""
+        return self.contrast.failed
 
 
 def filters_of(query: QueryParams) -> Json:
@@ -68,17 +73,15 @@ def count_runs(store: Store, selection: Selection) -> int:
 
 
 def failures_among(store: Store, selection: Selection, scope: Json) -> Failures:
+    """If the scope reads them all, it has the very contrast that `why` gives."""
     failed = Selection.of(selection, failed=True, ok=False)
-    total = count_runs(store, Selection.of(failed, limit=None))
-    limit = selection.limit or (None if scope["read"] == "all" else FAILURES_READ)
-    groups = analysis.contrast(Selection.of(failed, limit=limit), store=store, most_others=FAILURES_READ).to_json()[
-        "groups"
-    ]
-    return Failures(groups, min(total, limit or total), total)
+    limit, others = (None, MOST_OTHERS) if scope["read"] == "all" else (_FAILURES_READ, _FAILURES_READ)
+    contrast = analysis.contrast(Selection.of(failed, limit=selection.limit or limit), store=store, most_others=others)
+    return Failures(contrast, count_runs(store, Selection.of(failed, limit=None)))
 
 
 def group_in(failures: Failures, scope: Json) -> list[str]:
     """The ids of the runs with the scope's finding."""
     wanted = (scope["finding"], scope["subject"])
-    groups = [group for group in failures.groups if (group["kind"], group["subject"] or "") == wanted]
-    return [run_id for group in groups for run_id in group["run_ids"]]
+    groups = [group for group in failures.contrast.groups if (group.kind, group.subject or "") == wanted]
+    return [run_id for group in groups for run_id in group.run_ids]

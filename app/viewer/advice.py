@@ -109,12 +109,17 @@ def for_page(said: object) -> str:
             if usable is None and not lines and not kept:
                 usable = sentence
             if usable is not None:
-                kept.append(_CONTROL.sub(_as_control, usable))
+                kept.append(with_controls(usable))
             else:
                 hints += [hint for words, hint in _INSTEAD.items() if words in sentence][:1]
         if kept:
             lines.append(" ".join(kept))
     return "\n".join([*lines, *dict.fromkeys(hints)])
+
+
+def with_controls(said: str) -> str:
+    """For words that give no advice, so that nothing is left out."""
+    return _CONTROL.sub(_as_control, said)
 
 
 def _usable_start(sentence: str) -> str | None:

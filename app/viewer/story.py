@@ -12,6 +12,7 @@ from ...runs.records import EXPECTED, Label
 from ...runs.run import Run
 from ...store import Store
 from ...wire.jsontext import Json
+from .advice import with_controls
 from .rendering import standalone
 from .sub_runs import place_sub_runs
 from .threads import neighbours_of
@@ -38,7 +39,9 @@ def story(store: Store, run: Run) -> Json:
         "findings": findings,
         "last_findings": _place_findings(transcript, findings),
         "jumps": {finding.step for finding in findings if finding.kind == "token_jump"},
-        "labels": [(verdict_in_words(label), label.reason) for label in run.labels if not _only_expects(label)],
+        "labels": [
+            (with_controls(verdict_in_words(label)), label.reason) for label in run.labels if not _only_expects(label)
+        ],
         "reasons": {f"{label.name}: {label.reason}" for label in run.labels},  # a run's detail may only repeat one
         "expectations": expectations_of(run),
         "checks": []

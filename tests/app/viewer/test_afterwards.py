@@ -4,7 +4,7 @@ import re
 
 import desk
 import pytest
-from providers import Provider, say
+from providers import Provider, error, say
 
 from runback import replay
 from runback.store import text_search
@@ -39,6 +39,14 @@ def test_a_comparison_shows_no_false_saving_and_stays_finished_when_a_run_is_for
     assert "stopped" not in page + words(client.get("/comparisons"))
 
 
+def test_trials_that_the_provider_refused_are_not_called_done(web):
+    desk.stock_runs(1, 0)
+    with Provider(lambda _: error(401)).listening() as url:
+        page = web(base_url=f"{url}/v1").post("/compare", data={"system_append": "HELPS", "action": "start"})
+
+    assert re.search(r"\d+ of \d+ trials tried", words(page))
+
+
 def test_going_on_keeps_a_low_spending_limit(web, server):
     desk.stock_runs(1, 0)
     stopped = replay.compare(failed=True, trials=20, max_cost=0.001, base_url=server.url, **desk.HELPS)
@@ -69,6 +77,7 @@ def test_a_scan_that_was_taken_back_no_longer_reports_failures(web, store):
     client = web()
     scanned = client.post("/scan", data={"expect_text": "pallets", "action": "start"})
     assert "2 failed" in words(scanned)
+    assert "by the check “Its answer must contain”" in client.get("/runs/last").text
 
     for _ in ("a click", "and a second"):
         page = client.post(f"{scanned.url.path}/remove-labels")

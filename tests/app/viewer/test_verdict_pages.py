@@ -114,7 +114,7 @@ def test_trials_that_keep_diverging_stop_it_and_going_on_is_not_offered(web, sto
     assert "/go-on" not in page.text
 
     shutil.rmtree(store.folder / "work")
-    assert "No reason is on record" in web().get(page.url.path).text
+    assert "no reason is on record" in web().get(page.url.path).text
 
 
 def test_a_model_with_no_price_is_replayed_whatever_the_limit_says(web):

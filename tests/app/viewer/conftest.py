@@ -4,6 +4,8 @@ import shutil
 import socket
 import threading
 import time
+from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import uvicorn
@@ -13,6 +15,10 @@ from runback.app.server import Access, create_app
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
+NO_GPU = "--disable-gpu --disable-software-rasterizer"
+REPORT_SIDEWAYS_SCROLLING = """addEventListener("load", () => {
+    if (document.documentElement.scrollWidth > innerWidth) console.error(`${location} scrolls sideways`);
+})"""
 
 
 class Viewer:
@@ -39,16 +45,28 @@ class Viewer:
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    """For one module, since Playwright's event loop would be in the way of other modules' own."""
+def listener():
+    """The socket that a relative address leads to. A test's server takes a copy of it."""
+    with socket.create_server(("127.0.0.1", 0)) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def window(listener):
+    """One page for a module's tests, since a new one costs more than most of them do.
+
+    It is not shared further, since Playwright's event loop would be in the way of other modules' own.
+    """
     if not CHROMIUM:
         pytest.skip("chromium is not on PATH")
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split()) as browser,
+        playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET.split(), *NO_GPU.split()]) as browser,
     ):
         expect.set_options(timeout=30_000)
-        yield browser
+        context = browser.new_context(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", reduced_motion="reduce")
+        context.add_init_script(REPORT_SIDEWAYS_SCROLLING)
+        yield context.new_page()
 
 
 @pytest.fixture
@@ -65,19 +83,40 @@ def viewer(store):
         one.stop()
 
 
-@pytest.fixture
-def tab(chromium, viewer):
-    """A page that fails the test on a dialog or a console error. It closes before the viewer does.
-
-    The browser logs every refused request. A test that causes one adds its status to `tab.refusals`.
-    """
-    context = chromium.new_context(viewport={"width": 1024, "height": 768})
-    opened, faults = context.new_page(), []
-    opened.refusals = []
-    opened.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
-    opened.on("pageerror", lambda error: faults.append(str(error)))
-    opened.on("dialog", lambda dialog: faults.append(dialog.message))
-    yield opened
-    context.close()
+@contextmanager
+def _watched(page, width):
+    page.set_viewport_size({"width": width, "height": 768})
+    page.refusals, faults = [], []
+    listeners = {
+        "console": lambda message: message.type in ("error", "warning") and faults.append(message.text),
+        "pageerror": lambda error: faults.append(str(error)),
+        "dialog": lambda dialog: faults.append(dialog.message) or dialog.dismiss(),
+    }
+    for event, listen in listeners.items():
+        page.on(event, listen)
+    yield page
+    for event, listen in listeners.items():
+        page.remove_listener(event, listen)
+    for other in page.context.pages[1:]:
+        other.close()
+    page.goto("about:blank")
+    page.unroute_all()
+    page.context.clear_cookies()
     for fault in faults:
-        assert "Failed to load" in fault and any(status in fault for status in opened.refusals), fault
+        assert "Failed to load" in fault and any(status in fault for status in page.refusals), fault
+
+
+@pytest.fixture
+def watched(window):
+    """`watched(width)` lends the page. A dialog, a console error or sideways scrolling fails the test.
+
+    The browser logs every refused request. A test that causes one adds its status to the page's `refusals`.
+    """
+    return partial(_watched, window)
+
+
+@pytest.fixture
+def tab(watched, viewer):
+    """It is left before the viewer stops."""
+    with watched(1024) as page:
+        yield page

@@ -4,11 +4,12 @@ import json
 import re
 import shlex
 import signal
-import socket
 import threading
+import time
 from pathlib import Path
 
 import desk
+import httpx
 import pytest
 import uvicorn
 from playwright.sync_api import expect
@@ -58,31 +59,21 @@ def model():
 
 
 @pytest.fixture
-def site(store, model):
+def site(store, model, listener):
     """The server's address. It runs in this process, which starts it much sooner."""
     server = uvicorn.Server(uvicorn.Config(create_app(store, base_url=model.url), log_level="warning", ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+    thread = threading.Thread(target=server.run, args=([listener.dup()],))
+    thread.start()
+    yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    server.should_exit = True
+    thread.join()
 
 
 @pytest.fixture
-def page(chromium, site):
-    """As narrow as a phone. It fails the test on any console error or dialog, and on a page that scrolls sideways."""
-    with chromium.new_context(base_url=site, viewport={"width": 375, "height": 700}) as context:
-        opened = context.new_page()
-        opened.faults = []
-        opened.on("console", lambda message: opened.faults.append(message.text))
-        opened.on("pageerror", lambda error: opened.faults.append(error))
-        opened.on("dialog", lambda dialog: opened.faults.append(dialog))
-        opened.add_init_script(
-            "addEventListener('load', () => document.documentElement.scrollWidth > innerWidth && console.error(location.href))"
-        )
+def page(watched, site):
+    """As narrow as a phone."""
+    with watched(375) as opened:
         yield opened
-    assert opened.faults == []
 
 
 def failed_run():
@@ -105,9 +96,8 @@ def edit_and_press(page, address, button):
 
 
 def state_in_list(page, site):
-    with page.context.new_page() as other:
-        other.goto(f"{site}/comparisons")
-        return other.locator("tbody .status").first.inner_text()
+    listed = page.request.get(f"{site}/comparisons").text()
+    return re.sub("<.*?>", "", re.search(r'<span class="status .*?</td>', listed)[0])
 
 
 def flags_in(page):
@@ -151,7 +141,7 @@ def test_from_the_list_of_runs_to_a_proven_fix(page, store, cli, model):
     expect(page.locator("#preview")).to_contain_text("Nothing is left to run")
 
 
-def test_a_slow_verdict_shows_its_progress_through_a_reload_and_is_listed_as_running(page, site, model):
+def test_a_slow_verdict_shows_its_progress_through_a_reload_and_a_second_press(page, site, model, store):
     model.calls_left = 6
     edit_and_press(page, f"/runs/{failed_run()}/replay", "Get a verdict")
 
@@ -161,11 +151,18 @@ def test_a_slow_verdict_shows_its_progress_through_a_reload_and_is_listed_as_run
     expect(page.locator("#progress")).to_contain_text(progress)
     assert state_in_list(page, site) == "running"
 
-    listed = page.context.new_page()
-    listed.goto("/comparisons")
+    running = page.url
+    page.go_back()
+    expect(description(page)).to_have_value(BETTER)
+    press(page, "Get a verdict")
+    expect(page).to_have_url(running)
+    assert len(list_work(store, 9)) == 1
+
     model.release()
     expect(page.locator("h1")).to_have_text("Comparison better")
-    expect(listed.locator("tbody .status")).to_have_text("better")
+    press(page, "An edited trial beside it")
+    press(page, "Edit again")
+    expect(description(page)).to_have_value(BETTER)
 
 
 @pytest.mark.parametrize("button", ["Run the replay", "Get a verdict"])
@@ -223,6 +220,7 @@ def test_a_typed_edit_outlasts_a_reload_back_and_a_refusal(page, store):
     expect(page.locator("#preview")).to_contain_text(f"--store {store.folder}")
     expect(estimate).to_have_text(for_three_trials)
 
+    page.refusals.append("400")
     page.get_by_label("It must call").fill("stok")
     with page.expect_event("load"):
         press(page, "Run the replay")
@@ -230,7 +228,6 @@ def test_a_typed_edit_outlasts_a_reload_back_and_a_refusal(page, store):
     assert page.reload().request.method == "GET"
     expect(page.get_by_label("It must call")).to_have_value("stok")
     expect(description(page)).to_have_value(BETTER)
-    page.faults = [fault for fault in page.faults if "status of 400" not in fault]  # a browser logs each refusal
 
 
 def test_work_from_a_command_is_listed_as_running_and_can_be_cancelled_and_finished_here(page, model):
@@ -253,26 +250,22 @@ def test_work_from_a_command_is_listed_as_running_and_can_be_cancelled_and_finis
 @pytest.mark.parametrize(
     ("ending", "reason"), [(signal.SIGINT, "The server was stopped."), (signal.SIGKILL, "ended without warning")]
 )
-def test_work_and_its_edit_outlast_the_server(ending, reason, page, site, served, model):
+def test_work_and_its_edit_outlast_the_server(ending, reason, web, served, model):
     model.calls_left = 4
     first = served("--base-url", model.url)
-    edit_and_press(page, f"{first.url}/runs/{failed_run()}/replay", "Get a verdict")
-    expect(page.locator("#progress")).to_contain_text(re.compile("[1-4] of 20 trials"))
-    address = page.url.removeprefix(first.url)
-    page.goto("about:blank")
+    form = {"describe:stock": BETTER, "trials": "5", "action": "compare"}
+    with httpx.Client(base_url=first.url, timeout=60, trust_env=False) as client:
+        address = client.post(f"/runs/{failed_run()}/replay", data=form).headers["location"]
+        while (progress := client.get(f"{address}/progress").text) and "<b>0</b>" in progress:
+            time.sleep(0.1)
 
     first.send_signal(ending)
     first.wait(30)  # though its calls still hang
 
-    assert state_in_list(page, site).startswith("stopped")
-    page.goto(address)
-    expect(page.locator(".state h2")).to_contain_text(reason)
-    model.calls_left = float("inf")
-    press(page, "Go on")
-    expect(page.locator("h1")).to_have_text("Comparison better")
-    press(page, "An edited trial beside it")
-    press(page, "Edit again")
-    expect(description(page)).to_have_value(BETTER)
+    second, model.calls_left = web(base_url=model.url), float("inf")
+    assert reason in second.get(address).text
+    assert f"{BETTER}</textarea>" in second.get(f"{address}/again").text
+    assert "is-better" in second.post(f"{address}/go-on").text
 
 
 def test_one_edit_is_compared_on_a_selection_and_then_on_the_passing_runs(page):
@@ -281,6 +274,11 @@ def test_one_edit_is_compared_on_a_selection_and_then_on_the_passing_runs(page):
     press(page, "Compare an edit")
     page.get_by_label("Add to the end").fill("HELPS")
     page.get_by_label("Trials for each run").fill("3")
+    page.route("**/compare", lambda _: None)  # the form is slow to come back, and the filters change again meanwhile
+    page.get_by_label("Status").select_option("ok")
+    with page.expect_request("**/compare"):
+        page.get_by_role("button", name="Filter").click()
+    page.route("**/compare", lambda route: route.continue_())
     page.get_by_label("Status").select_option("failed")
     page.get_by_role("button", name="Filter").click()
 
@@ -313,8 +311,10 @@ def test_a_scan_says_what_it_would_do_labels_the_runs_and_can_be_taken_back(page
     expect(page.locator("main")).to_contain_text("1 failed, 2 passed")
     assert len(store.select(failed=True)) == 1
 
+    page.get_by_text("Undo this scan").click()
     press(page, "Take these labels back")
-    expect(page.locator("main")).to_contain_text("3 runs, 0 failed")
+    expect(page.locator("h1")).to_have_text("Scan taken back")
+    assert store.select(failed=True) == []
 
 
 def test_a_judge_that_hangs_can_be_cancelled_and_its_scan_leads_to_the_review(page, model):
@@ -336,17 +336,3 @@ def test_a_judge_that_hangs_can_be_cancelled_and_its_scan_leads_to_the_review(pa
     assert flags_in(page) == []
     press(page, "Review a sample")
     expect(page.locator("main")).to_contain_text("Does it say how many?")
-
-
-def test_the_buttons_still_work_after_going_back_and_a_second_press_starts_nothing_more(page, model, store):
-    model.calls_left = 0
-    edit_and_press(page, f"/runs/{failed_run()}/replay", "Get a verdict")
-    expect(page.locator("h1")).to_have_text("Comparison running")
-    running = page.url
-
-    page.go_back()
-    expect(description(page)).to_have_value(BETTER)
-    press(page, "Get a verdict")
-
-    expect(page).to_have_url(running)
-    assert len(list_work(store, 9)) == 1

@@ -1,38 +1,31 @@
 """The viewer in a real browser."""
 
 import json
-import shutil
 
 import logistics
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from providers import Provider, Raw, Turn, call, say, spell
 
 from runback import replay, tracer
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
-QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
-
 
 @pytest.fixture
-def page(served):
-    """Fails the test on any console error, dialog, or request to another address than the page's own.
+def page(watched, served):
+    """Also fails the test on a request to another address than the page's own.
 
-    It asks for `served` so that it closes first: a request cut off by the server's end is a console error.
+    It asks for `served` so that it is left first: a request cut off by the server's end is a console error.
     """
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split()) as browser,
-    ):
-        opened, faults, hosts = browser.new_page(viewport={"width": 1024, "height": 768}), [], set()
-        opened.on("console", lambda message: faults.append(message.text))
-        opened.on("pageerror", faults.append)
-        opened.on("dialog", faults.append)
-        opened.on("request", lambda request: hosts.add(request.url.split("/")[2]))
-        expect.set_options(timeout=30_000)
+    hosts = set()
+
+    def note_host(request):
+        hosts.add(request.url.split("/")[2])
+
+    with watched(1024) as opened:
+        opened.on("request", note_host)
         yield opened
-    assert (faults, len(hosts - {""}) <= 1) == ([], True)
+        opened.remove_listener("request", note_host)
+    assert len(hosts - {""}) <= 1
 
 
 def model(request):

@@ -13,12 +13,18 @@ _T = TypeVar("_T")
 
 # Anything smaller is recorded in about the time that the SDK takes to encode it.
 _LARGE_BYTES = 2**17
+_CATCH_UP_SECONDS = 0.001
 
 
 async def begin(record: Callable[[], Exchange | None], body: object) -> Exchange | None:
     """Calls `record`, which writes down a request with this body and never raises."""
-    working = _in_thread(record) if isinstance(body, bytes | str) and len(body) >= _LARGE_BYTES else None
-    if working is None:
+    if not (isinstance(body, bytes | str) and len(body) >= _LARGE_BYTES and _is_under_asyncio()):
+        return record()
+    import asyncio
+
+    # The SDK has just held the loop to encode this body. The tasks that it kept waiting go before the thread does.
+    await asyncio.sleep(_CATCH_UP_SECONDS)
+    if (working := _in_thread(record)) is None:
         return record()
     try:
         return await _outcome(working)
@@ -32,17 +38,27 @@ async def begin(record: Callable[[], Exchange | None], body: object) -> Exchange
 
 
 async def finish(exchange: Exchange) -> None:
-    working = _in_thread(exchange.finish) if sum(map(len, exchange.chunks)) >= _LARGE_BYTES else None
+    is_large = sum(map(len, exchange.chunks)) >= _LARGE_BYTES
+    working = _in_thread(exchange.finish) if is_large and _is_under_asyncio() else None
     if working is None:
         exchange.finish()
     else:
         await _outcome(working)
 
 
-def _in_thread(function: Callable[[], _T]) -> Future[_T] | None:
-    """The loop's own pool will not do: it may be full of the program's work, which may be waiting for this call."""
+def _is_under_asyncio() -> bool:
+    """The HTTP libraries also run under Trio."""
     import asyncio
 
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _in_thread(function: Callable[[], _T]) -> Future[_T] | None:
+    """The loop's own pool will not do: it may be full of the program's work, which may be waiting for this call."""
     working: Future[_T] = Future()
     working.set_running_or_notify_cancel()
 
@@ -53,9 +69,8 @@ def _in_thread(function: Callable[[], _T]) -> Future[_T] | None:
             working.set_exception(error)
 
     try:
-        asyncio.get_running_loop()
         threading.Thread(target=contextvars.copy_context().run, args=(work,), name="runback-record").start()
-    except RuntimeError:  # the loop is not asyncio's, or no thread can be started
+    except RuntimeError:  # Python is exiting, or has too many threads
         return None
     return working
 

@@ -5,12 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...runs.pieces import Pieces
 from ...runs.records import Record, Sent, Started
 from ...tracer.masking.redactor import Redactor
 from ...wire.definitions import Definition, read_definitions
 from ...wire.dialects import DIALECTS, Dialect
 from ...wire.errors import RunbackError
-from ...wire.jsontext import Json, dumps, loads
+from ...wire.jsontext import Json, dumps
 from ..importers.drafts import Supplied
 from .versions import Version
 
@@ -56,7 +57,8 @@ def _supplied_value(new: Version, old: Version, read: Callable[[Dialect, Json], 
 def _frames(version: Version) -> list[tuple[Dialect, Json]]:
     """Each different request, without its history."""
     requests = {_frame_key(step.sent): step.sent for step in version.run.steps if step.sent}
-    return [(DIALECTS[sent.api], _frame(sent, version.pieces)) for sent in requests.values()]
+    pieces = Pieces(version.pieces)
+    return [(DIALECTS[sent.api], _frame(sent, pieces)) for sent in requests.values()]
 
 
 def _fields(sent: Sent) -> dict[str, int]:
@@ -67,8 +69,8 @@ def _frame_key(sent: Sent) -> tuple[Any, ...]:
     return sent.api, sent.model, *_fields(sent).items()
 
 
-def _frame(sent: Sent, pieces: dict[int, bytes]) -> Json:
-    frame = {name: loads(pieces[at]) for name, at in _fields(sent).items() if at in pieces}
+def _frame(sent: Sent, pieces: Pieces) -> Json:
+    frame = {name: pieces.value(at) for name, at in _fields(sent).items()}
     return frame | {"model": sent.model} if sent.model else frame
 
 
@@ -83,9 +85,9 @@ class _Completer:
     """Adds the supplied fields to requests that are already laid out in pieces."""
 
     def __init__(self, version: Version, supplied: Supplied) -> None:
-        self._pieces, self._supplied = version.pieces, supplied
+        self._pieces, self._supplied = Pieces(version.pieces), supplied
         self._numbers = {text: number for number, text in version.pieces.items()}
-        self._last_number = max(version.pieces, default=0)
+        self._last_number = min([0, *version.pieces])  # what is no message counts down from -1
         self._added: dict[tuple[Any, ...], dict[str, int]] = {}
 
     def completed(self, sent: Sent, pieces: dict[int, bytes]) -> Record:
@@ -96,7 +98,7 @@ class _Completer:
             changed = {name: dumps(value) for name, value in whole.items() if value != frame.get(name)}
             for text in changed.values():
                 if text not in self._numbers:
-                    self._last_number += 1
+                    self._last_number -= 1
                     self._numbers[text] = self._last_number
                     pieces[self._last_number] = text
             self._added[key] = {name: self._numbers[text] for name, text in changed.items()}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from ...runs.pieces import patched_piece
 from ...runs.records import Ended, Record, Sent, Started
 from ...runs.run import Run
 from ..contents import Contents
@@ -50,7 +51,8 @@ class Version:
         """Without the fields of its requests that are no history, such as the tools and the model."""
         layouts = (event.body for event, _ in self.records if isinstance(event, Sent))
         fields = {at for layout in layouts for at in layout.values() if isinstance(at, int)}
-        return sum(len(text) for number, text in self.pieces.items() if number not in fields)
+        bases = {patched_piece(self.pieces.get(at, b"")) for at in fields}
+        return sum(len(self.pieces[number]) for number in self.pieces.keys() - fields - bases)
 
     @property
     def has_ended(self) -> bool:

@@ -256,6 +256,14 @@ def test_a_folder_of_another_format_brings_a_forgotten_run_back(store, tmp_path)
     assert import_files("traces").added == [run_id]
 
 
+def test_a_request_whose_long_prompt_is_stored_in_two_pieces_can_be_imported_again():
+    system = [{"type": "text", "text": said} for said in ("Follow the policy. " * 1000, "It is Monday.")]
+    file = saved({"model": "claude-haiku-4-5", "system": system, "messages": [{"role": "user", "content": "Hi."}]})
+    [run_id] = import_files(file).added
+
+    assert import_files(file).unchanged == [run_id]
+
+
 def evaluated(verdict, **more):
     fields = {"gen_ai.evaluation.name": "right", "gen_ai.evaluation.score.label": verdict} | more
     return call(1, events=[("gen_ai.evaluation.result", fields)])

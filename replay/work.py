@@ -144,7 +144,7 @@ def result_of(work: Work, store: Store, *, margin: float | None = None) -> Compa
 
 def _was_taken_back(scanned: Texts, store: Store) -> bool:
     """Whether a scan gave labels, of which none is left."""
-    if not any(scanned.result["totals"]):
+    if not scanned.run_ids or not any(scanned.result["totals"]):
         return False
     query = f"SELECT run_id FROM labels WHERE name = ? AND run_id {tables.AMONG} LIMIT 1"
     return not store.portable_query(query, [scanned.result["label"], tables.listed(scanned.run_ids)])

@@ -179,7 +179,7 @@ LABEL_ROWS = Table(
 
 # Raise it when stored rows must be derived again: after a fix to `ingest/rows.py`, a changed view, or a column that is
 # renamed, retyped or removed. A new column needs nothing; see `migrations.rows_version`.
-ROWS_VERSION = 2
+ROWS_VERSION = 3
 
 CONTENT = (EVENTS, PIECES)
 DERIVED = (RUN_ROWS, STEP_ROWS, CALL_ROWS, MESSAGE_ROWS, LABEL_ROWS)

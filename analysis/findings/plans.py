@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 from ...runs.display.wording import shortened
 from ...runs.run import Run
 from ...runs.steps import Call
-from ...wire.messages import ToolSpec
 from .signals import Finding, replay_command, tools_at
 
 COMMON_WORDS = frozenset(
@@ -21,7 +20,7 @@ _FEWEST_SHARED_WORDS = 2
 _CLEARLY_BETTER = 2.0
 
 
-@lru_cache(maxsize=256)  # every step has the same tools
+@lru_cache(maxsize=256)  # a plan is scored against each tool
 def _words(text: str) -> set[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
     return {
@@ -32,8 +31,8 @@ def _words(text: str) -> set[str]:
 
 
 class _Vocabulary:
-    def __init__(self, tools: Mapping[str, ToolSpec]) -> None:
-        self._words = {name: _words(f"{name} {tool.description}") for name, tool in tools.items()}
+    def __init__(self, descriptions: tuple[tuple[str, str], ...]) -> None:
+        self._words = {name: _words(f"{name} {description}") for name, description in descriptions}
         self._tools_using = Counter(word for words in self._words.values() for word in words)
 
     def shared(self, plan: str, name: str) -> set[str]:
@@ -42,6 +41,9 @@ class _Vocabulary:
     def score(self, plan: str, name: str) -> float:
         """A word that few tools use says more."""
         return sum(math.log(1 + len(self._words) / self._tools_using[word]) for word in self.shared(plan, name))
+
+
+_vocabulary = lru_cache(maxsize=8)(_Vocabulary)  # most steps and runs have the same tools
 
 
 def plan_findings(run: Run, wrong: Mapping[int, str | None]) -> Iterator[Finding]:
@@ -55,7 +57,8 @@ def plan_findings(run: Run, wrong: Mapping[int, str | None]) -> Iterator[Finding
             and len(tools := tools_at(run, step.number)) > 1
         ):
             continue
-        vocabulary, made, due = _Vocabulary(tools), step.calls[0], wrong.get(step.number)
+        vocabulary = _vocabulary(tuple((name, tool.description) for name, tool in tools.items()))
+        made, due = step.calls[0], wrong.get(step.number)
         own = max(vocabulary.score(plan, call.call.name) for call in step.calls)
         # A plan often tells of the next steps too, so a tool that is called soon is no rival.
         soon = {call.call.name for later in branch[index : index + (1 if due else 3)] for call in later.calls}

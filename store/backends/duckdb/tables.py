@@ -26,13 +26,10 @@ PIECE_ROWS = Table(
     schema.PIECES.key,
     (*schema.PIECES.columns, Column("digest", "UUID"), Column("holder"), Column("holder_piece", "BIGINT")),
 )
-# As a union, so that a search of `body` reads a shared text once. It tests `holder_piece`, because DuckDB 1.4
-# finds no row for `holder IS NULL` once an update has left that column empty.
+# A row with a body is its own holder, so that a search of `body` decompresses each text once.
 _PIECES = """
-    SELECT run_id, piece, body FROM piece_rows WHERE holder_piece IS NULL
-    UNION ALL
     SELECT p.run_id, p.piece, h.body FROM piece_rows p
-    JOIN piece_rows h ON h.run_id = p.holder AND h.piece = p.holder_piece WHERE h.holder_piece IS NULL"""
+    JOIN piece_rows h ON h.run_id = coalesce(p.holder, p.run_id) AND h.piece = coalesce(p.holder_piece, p.piece)"""
 
 # `rows_fingerprint` holds the `migrations.rows_version` by which the rows were derived.
 META = Table(

@@ -469,14 +469,24 @@ def test_an_automatic_cache_gets_siblings_together_and_unchanged(api):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-prompt-cache"]])
-def test_the_commands_flag_turns_it_off(flags, cli, monkeypatch):
+def test_the_commands_flag_turns_it_off(flags, cli):
     record()
     provider = Provider(lambda body: Raw(Claude(model).respond(body)[1]))
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
 
     with provider.listening() as url:
-        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
-        cli("compare", "last", "--system-append", "Be right.", "--expect-text", "right", "--trials", 2, *flags)
+        cli(
+            "compare",
+            "last",
+            "--base-url",
+            url,
+            "--system-append",
+            "Be right.",
+            "--expect-text",
+            "right",
+            "--trials",
+            2,
+            *flags,
+        )
 
     assert len(provider.requests) == 4
     assert any(map(has_marks, provider.requests)) == (not flags)

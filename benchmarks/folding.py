@@ -13,12 +13,14 @@ The other two count one read, in a process that has made one before.
 import json
 import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from pathlib import Path
 
 HERE = Path(__file__).resolve()
@@ -39,13 +41,21 @@ class Version:
         command = [sys.executable, HERE, part.__name__, *map(str, arguments)]
         return json.loads(subprocess.check_output(command, env=self.environment))
 
-    def fold(self, journals):
+    def journals(self, runs, lengths, times):
+        """A store that has not been folded, and its number of steps."""
+        store = self.folder / f"{runs}x{times}"
+        steps = self.run(record, store, runs, *lengths)
+        repeat(store, times)
+        return store, steps * times
+
+    def fold(self, journals, steps):
         """The CPU seconds and the peak megabytes of folding a copy of these."""
         store = shutil.copytree(journals, self.folder / "folded")
         environment = self.environment | {"RUNBACK_STORE": str(store)}
         process = subprocess.Popen([sys.executable, "-m", "runback.store", "0"], env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0
+        assert self.run(timed_count, store)[0] == steps
         shutil.rmtree(store)
         return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
@@ -69,6 +79,18 @@ def record(folder, runs, *lengths):
             workload.run(client, script)
         steps += len(script)
     return steps
+
+
+def repeat(folder, times):
+    """Adds copies of a journal's runs, under later ids and with other ids in their messages, so that no text is shared."""
+    [path] = folder.rglob("*.journal")
+    payloads = [line[10:] for line in path.read_bytes().splitlines()]
+    with path.open("ab") as journal:
+        for copy in range(1, times):
+            for payload in payloads:
+                other = re.sub(rb'"run":"...', b'"run":"2%02d' % copy, payload, count=1)
+                other = other.replace(b'"toolu_', b'"toolu_%d' % copy).replace(b'"msg_', b'"msg_%d' % copy)
+                journal.write(b"\x1e%08x %b\n" % (zlib.crc32(other), other))
 
 
 def timed_count(folder):
@@ -119,10 +141,11 @@ def read_again(folder):
 
 
 def speed(ours, theirs):
-    """1,500 runs of 4 to 50 steps."""
-    [steps] = {each.run(record, each.folder / "store", 1500, 4, 8, 8, 12, 20, 50) for each in (ours, theirs)}
-    rounds = [[each.fold(each.folder / "store")[0] for each in (ours, theirs)] for _ in range(4)]
-    mine, other = (steps / statistics.median(side) for side in zip(*rounds[1:], strict=True))
+    """2,500 runs of 4 to 50 steps."""
+    recorded = {version: version.journals(250, (4, 8, 8, 12, 20, 50), 10) for version in (ours, theirs)}
+    steps = recorded[ours][1]
+    rounds = [[version.fold(*journals)[0] for version, journals in recorded.items()] for _ in range(3)]
+    mine, other = (steps / statistics.median(side) for side in zip(*rounds, strict=True))
     print(f"{steps:,} steps: {mine:,.0f} a CPU second; the other version {other:,.0f}; {mine / other:.2f}× as fast")
 
 
@@ -130,8 +153,7 @@ def memory(ours, theirs):
     """Runs of two steps."""
     for runs in (5_000, 50_000):
         for name, version in (("this version", ours), ("the other", theirs)):
-            version.run(record, version.folder / str(runs), runs, 2)
-            seconds, megabytes = version.fold(version.folder / str(runs))
+            seconds, megabytes = version.fold(*version.journals(1000, [2], runs // 1000))
             print(f"{runs:,} runs, {name}: {megabytes:.0f} MB, {seconds:.1f} CPU s")
 
 
@@ -151,7 +173,7 @@ def compare(part, sizes, *versions):
 
 if __name__ == "__main__":
     chosen = globals()[sys.argv[1]]
-    if chosen in (record, read_while_growing, read_again):
+    if chosen in (record, timed_count, read_while_growing, read_again):
         print(json.dumps(chosen(*sys.argv[2:])))
     else:
         with tempfile.TemporaryDirectory() as scratch:

@@ -62,7 +62,7 @@ def cut(events: Sequence[Event]) -> Excerpt | None:
     end = min(sum(map(len, spans(ranges))) for ranges in histories) - _MESSAGES_KEPT
     if end <= _MESSAGES_KEPT or len({tuple(_between(ranges, 0, end + 1)) for ranges in histories}) > 1:
         return None
-    shortened = [event for event in events if not isinstance(event, Sent)]
+    shortened: list[Event] = [event for event in events if not isinstance(event, Sent)]
     for request, ranges in zip(requests, histories, strict=True):
         kept = _between(ranges, 0, _MESSAGES_KEPT) + _between(ranges, end, None)
         shortened.append(replace(request, body=request.body | {key: kept}))

@@ -109,6 +109,15 @@ class WorkNotes:
     def write_texts(self, id: str, texts: Texts) -> None:
         _write(self._path(id, ".texts"), texts)
 
+    def add_ending(self, id: str, problem: str | None, result: dict[str, Any]) -> None:
+        with self._changing_texts():
+            if texts := self.texts(id):  # unless they were erased meanwhile
+                texts.problem, texts.result = problem, result
+                self.write_texts(id, texts)
+
+    def _changing_texts(self) -> FileLock:
+        return FileLock(self._folder / "erasure.lock", mode=0o600)
+
     def ask_to_cancel(self, id: str) -> None:
         if self.is_running(id):
             self._path(id, ".cancel").touch(0o600)
@@ -119,10 +128,13 @@ class WorkNotes:
     def erase_texts(self, run_ids: Collection[str]) -> None:
         """Of all work on any of these runs. A file that was left half written goes too."""
         erased = set(run_ids)
-        for path in self._folder.glob("*.texts*"):
-            texts = _read(path, Texts)
-            if texts is None or not erased.isdisjoint(texts.run_ids):
-                path.unlink(missing_ok=True)
+        if not self._folder.is_dir():
+            return
+        with self._changing_texts():
+            for path in self._folder.glob("*.texts*"):
+                texts = _read(path, Texts)
+                if texts is None or not erased.isdisjoint(texts.run_ids):
+                    path.unlink(missing_ok=True)
 
     def _drop_the_oldest(self) -> None:
         for id in sorted(path.stem for path in self._folder.glob("*.json"))[:-_NOTES_KEPT]:

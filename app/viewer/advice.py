@@ -66,6 +66,10 @@ _INSTEAD = {
 }
 _SENTENCE_END = re.compile(r"(?<=[.?]) (?=[A-Z`]|--)")
 
+# What a message quotes, such as a call's arguments, is somebody's text and no advice.
+_QUOTED = re.compile(r"""\"(?:[^"\\\n]|\\.)*"|(?<!\w)'(?:[^'\\\n]|\\.)*'(?!\w)|\0""")
+_SET_ASIDE = re.compile(r"\0(\d+)\0")
+
 _REMEDIES = {
     "user turn": _INSTEAD["--user"],
     "hand-off": "Judge the hand-off itself with “Until one step is done”, or start after it with “Live from”.",
@@ -97,9 +101,20 @@ _STOPS_IN_BRIEF = {
 
 
 def for_page(said: object) -> str:
+    quotes: list[str] = []
+
+    def set_aside(found: re.Match[str]) -> str:
+        quotes.append(found[0])
+        return f"\0{len(quotes) - 1}\0"
+
+    reworded = _reworded(_QUOTED.sub(set_aside, str(said)))
+    return _SET_ASIDE.sub(lambda found: quotes[int(found[1])], reworded)
+
+
+def _reworded(said: str) -> str:
     """The first sentence gives the cause, so it stays even where it names a flag that no page has."""
     lines, hints = [], []
-    for line in str(said).split("\n"):
+    for line in said.split("\n"):
         if line.startswith(" "):  # it quotes a run
             lines.append(line)
             continue

@@ -125,8 +125,9 @@ class Following:
         work = find_work(self._store, id)
         if work.kind != "scan" or not work.asked:
             raise NotFound(f"{id} is no scan.")
-        if result_of(work, self._store):  # or else this is a second click
-            replay.remove_scan(work.asked["label"], Selection(**work.asked["selection"]), store=self._store)
+        if work.texts and result_of(work, self._store):  # or else this is a second click
+            # By their ids, since a selection such as the newest 50 means other runs by now.
+            replay.remove_scan(work.asked["label"], work.texts.run_ids, store=self._store)
         return RedirectResponse(f"/comparisons/{id}", 303)
 
     def _page(

@@ -118,10 +118,8 @@ class Tracker:
             watcher.join()
             note.has_ended, note.seconds_waited, note.is_rate_limited = True, 0, False
             with suppress(OSError):
-                if texts := notes.texts(note.id):  # unless they were erased meanwhile
-                    texts.problem = self._problem and _writable(mask.text(self._problem))
-                    texts.result = _writable(self._result)
-                    notes.write_texts(note.id, texts)
+                problem = self._problem and _writable(mask.text(self._problem))
+                notes.add_ending(note.id, problem, _writable(self._result))
                 notes.write(note)
 
     def _watch(self, notes: WorkNotes, throttle: Throttle, has_ended: threading.Event) -> None:

@@ -87,6 +87,17 @@ def test_a_scan_that_was_taken_back_no_longer_reports_failures(web, store):
     assert store.select(failed=True) == []
 
 
+def test_taking_a_scan_back_reaches_its_runs_after_newer_ones_have_come(web, store):
+    desk.stock_runs(0, 2)
+    client = web()
+    scanned = client.post("/scan", data={"expect_text": "pallets", "action": "start", "limit": "2"})
+    desk.stock_runs(0, 2)
+
+    client.post(f"{scanned.url.path}/remove-labels")
+
+    assert store.select(failed=True) == []
+
+
 def test_a_mark_from_another_tab_is_not_replaced_unseen(web, store):
     [run_id] = desk.stock_runs(0, 1).values()
     client, address = web(), f"/runs/{run_id}/mark"

@@ -240,3 +240,12 @@ def test_a_missing_key_is_reported_on_the_form_by_its_variables_name(web):
 )
 def test_advice_names_controls_and_leaves_the_rest_as_it_is(said, shown):
     assert for_page(said) == shown
+
+
+@pytest.mark.parametrize(
+    "quote", ['"docker run --name db --label x"', '"cd a; gh pr list --json id"', "'Go. Pass --ok.'"]
+)
+def test_advice_leaves_what_it_quotes_as_it_is(quote):
+    said = f"bash(cmd={quote}) has no recorded result."
+
+    assert for_page(f"{said} Add --borrow TOOL.") == f"{said} Use “Borrow”."

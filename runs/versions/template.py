@@ -144,7 +144,13 @@ def template_of(prompt: str, tags: Mapping[str, str], question: str) -> str:
     labels = {as_words(key).lower() for key, value in tags.items() if value.lower() in read.stated} & read.labels
     if not (anywhere or as_stated or labels):
         return read.text
-    return _joined([_without_own_values(sentence, anywhere, as_stated, labels) for sentence in read.sentences])
+    return _with_blanks(prompt, tuple(anywhere), tuple(as_stated), frozenset(labels))
+
+
+@lru_cache(maxsize=64)
+def _with_blanks(prompt: str, anywhere: tuple[str, ...], as_stated: tuple[str, ...], labels: frozenset[str]) -> str:
+    values = list(anywhere), list(as_stated), set(labels)
+    return _joined([_without_own_values(sentence, *values) for sentence in _read(prompt).sentences])
 
 
 def _joined(texts: list[str]) -> str:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 
+@collector_paused()
 def fold_batch(
     session: "Session", by_key: ByRun, writers: Mapping[str, str] | None = None, *, drop_transcripts: bool = False
 ) -> set[str]:
@@ -28,8 +29,7 @@ def fold_batch(
     """
     missed: dict[str, set[int]] = {}
     for part in loans.resolve(session, by_key, missed):
-        with collector_paused():
-            _fold_part(session, part, writers or {}, drop_transcripts)
+        _fold_part(session, part, writers or {}, drop_transcripts)
     return {tag_of_key(key) for key, pieces in missed.items() if pieces}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -114,11 +115,17 @@ class DuckDBSession:
             raise
         self.connection.commit()
 
+    @cached_property
+    def _memory_limit(self) -> str:
+        """Read once, since DuckDB rounds it down each time."""
+        return self.rows("SELECT current_setting('memory_limit')")[0][0]
+
     def trim_cache(self) -> None:
         """DuckDB keeps every block that it has used until it nears its limit. A lasting limit could refuse a large run."""
+        limit = self._memory_limit
         with suppress(duckdb.OutOfMemoryException):
             self.connection.execute(f"SET memory_limit = '{_CACHE}'")
-        self.connection.execute("RESET memory_limit")
+        self.connection.execute(f"SET memory_limit = '{limit}'")  # in DuckDB 1.4, RESET leaves the low limit in force
 
     @contextmanager
     def in_bulk(self) -> Iterator[None]:

@@ -252,3 +252,14 @@ def test_a_newer_format_is_refused_by_name_and_left_untouched(where, store, cli)
 
     assert "has format 99, from a newer Runback" in cli("runs", status=2).stderr
     assert {path: path.read_bytes() for path in store.folder.rglob("*") if path.is_file()} == before
+
+
+def test_trimming_the_cache_leaves_room_for_a_large_batch(store):
+    shop.recorded()
+    with store.database.writing() as session, session.in_bulk():
+        session.trim_cache()
+        session.define(
+            "large", "SELECT repeat(range::VARCHAR, 20000) AS text FROM range(1000, 2200)", materialized=True
+        )
+
+        assert session.rows("SELECT count(*) FROM large") == [(1200,)]

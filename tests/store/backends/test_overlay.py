@@ -45,7 +45,8 @@ def test_rows_equal_those_of_a_real_fold(store, reader, tmp_path, seed):
     with ExitStack() as open_run:
         for _ in range(8):
             open_run.close()
-            tracer.configure(keep=chance.choice(["all", "failed"]))
+            keep = chance.choice(["all", "failed"])
+            tracer.configure(keep=keep)
             run = open_run.enter_context(tracer.run("chat"))
             for _ in range(chance.randint(1, 3)):
                 ask(client, f"Question {chance.random()}")
@@ -55,7 +56,8 @@ def test_rows_equal_those_of_a_real_fold(store, reader, tmp_path, seed):
                 run.fail()
             if chance.random() < 0.5:
                 store.mark(chance.choice(run_ids), chance.choice(["ok", "failed"]))
-            run_ids.append(run.id)
+            if keep == "all":  # otherwise a mark decides what is kept, if it is folded together with the run's end
+                run_ids.append(run.id)
 
     overlaid = views_of(store)
     assert len(kept_files(store)) == 1

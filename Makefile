@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint notebooks
+.PHONY: demo test test-heavy lint notebooks
 
 demo: .venv/.installed
 	@$(BIN)/runback demo
 
 test: .venv/.test
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not heavy"
+
+test-heavy: .venv/.test
+	$(BIN)/pytest -q -n 2 --dist worksteal -m heavy
 
 notebooks: .venv/.notebooks
 	RUNBACK_STORE=$${RUNBACK_STORE:-$(CURDIR)/.runback} $(BIN)/jupyter lab notebooks

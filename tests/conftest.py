@@ -51,6 +51,14 @@ def pytest_configure(config):
             compileall.compile_dir(TESTS.parent / folder, quiet=2)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_in_a_heavy_file = item.path.name in ("test_clickhouse.py", "test_durability.py", "test_older_agent.py")
+        if is_in_a_heavy_file or {"watched", "chdb_address"} & set(item.fixturenames):
+            item.add_marker("heavy")
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _frozen_heap():
     """The SDKs and earlier tests leave millions of objects, which every full collection would walk through."""

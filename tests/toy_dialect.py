@@ -29,6 +29,7 @@ class Toy(Dialect):
     sealed_fields = ("waxSeal",)
     is_camel_case = True
     parameters: ClassVar = {"max_tokens": ("sampling.maxTokens",), "temperature": ("sampling.heat",)}
+    message_fields = "role saidParts"
     understood_fields = frozenset({"model", "turns", "toolBox", "answerSchema"})
 
     def match(self, path):

@@ -5,16 +5,10 @@ A replay must not send those, and most providers would refuse them.
 
 from typing import Any
 
-from ...wire.dialects import Dialect
+from ...wire.dialects import DIALECTS, Dialect
 from ...wire.jsontext import Json, as_list, as_object, without
 
-# Of every API's messages, and of the servers that extend OpenAI's.
-_MESSAGE_FIELDS = frozenset(
-    "role content name tool_calls tool_call_id function_call refusal audio annotations parts message tool_results "
-    "tool_plan citations cache_control prefix partial reasoning reasoning_content reasoning_details thinking_blocks "
-    "extra_content".split()
-)
-_ITEM_FIELDS = _MESSAGE_FIELDS | {"type", "id", "status", "phase"}  # of an API whose messages are typed items
+_ITEM_FIELDS = {"type", "id", "status", "phase"}  # of an API whose messages are typed items
 
 
 def without_foreign_fields(request: Json, dialect: Dialect, arguments: Json) -> tuple[Json, set[str]]:
@@ -23,7 +17,9 @@ def without_foreign_fields(request: Json, dialect: Dialect, arguments: Json) -> 
     `arguments` is what the request was made from. The fields of its `extra_body` were sent on purpose, and stay.
     """
     history = as_list(request.get(dialect.history_key))
-    of_messages = [_foreign_to_message(message, dialect) for message in history]
+    # Those of every API, since a gateway takes one's fields in another's messages.
+    known = {name for any_dialect in DIALECTS.values() for name in any_dialect.message_fields.split()}
+    of_messages = [_foreign_to_message(message, dialect, known) for message in history]
     in_messages = set[str]().union(*of_messages)
     if in_messages:
         pairs = zip(history, of_messages, strict=True)
@@ -34,8 +30,8 @@ def without_foreign_fields(request: Json, dialect: Dialect, arguments: Json) -> 
     return without(request, *beside), beside | in_messages
 
 
-def _foreign_to_message(message: Any, dialect: Dialect) -> set[str]:
+def _foreign_to_message(message: Any, dialect: Dialect, known: set[str]) -> set[str]:
     fields = as_object(message)
     if "role" not in fields or (dialect.message_types and fields.get("type", "message") != "message"):
         return set()
-    return fields.keys() - (_ITEM_FIELDS if dialect.message_types else _MESSAGE_FIELDS)
+    return fields.keys() - known - (_ITEM_FIELDS if dialect.message_types else set())

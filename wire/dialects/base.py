@@ -83,6 +83,7 @@ class Dialect(ABC):
     understood_fields: ClassVar[frozenset[str]] = frozenset({"model", "messages", "tools", "tool_choice"})
     required_defaults: ClassVar[Json] = {}
     other_fields: ClassVar[str] = ""  # the rest that a request may have, with spaces between
+    message_fields: ClassVar[str] = "role content"  # all that a message may have, likewise
     cache_marker: ClassVar[str] = "cache_control"  # the field that marks where a cached prefix ends
     cache: ClassVar[PromptCache] = PromptCache()
     has_version_in_path: ClassVar[bool] = False  # and so a replay keeps the recorded one, wherever it goes

@@ -37,6 +37,7 @@ class Cohere(Dialect):
         "presence_penalty": ("presence_penalty",),
     }
     other_fields = "citation_options logprobs priority response_format safety_mode strict_tools thinking"
+    message_fields = "role content tool_calls tool_call_id tool_plan citations"
     understood_fields = Dialect.understood_fields | {"documents"}
     tool_name_pattern = r"[a-zA-Z_][a-zA-Z0-9_]{0,127}"
     has_plan_field = True

@@ -38,6 +38,7 @@ class CohereV1(Dialect):
         "citation_quality connectors conversation_id force_single_step max_input_tokens prompt_truncation "
         "raw_prompting response_format safety_mode search_queries_only"
     )
+    message_fields = "role message tool_calls tool_results"
     understood_fields = frozenset(
         {"model", "message", "chat_history", "tool_results", "preamble", "tools", "documents"}
     )

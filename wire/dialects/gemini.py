@@ -85,6 +85,7 @@ class Gemini(Dialect):
         for name, setting in _SETTINGS.items()
     }
     other_fields = "cachedContent cached_content labels modelArmorConfig safetySettings safety_settings"
+    message_fields = "role parts"
     understood_fields = frozenset(_spellings("model", "contents", "systemInstruction", "tools", "toolConfig"))
     tool_name_pattern = r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"
     has_error_flag = True

@@ -69,6 +69,10 @@ class OpenAI(Dialect):
         "top_logprobs web_search_options chat_template_kwargs enable_thinking min_p provider random_seed reasoning "
         "repetition_penalty thinking top_k"
     )
+    message_fields = (
+        "role content name tool_calls tool_call_id function_call refusal audio annotations cache_control prefix partial "
+        "reasoning reasoning_content reasoning_details thinking_blocks extra_content"
+    )
     understood_fields = Dialect.understood_fields | {"functions", "function_call"}
     call_id_pattern = r".{1,40}"
     kept_headers = KEPT_HEADERS

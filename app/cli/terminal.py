@@ -79,11 +79,14 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, whole: Se
 @contextmanager
 def progress(description: str, *, is_counted: bool = True) -> Iterator[Callable[..., None]]:
     """A bar on standard error, where that is a terminal. Yields `advance(total=None)`."""
+    if not sys.stderr.isatty():
+        yield lambda total=None: None
+        return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     count = [MofNCompleteColumn()] if is_counted else []
     columns = (TextColumn(description), BarColumn(), *count, TimeElapsedColumn())
-    with Progress(*columns, console=console(errors=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with Progress(*columns, console=console(errors=True), transient=True) as bar:
         task = bar.add_task(description, total=None)
         yield lambda total=None: bar.update(task, advance=1, total=total)
 

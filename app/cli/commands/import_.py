@@ -60,10 +60,13 @@ def import_runs(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[int, int, int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda done, total, runs: None
+        return
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
     runs = TextColumn("{task.fields[runs]:,} runs")
     columns = (TextColumn("Importing"), BarColumn(), DownloadColumn(), runs, TimeRemainingColumn())
-    with Progress(*columns, console=console(errors=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with Progress(*columns, console=console(errors=True), transient=True) as bar:
         task = bar.add_task("", total=None, runs=0)
         yield lambda done, total, runs: bar.update(task, completed=done, total=total or None, runs=runs)

@@ -12,6 +12,7 @@ from runback import replay, tracer
 from runback.runs.records import CallPattern, Expectations
 from runback.store.exporters import bundle
 from runback.store.importers.bundle import read_runs
+from runback.tracer.sdks import SDKS
 from runback.wire.errors import RunbackError
 
 CASE = Path("cases/late.json")
@@ -127,6 +128,9 @@ def test_case(playback, answer):
     assert [path.name for path in Path("cases").iterdir()] == ["right.json"]
 
 
+@pytest.mark.skipif(
+    not SDKS["anthropic"].unretried_error(), reason="this SDK hides the miss, so the fixture reports it too"
+)
 def test_pytest_reports_a_miss_once_and_a_skip_not_at_all(monkeypatch, capsys):
     with replay.playback("case.json", refresh=True):
         ask(Provider(say("Yes.")).client("anthropic"))

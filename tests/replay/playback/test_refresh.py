@@ -12,7 +12,6 @@ from runback import replay, tracer
 from runback.runs.records import CallPattern, Expectations
 from runback.store.exporters import bundle
 from runback.store.importers.bundle import read_runs
-from runback.tracer.sdks import SDKS
 from runback.wire.errors import RunbackError
 
 CASE = Path("cases/late.json")
@@ -128,9 +127,6 @@ def test_case(playback, answer):
     assert [path.name for path in Path("cases").iterdir()] == ["right.json"]
 
 
-@pytest.mark.skipif(
-    not SDKS["anthropic"].unretried_error(), reason="this SDK hides the miss, so the fixture reports it too"
-)
 def test_pytest_reports_a_miss_once_and_a_skip_not_at_all(monkeypatch, capsys):
     with replay.playback("case.json", refresh=True):
         ask(Provider(say("Yes.")).client("anthropic"))
@@ -140,7 +136,10 @@ from providers import Provider, ask
 
 def test_differs(playback):
     playback("case.json")
-    ask(Provider().client("anthropic"), system="Be brief.")
+    try:
+        ask(Provider().client("anthropic"), system="Be brief.")
+    except Exception as error:  # an older SDK hides the miss in a connection error
+        raise error if isinstance(error, AssertionError) else error.__cause__
 
 def test_skips(playback):
     playback("case.json")

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -61,23 +61,29 @@ def run_recorded(command: Sequence[str], *, proxy: bool = False) -> Finished:
 
 
 def _run(command: Sequence[str], environment: dict[str, str]) -> int:
-    try:
-        child = subprocess.Popen(command, env=environment, close_fds=False)
-    except OSError as error:
-        raise CannotRun(command[0], error) from None
-    with _passing_signals_to(child):
-        return child.wait()
+    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+    early: list[int] = []
 
-
-@contextmanager
-def _passing_signals_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
-    def pass_on(number: int, _frame: object) -> None:
+    def pass_on(number: int) -> None:
         # The terminal has sent Ctrl-C to the program already, and a second one would interrupt its clean-up.
         if signal.Signals(number).name not in _TYPED or not _is_in_foreground():
             child.send_signal(number)
 
-    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
-    earlier = {number: signal.signal(number, pass_on) for number in numbers}
+    # The program can be running before Popen returns. A signal that is ignored here must stay so for it.
+    with _handling([number for number in numbers if signal.getsignal(number) != signal.SIG_IGN], early.append):
+        try:
+            child = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise CannotRun(command[0], error) from None
+        with _handling(numbers, pass_on):
+            for number in early:
+                child.send_signal(number)
+            return child.wait()
+
+
+@contextmanager
+def _handling(numbers: list[int], handle: Callable[[int], object]) -> Iterator[None]:
+    earlier = {number: signal.signal(number, lambda number, _frame: handle(number)) for number in numbers}
     try:
         yield
     finally:

@@ -9,6 +9,7 @@ import pytest
 from providers import Provider, call, error, say
 
 from runback.tracer.capture.program import name_of_command
+from runback.tracer.launching import run_recorded
 
 RUNBACK = str(Path(sys.executable).with_name("runback"))
 
@@ -162,3 +163,16 @@ def test_a_run_is_named_after_its_program(command, name, tmp_path, monkeypatch):
     monkeypatch.chdir("shop")
 
     assert name_of_command(command.split()) == name
+
+
+def test_a_signal_that_comes_as_the_program_starts_reaches_it(monkeypatch):
+    start = subprocess.Popen
+
+    def start_and_be_signalled(*arguments, **options):
+        child = start(*arguments, **options)
+        signal.raise_signal(signal.SIGTERM)
+        return child
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_be_signalled)
+
+    assert run_recorded(["sleep", "20"]).status == -signal.SIGTERM

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -131,5 +131,6 @@ def _open(path: Path, read_only: bool) -> Connection:
 
 def _configured(connection: Connection) -> Connection:
     connection.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
-    connection.execute("SET enable_progress_bar = false")  # it would be drawn in the program's own output
+    with suppress(duckdb.InvalidInputException):  # in a notebook without ipywidgets it is off, and cannot be set
+        connection.execute("SET enable_progress_bar = false")  # it would be drawn in the program's own output
     return connection

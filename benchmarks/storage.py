@@ -94,11 +94,12 @@ def database_and_fold():
 
 
 def import_time():
-    def seconds(module):
-        code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    def seconds(statement):
+        code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
         return float(subprocess.check_output([sys.executable, "-c", code]))
 
-    pairs = [(seconds("runback.tracer"), seconds("opentelemetry.sdk.trace")) for _ in range(21)]
+    statements = ("from runback.tracer import Agent, record, run", "import opentelemetry.sdk.trace")
+    pairs = [tuple(map(seconds, statements)) for _ in range(21)]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     print(f"import runback.tracer ÷ opentelemetry.sdk.trace: {ours / theirs:.2f} ({ours * 1000:.0f} ms)")
 

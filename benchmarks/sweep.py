@@ -3,7 +3,8 @@
     python benchmarks/sweep.py [--baseline VENV] [--shape NAME]... [--only TEXT]... [--keep FOLDER]
 
 A figure is CPU seconds, with the peak memory beside it. A command's is that of its whole process. A function's or a
-page's is its second call in one process. `growth` is large ÷ usual, and should not be much over 10. VENV has another
+page's is its second call in one process, which for a search comes from the viewer's cache.
+`growth` is large ÷ usual, and should not be much over 10. VENV has another
 Runback, which records the same runs itself; `÷ baseline` is for the large input. A dash is something that it lacks,
 or could not do in five minutes and 6 GB. The model is a loopback server that always gives the same answer.
 """

@@ -131,7 +131,8 @@ def clean_up(number, _):
     signal.raise_signal(number)
 signal.signal(signal.SIGTERM, clean_up)
 print("ready", flush=True)
-time.sleep(60)
+for _ in range(600):  # a handler whose signal comes just before a sleep runs only after it
+    time.sleep(0.1)
 """
     with Provider(say("Summary.")).listening() as url:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", url)

@@ -63,3 +63,9 @@ def show_comparison(result: Comparison) -> None:
     )
     table(["run", "", ">from step", ">control", ">edited", "an edited trial"], rows, whole=["run", "an edited trial"])
     say("\n".join(["", *result.remarks()]))
+
+
+def how_to_continue(was_fresh: bool) -> str:
+    """What to say when a command whose trials are stored is interrupted."""
+    again = "the same command without --fresh" if was_fresh else "the same command"
+    return f"The finished trials are stored, and {again} continues from them."

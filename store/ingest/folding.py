@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from ...runs.loans import tag_of_key
-from ...runs.records import Ended, Received, Record, Relayed, Replaced, Sent, Started, trace_key
+from ...runs.records import Ended, Received, Record, Relayed, Replaced, Sent, Started, is_trace_key
 from .. import schema
 from ..contents import ByRun, Contents, RowsByTable, RunChange
 from ..garbage import collector_paused
@@ -94,7 +94,7 @@ def by_table(derived: Iterable[Rows]) -> RowsByTable:
 
 def _store_spans(session: "Session", by_key: ByRun) -> tuple[ByRun, ByRun]:
     """Gives the records of every run to fold, and those that their traces' spans now make of some."""
-    trace_keys = {key for key in by_key if key.startswith(trace_key(""))}
+    trace_keys = {key for key in by_key if is_trace_key(key)}
     own = {key: records for key, records in by_key.items() if key not in trace_keys}
     if not trace_keys:
         return own, {}

@@ -14,7 +14,7 @@ from .. import common_options, options, programs
 from ..app import ConcurrencyOption, FreshOption, JsonOption, NoCacheOption, command, group
 from ..next_steps import next_steps
 from ..terminal import complain, note, plain, print_json, say
-from ..trials import MaxCallsOption, show_comparison, watching
+from ..trials import MaxCallsOption, how_to_continue, show_comparison, watching
 
 
 @command("compare", "Fix", cls=programs.TakesProgram)
@@ -89,8 +89,7 @@ def compare(
             --expect-own-calls --require no-worse --margin 10
     """
     check_gate(require, margin)
-    again = "the same command without --fresh" if fresh else "the same command"
-    with watching(f"The finished trials are stored, and {again} continues from them.") as watcher:
+    with watching(how_to_continue(fresh)) as watcher:
         result = replay.compare(
             selection,
             spec=spec,

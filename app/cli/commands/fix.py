@@ -18,7 +18,7 @@ from ..app import ConcurrencyOption, FreshOption, JsonOption, NoCacheOption, com
 from ..fixes import advising_once, show_fix
 from ..next_steps import as_typed
 from ..terminal import note, print_json
-from ..trials import MaxCallsOption, watching
+from ..trials import MaxCallsOption, how_to_continue, watching
 
 
 @command("fix", "Fix")
@@ -98,8 +98,7 @@ def fix(
             raise RunbackError("--id only prints a stored fix. Leave out the selection, checks, edits and candidates.")
         result = replay.stored_fix(stored, margin=margin)
     else:
-        again = "the same command without --fresh" if fresh else "the same command"
-        with watching(f"The finished trials are stored, and {again} continues from them.") as watcher:
+        with watching(how_to_continue(fresh)) as watcher:
             result = replay.fix(
                 selection,
                 spec=spec,

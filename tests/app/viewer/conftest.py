@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from functools import partial
 
+import desk
 import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
@@ -120,3 +121,11 @@ def tab(watched, viewer):
     """It is left before the viewer stops."""
     with watched(1024) as page:
         yield page
+
+
+@pytest.fixture
+def server():
+    provider = desk.provider_of(desk.takes_the_hint)
+    with provider.listening() as url:
+        provider.url = f"{url}/v1"
+        yield provider

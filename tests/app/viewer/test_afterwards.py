@@ -12,14 +12,6 @@ from runback.store import text_search
 JUDGE = {"judge_question": "Is it right?", "judge_model": "openai:gpt-4o", "action": "start"}
 
 
-@pytest.fixture
-def server():
-    provider = desk.provider_of(desk.takes_the_hint)
-    with provider.listening() as url:
-        provider.url = f"{url}/v1"
-        yield provider
-
-
 def words(page):
     return " ".join(re.sub("<[^>]*>", " ", page.text).split())
 

@@ -52,14 +52,6 @@ class Answers(HTMLParser):
             self.sent[self._name] = data.removeprefix("\n")
 
 
-@pytest.fixture
-def server():
-    provider = desk.provider_of(desk.takes_the_hint)
-    with provider.listening() as url:
-        provider.url = f"{url}/v1"
-        yield provider
-
-
 def failed_runs(count=1):
     return list(desk.stock_runs(count, 0).values())
 

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -29,7 +29,7 @@ _REMEMBERED_PIECES = 4096
 LOST = "[lost with a damaged journal record]"
 
 
-class Split(NamedTuple):
+class Split(msgspec.Struct, frozen=True):
     fields: dict[str, bytes | None]  # in order; `None` stands where the history is
     items: list[bytes]
     digests: list[bytes]
@@ -38,6 +38,7 @@ class Split(NamedTuple):
     text: bytes = b""  # the whole body, if the next one can be compared with it
     closing: bytes = b""  # what follows its last message
     reused: int = 0  # how many of the items were taken over from the previous body
+    previous_digests: list[bytes] | None = None  # that body's own list, by which it is known again
 
 
 def split(body: bytes, history_key: str, previous: Split | None = None) -> Split:
@@ -98,8 +99,24 @@ def _continued(previous: Split, body: bytes) -> Split | None:
             del repeats[digest]
     added = list(map(bytes, read_items(b"[0%b]" % body[start:end])[1:]))
     digests, repeats = _digests(added, repeats)
-    items, digests = previous.items[:kept] + added, previous.digests[:kept] + digests
-    return Split(previous.fields, items, digests, repeats, previous.history_key, body, previous.closing, kept)
+    return Split(
+        previous.fields,
+        _spliced(previous.items, kept, added),
+        _spliced(previous.digests, kept, digests),
+        repeats,
+        previous.history_key,
+        body,
+        previous.closing,
+        reused=kept,
+        previous_digests=previous.digests,
+    )
+
+
+def _spliced(old: list[bytes], kept: int, added: list[bytes]) -> list[bytes]:
+    """`old[:kept] + added`, with one copy of a long list where that makes two."""
+    new = old[:kept]
+    new += added
+    return new
 
 
 def _end_of_messages(split: Split, count: int) -> int:
@@ -120,11 +137,9 @@ def _digests(texts: list[bytes], repeats: dict[bytes, int]) -> tuple[list[bytes]
     return digests, repeats
 
 
-class _LaidOut(NamedTuple):
-    fields: dict[str, bytes | None]
+class _LaidOut(msgspec.Struct, frozen=True):
     digests: list[bytes]
     layout: Layout
-    masked: bool
 
 
 def _unmasked(text: bytes, field: str | None) -> bytes:
@@ -144,39 +159,41 @@ class PieceWriter:
 
     def mask_ahead(self, body: Split) -> dict[bytes, bytes]:
         """The long messages that `layout` would mask, by digest. This is the slow part of it, and needs no lock."""
-        return {
-            digest: self._mask(item, None)
-            for item, digest in zip(body.items[body.reused :], body.digests[body.reused :], strict=True)
-            if len(item) >= _LONG_MESSAGE_BYTES and digest not in self._numbers
-        }
+        masked: dict[bytes, bytes] = {}
+        for place in range(body.reused, len(body.items)):
+            if len(body.items[place]) >= _LONG_MESSAGE_BYTES and body.digests[place] not in self._numbers:
+                masked[body.digests[place]] = self._mask(body.items[place], None)
+        return masked
 
     def layout(self, body: Split, masked_ahead: Mapping[bytes, bytes] = {}) -> tuple[Layout, bool]:
         """The body's layout, and whether any of it was masked."""
         if len(self._numbers) > _REMEMBERED_PIECES + 2 * len(body.items):  # a scope that never ends must not grow
             self._numbers = {digest: self._numbers[digest] for digest in body.digests if digest in self._numbers}
             self._masked &= set(self._numbers.values())
-        last = self._last if self._last and self._last.fields is body.fields else None
+            self._last = None
         layout: Layout
-        if last and body.digests[: len(last.digests)] == last.digests:
-            layout, masked, known = dict(last.layout), last.masked, len(last.digests)
+        if (last := self._last) and last.digests is body.previous_digests:
+            layout, known, changed = last.layout.copy(), body.reused, len(last.digests) - body.reused
         else:
-            if last:
-                layout = {key: at if isinstance(at, int) else [] for key, at in last.layout.items()}
-            else:
-                layout = {key: [] if text is None else self.number(text, key) for key, text in body.fields.items()}
-            masked, known = any(at in self._masked for at in layout.values() if isinstance(at, int)), 0
+            layout = {key: [] if text is None else self.number(text, key) for key, text in body.fields.items()}
+            known = changed = 0
+        numbers: list[int] = []
+        for place in range(known, len(body.items)):
+            item, digest = body.items[place], body.digests[place]
+            numbers.append(self._numbers.get(digest) or self._add(item, digest, stored=masked_ahead.get(digest)))
         for key, ranges in layout.items():
-            if isinstance(ranges, list):
-                added = zip(body.items[known:], body.digests[known:], strict=True)
-                numbers = [
-                    self._numbers.get(digest) or self._add(item, digest, stored=masked_ahead.get(digest))
-                    for item, digest in added
-                ]
-                layout[key] = extended(ranges, numbers)
-                masked = masked or not self._masked.isdisjoint(numbers)
+            if type(ranges) is list:
+                layout[key] = extended(_shortened(ranges, changed) if changed else ranges, numbers)
         if body.text:
-            self._last = _LaidOut(body.fields, body.digests, layout, masked)
-        return layout, masked
+            self._last = _LaidOut(body.digests, layout)
+        return layout, bool(self._masked) and self._holds_masked(layout)
+
+    def _holds_masked(self, layout: Layout) -> bool:
+        for at in layout.values():
+            for numbers in [(at,)] if isinstance(at, int) else spans(at):
+                if not self._masked.isdisjoint(numbers):
+                    return True
+        return False
 
     def number(self, text: bytes, field: str | None = None) -> int:
         # The field's name decides how its value is masked, so it is part of the piece's identity.
@@ -265,6 +282,17 @@ def extended(ranges: list[int], numbers: list[int]) -> list[int]:
             ranges[-1] = number
         else:
             ranges += (number, number)
+    return ranges
+
+
+def _shortened(ranges: list[int], count: int) -> list[int]:
+    """The ranges without their last `count` numbers."""
+    ranges = ranges.copy()
+    for _ in range(count):
+        if ranges[-2] == ranges[-1]:
+            del ranges[-2:]
+        else:
+            ranges[-1] -= 1
     return ranges
 
 

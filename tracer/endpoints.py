@@ -2,14 +2,15 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, urlsplit
+
+from msgspec import Struct
 
 from ..wire.dialects import DIALECTS, Dialect
 from .masking.redactor import mask_secrets
 
 
-class Endpoint(NamedTuple):
+class Endpoint(Struct, frozen=True):
     dialect: Dialect
     base_url: str  # as the SDK would be given it; never with a user, password or query
     host: str

@@ -1,13 +1,13 @@
 """A request on its way out, parsed only as far as it is asked about. Most of it was seen on the step before."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from ..runs.pieces import split
 from ..wire.jsontext import Json, as_text, loads
-from ..wire.messages import Message
+from ..wire.messages import Message, ToolCall, ToolResult, pair
 from .endpoints import Endpoint
 
 _MOST_RECENT = 256
@@ -59,14 +59,27 @@ class Outgoing:
     @property
     def since_reply(self) -> list[Message]:
         """The messages after the model's last turn."""
+        return list(self._back_to_reply())[::-1]
+
+    def results_for(self, calls: Sequence[ToolCall]) -> list[ToolResult | None]:
+        """Each call's result, among the messages after the model's last turn."""
+        results: list[ToolResult] = []
+        unanswered = {call.id for call in calls}
+        for message in self._back_to_reply():
+            results[:0] = found = message.results
+            for result in found:
+                unanswered.discard(result.call_id)
+            if not unanswered and len(results) >= len(calls):  # so the model's turn need not be parsed
+                break
+        return pair(calls, results)
+
+    def _back_to_reply(self) -> Iterator[Message]:
         beside = self.dialect.history(self.fields)[-1:]  # v1 holds its newest message in other fields
-        messages: list[Message] = []
         for item in chain(beside, map(loads, reversed(self.split.items))):
             message = self.dialect.read_message(item)
             if message.role == "assistant":
-                break
-            messages.append(message)
-        return messages[::-1]
+                return
+            yield message
 
     def whole(self) -> Json:
         items = self.split.items

@@ -4,14 +4,15 @@ import contextvars
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from opentelemetry import context, trace
 
 from .recorder import Recorder
 
 
-class _Active(NamedTuple):
+class _Active(Struct, frozen=True):
     run: Recorder | None
     # For a pool's task: the outermost run that had begun last when the task was submitted.
     newest_then: str | None = None

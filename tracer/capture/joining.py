@@ -10,6 +10,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from ...wire.messages import Message
 from ...wire.reply import Reply
 from ...wire.turns import Gist, turn_key, turns_from_end
@@ -28,7 +30,7 @@ _TELLING_LENGTH = 60  # a shorter answer could be any conversation's
 _TELLING_ID_LENGTH = 16  # some servers only number their calls
 
 
-class _Awaiting(NamedTuple):
+class _Awaiting(Struct, frozen=True):
     """A run, and the step whose reply awaits an answer."""
 
     run: Recorder

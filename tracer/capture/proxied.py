@@ -27,6 +27,8 @@ def behind(rest: str) -> str:
 
 def original(url: str) -> str:
     """Where a request is really going. Any URL that is not a proxy's comes back as it is."""
+    if "/http" not in url:  # spares nearly every call a look at the environment, which is slow
+        return url
     for proxy in os.environ.get(VARIABLE, "").split():
         _, found, rest = url.partition(proxy.removeprefix("http://") + "/")
         if found:

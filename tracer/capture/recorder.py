@@ -4,15 +4,17 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 from opentelemetry.trace import Span, get_current_span
 
 from ...runs.pieces import PieceWriter, split_value
 from ...runs.records import CodeCalled, Ended, Event, Layout, Received, Record, Sent, Started, ToolRan, new_run_id, now
 from ...wire.dialects import whole_body
-from ...wire.messages import ToolCall, pair
+from ...wire.messages import ToolCall, ToolResult
 from ...wire.reply import FAILURE_OF_STOP, Failure, Reply
 from ..journal import writer
 from ..masking.redactor import Redactor
@@ -29,9 +31,10 @@ from .identity import Conclusion, Identity
 
 _REDIRECTS = range(300, 400)
 _MOST_WAITING = 256  # of calls without a result, and of failed requests that may be tried again
+_step_of = attrgetter("step")
 
 
-class WaitingCall(NamedTuple):
+class WaitingCall(Struct, frozen=True):
     step: int
     position: int
     call: ToolCall
@@ -82,6 +85,7 @@ class Recorder:
         self._waiting: list[WaitingCall] = []
         self._returned: list[tuple[WaitingCall, Any]] = []  # until a request shows what the model was given for each
         self._failed: dict[Hashable, _FailedAttempt] = {}
+        self._histograms = metrics.find_histograms()
         self.spans: RunSpans | None = None
         if tracer := find_tracer():
             people = outer.spans.content.people if outer and outer.spans else None  # a sub-run is about the same people
@@ -149,20 +153,26 @@ class Recorder:
                 self._write_returned(request)
         span = earlier.span if earlier else None
         if self.spans:
-            for waiting, result in answered:
-                self.spans.add_untimed_tool(waiting.call, result)
-            if span is None and (span := self.spans.start_chat(step, request)):
+            for call, result in answered:
+                self.spans.add_untimed_tool(call, result)
+            if span is None and (span := self.spans.start_chat(step, request)) and self.spans.content.has_values:
                 self.spans.add_request(span, request, is_first=(step, attempt) == (1, 1))
         return Exchange(self, request, step, attempt, span)
 
-    def _take_answered(self, request: Outgoing) -> list[tuple[WaitingCall, Any]]:
+    def _take_answered(self, request: Outgoing) -> list[tuple[ToolCall, ToolResult]]:
         """The calls that ran without `@tool`: their results in this request are all that is known of them."""
-        results = [result for message in request.since_reply for result in message.results]
-        newest_first = sorted(self._waiting, key=lambda waiting: -waiting.step)  # ids can repeat
-        paired = zip(newest_first, pair([waiting.call for waiting in newest_first], results), strict=True)
-        answered = {result.call_id for result in results}
-        self._waiting = [waiting for waiting in self._waiting if waiting.call.id not in answered]
-        return [(waiting, result) for waiting, result in paired if result]
+        newest_first = sorted(self._waiting, key=_step_of, reverse=True)  # ids can repeat
+        calls = [waiting.call for waiting in newest_first]
+        answered: list[tuple[ToolCall, ToolResult]] = []
+        for call, result in zip(calls, request.results_for(calls), strict=True):
+            if result:
+                answered.append((call, result))
+        if len(answered) == len(calls):
+            self._waiting = []
+        else:
+            ids = {call.id for call, _ in answered}
+            self._waiting = [waiting for waiting in self._waiting if waiting.call.id not in ids]
+        return answered
 
     def hold_returned(self, waiting: WaitingCall, value: object) -> None:
         if returns.may_be_kept(value):
@@ -173,8 +183,7 @@ class Recorder:
     def _write_returned(self, request: Outgoing) -> None:
         held = sorted(self._returned, key=lambda one: (-one[0].step, one[0].position))  # ids can repeat
         self._returned = []
-        results = [result for message in request.since_reply for result in message.results]
-        for (waiting, value), result in zip(held, pair([one.call for one, _ in held], results), strict=True):
+        for (waiting, value), result in zip(held, request.results_for([one.call for one, _ in held]), strict=True):
             if result is None:
                 self._returned.append((waiting, value))
             elif kept := returns.unless_shown(value, result):
@@ -220,8 +229,8 @@ class Recorder:
                 span = None if held else span
         if span and self.spans:
             self.spans.end_chat(span, reply, kind)
-        if status not in _REDIRECTS:
-            metrics.measure(exchange.request, seconds, reply, kind)
+        if self._histograms and status not in _REDIRECTS:
+            metrics.measure(self._histograms, exchange.request, seconds, reply, kind)
         if self.on_finish:
             self.on_finish(exchange, None if kind else reply)
 

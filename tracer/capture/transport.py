@@ -78,7 +78,7 @@ def _follow(exchange: Exchange, request: Any, response: Any) -> None:
     # Reading the raw pairs once costs less than one of the library's lookups.
     headers = {name.lower(): value for name, value in response.headers.raw}
     exchange.respond(response.status_code, headers.get(b"content-type", b"").decode("latin-1"))
-    if response.has_redirect_location:
+    if b"location" in headers and response.has_redirect_location:
         request.extensions = {**request.extensions, _REDIRECTED: exchange}  # which the library copies to the next hop
     if response.is_stream_consumed:  # already read and decoded, as an in-process transport's can be
         exchange.chunks.append(response.content)

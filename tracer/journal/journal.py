@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ...runs.records import RECORD_FORMAT, Record, Started, new_run_id, now
 from ...wire.errors import RunbackError
@@ -16,7 +17,7 @@ from .fold_child import start_fold
 from .lending import Lender
 
 
-class _Lending(NamedTuple):
+class _Lending(Struct, frozen=True):
     """A lender, and the state of the journal for which its loans hold."""
 
     lender: Lender

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from ...runs.loans import LOAN_SECONDS, loan_of, new_key
-from ...runs.pieces import patched_piece, spans
+from ...runs.pieces import patched_piece
 from ...runs.records import Loan, Received, Record, Sent
 
 _LARGE_BYTES = 256  # naming a loan takes about 50
@@ -299,7 +299,8 @@ class _Chats:
 
 def _brings_most(ranges: list[int], pieces: dict[int, bytes]) -> bool:
     """Whether a record carries more than half of its history's messages."""
-    length = sum(map(len, spans(ranges)))
+    firsts, lasts = ranges[::2], ranges[1::2]
+    length = sum(lasts) - sum(firsts) + len(firsts)
     return 2 * len(pieces) > length
 
 

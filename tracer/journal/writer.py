@@ -62,10 +62,11 @@ def outside_writes(function: Callable[..., object], *arguments: object) -> None:
 
     A recorder takes its own lock and then the journal's, so taking them the other way round could deadlock.
     """
-    if any(journal.is_held_here for journal in list(_journals.values())):
-        _postponed.append(partial(function, *arguments))
-    else:
-        function(*arguments)
+    for journal in list(_journals.values()):
+        if journal.is_held_here:
+            _postponed.append(partial(function, *arguments))
+            return
+    function(*arguments)
 
 
 def _run_postponed() -> None:

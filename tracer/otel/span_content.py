@@ -16,7 +16,7 @@ class Content:
     """Each method gives the attributes that the level allows."""
 
     def __init__(self, level: SpanContent, custom: Redact | None, people: People | None = None) -> None:
-        self._level, self._has_values = level, level in ("steps", "full")
+        self._level, self.has_values = level, level in ("steps", "full")
         self._secrets, self.people = Redactor(custom), people or People()
         self._tools: dict[str, str] = {}  # by call id, since a tool's name says what its result describes
 
@@ -24,9 +24,7 @@ class Content:
         return self.people.mask_text(self._secrets.text(text)).encode("utf-8", "replace").decode()
 
     def of_request(self, request: Outgoing, *, is_first: bool) -> Json:
-        """Also learns who the run is about from what the request adds, whether or not that is exported."""
-        if not self._has_values:
-            return {}
+        """For a level that has values. Also learns who the run is about, whether or not that is exported."""
         dialect = request.dialect
         body = request.whole() if is_first else {}
         added = list(map(dialect.read_message, dialect.history(body))) if is_first else request.since_reply
@@ -51,7 +49,7 @@ class Content:
 
     def of_reply(self, message: Message) -> Json:
         attributes: Json = {}
-        if self._has_values:
+        if self.has_values:
             self._see(message)  # first, since a plan mentions the values of its calls
             if plan := message.plan:
                 attributes["runback.plan"] = self.text(plan)
@@ -62,7 +60,7 @@ class Content:
         return attributes
 
     def of_call(self, call: ToolCall) -> Json:
-        return {"gen_ai.tool.call.arguments": _json(self._arguments(call))} if self._has_values else {}
+        return {"gen_ai.tool.call.arguments": _json(self._arguments(call))} if self.has_values else {}
 
     def of_result(self, tool: str, text: str) -> Json:
         return {"gen_ai.tool.call.result": self._result(tool, text)} if self._level == "full" else {}
@@ -80,7 +78,7 @@ class Content:
                 self.people.see_prose(part.text)
 
     def _call(self, call: ToolCall) -> Json:
-        if self._has_values:
+        if self.has_values:
             return {"name": call.name, "arguments": self._arguments(call)}
         if self._level == "names":
             # A key that is no identifier is a value: the model may key an object by an address or a name.

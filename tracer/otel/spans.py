@@ -4,6 +4,7 @@ import os
 import time
 from functools import cache, lru_cache
 
+from msgspec import Struct
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, TracerProvider
@@ -12,6 +13,7 @@ from ...wire.jsontext import Json
 from ...wire.messages import ToolCall, ToolResult
 from ...wire.paths import value_at
 from ...wire.reply import Reply
+from ..endpoints import Endpoint
 from ..never_raise import harmless, report_once
 from ..outgoing import Outgoing
 from .span_content import Content
@@ -64,6 +66,15 @@ def _private_tracer() -> Tracer | None:
     return None
 
 
+class _Chat(Struct, frozen=True):
+    """The name and attributes of a chat's span, and what they were read from. Most of a run's steps share these."""
+
+    endpoint: Endpoint
+    fields: Json
+    name: str
+    attributes: Json
+
+
 class RunSpans:
     """One run's spans. Each method is harmless, so that a broken exporter never costs the store a record."""
 
@@ -72,6 +83,7 @@ class RunSpans:
         self._identity: Json = {"runback.run_id": run_id}
         self._conversation = {"gen_ai.conversation.id": content.text(conversation)} if conversation else {}
         self._parent: Context | None = None
+        self._last_chat: _Chat | None = None
         self.root: Span | None = None
 
     @harmless
@@ -90,6 +102,13 @@ class RunSpans:
     @harmless
     def start_chat(self, step: int, request: Outgoing) -> Span:
         """Never made current: a stream can end in another task than the one that began it."""
+        chat = self._last_chat
+        if chat is None or chat.fields is not request.fields or chat.endpoint is not request.endpoint:
+            chat = self._last_chat = self._chat(request)
+        attributes = {**chat.attributes, "runback.step": step}
+        return self._tracer.start_span(chat.name, self._parent, SpanKind.CLIENT, attributes)
+
+    def _chat(self, request: Outgoing) -> _Chat:
         endpoint, model = request.endpoint, request.model
         attributes = {
             "gen_ai.operation.name": "chat",
@@ -97,7 +116,6 @@ class RunSpans:
             "gen_ai.request.model": model,
             "server.address": endpoint.host,
             "server.port": endpoint.port,
-            "runback.step": step,
             **self._identity,
             **self._conversation,
         }
@@ -105,7 +123,7 @@ class RunSpans:
             for field in endpoint.dialect.parameters.get(parameter, ()):
                 if isinstance(value := value_at(request.fields, field), (int, float)):
                     attributes[f"gen_ai.request.{parameter}"] = value
-        return self._tracer.start_span(f"chat {model}".strip(), self._parent, SpanKind.CLIENT, attributes)
+        return _Chat(endpoint, request.fields, f"chat {model}".strip(), attributes)
 
     @harmless
     def add_request(self, span: Span, request: Outgoing, *, is_first: bool) -> None:
@@ -121,11 +139,10 @@ class RunSpans:
             _end(span, error, end_time)
 
     def _reply_attributes(self, reply: Reply) -> Json:
-        attributes: Json = {
-            name: count
-            for field, name in _USAGE_ATTRIBUTES.items()
-            if (count := getattr(reply.usage, field)) is not None
-        }
+        attributes = self.content.of_reply(reply.message)
+        for field, name in _USAGE_ATTRIBUTES.items():
+            if (count := getattr(reply.usage, field)) is not None:
+                attributes[name] = count
         if reply.usage.context not in (None, reply.usage.input):
             attributes["runback.context_tokens"] = reply.usage.context
         if reply.id:
@@ -136,7 +153,7 @@ class RunSpans:
             attributes["gen_ai.response.finish_reasons"] = (reply.finish_reason,)
         if reply.stop == "left":
             attributes["runback.incomplete"] = True
-        return attributes | self.content.of_reply(reply.message)
+        return attributes
 
     @harmless
     def start_tool(self, step: int, call: ToolCall) -> Span:
@@ -146,7 +163,9 @@ class RunSpans:
     @harmless
     def add_untimed_tool(self, call: ToolCall, result: ToolResult) -> None:
         """A call that is known only by its result. Its span has no length."""
-        now, attributes = time.time_ns(), _tool_attributes(call) | self.content.of_result(call.name, result.text)
+        now, attributes = time.time_ns(), _tool_attributes(call)
+        if self.content.has_values:
+            attributes |= self.content.of_result(call.name, result.text)
         span = self._tracer.start_span(f"execute_tool {call.name}", self._parent, attributes=attributes, start_time=now)
         _end(span, "tool_error" if result.is_error else None, now)
 

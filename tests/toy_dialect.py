@@ -91,7 +91,8 @@ class Toy(Dialect):
         return streams.write_events([*({"part": part} for part in body["turn"]["saidParts"]), without(body, "turn")])
 
     def assemble(self, events):
-        return {"turn": {"role": "bot", "saidParts": [event["part"] for event in events[:-1]]}, **events[-1]}
+        *said, last = events
+        return {"turn": {"role": "bot", "saidParts": [event["part"] for event in said]}, **last}
 
 
 def read_part(part):

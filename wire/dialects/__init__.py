@@ -3,6 +3,7 @@
 import copy
 import difflib
 import re
+from itertools import chain
 from typing import Any
 
 from ..errors import RunbackError
@@ -93,12 +94,12 @@ def whole_body(dialect: Dialect, response: Any) -> Json | None:
     if isinstance(response, str):
         events = read_events(response)
     elif isinstance(response, list) and dialect.streams_as_array:
-        events = copy.deepcopy(response)
+        events = iter(copy.deepcopy(response))
     else:
         return response if isinstance(response, dict) else None
     try:
-        return dialect.assemble(events) if events else None
-    except (AttributeError, KeyError, TypeError, IndexError):
+        return dialect.assemble(chain([next(events)], events))
+    except (StopIteration, AttributeError, KeyError, TypeError, IndexError):
         return None
 
 

@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
@@ -212,7 +212,7 @@ class Anthropic(Dialect):
     def write_stream(self, body: Json) -> str:
         return streams.write_events(streams.anthropic_events(body))
 
-    def assemble(self, events: list[Json]) -> Json:
+    def assemble(self, events: Iterable[Json]) -> Json:
         return streams.anthropic(events)
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from ..changes import Changes
@@ -363,7 +363,7 @@ class Dialect(ABC):
         """The text of a stream that `assemble` makes this reply of. It stops short if the reply's own stream did."""
 
     @abstractmethod
-    def assemble(self, events: list[Json]) -> Json:
+    def assemble(self, events: Iterable[Json]) -> Json:
         """The body that an unstreamed call would have returned, as far as the events go."""
 
     @abstractmethod

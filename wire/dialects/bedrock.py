@@ -1,7 +1,7 @@
 """Amazon Bedrock's Converse and ConverseStream."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
@@ -223,7 +223,7 @@ class Bedrock(Dialect):
     def write_stream(self, body: Json) -> str:
         return streams.write_events(streams.bedrock_events(body))
 
-    def assemble(self, events: list[Json]) -> Json:
+    def assemble(self, events: Iterable[Json]) -> Json:
         return streams.bedrock(events)
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:

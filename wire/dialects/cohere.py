@@ -1,6 +1,6 @@
 """Cohere's Chat API, version 2."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from ..changes import Changes
@@ -129,7 +129,7 @@ class Cohere(Dialect):
     def write_stream(self, body: Json) -> str:
         return streams.write_events(streams.cohere_events(body))
 
-    def assemble(self, events: list[Json]) -> Json:
+    def assemble(self, events: Iterable[Json]) -> Json:
         return streams.cohere(events)
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:

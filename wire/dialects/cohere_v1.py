@@ -1,7 +1,7 @@
 """Cohere's Chat API, version 1: the newest turn stands outside the history, and calls have no ids."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar
 
 from ..changes import Changes
@@ -178,7 +178,7 @@ class CohereV1(Dialect):
     def write_stream(self, body: Json) -> str:
         return "".join(f"{dumps(event).decode()}\n" for event in streams.cohere_v1_events(body))
 
-    def assemble(self, events: list[Json]) -> Json:
+    def assemble(self, events: Iterable[Json]) -> Json:
         return streams.cohere_v1(events)
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:

@@ -4,7 +4,7 @@ Calls need no ids here, and clients add and drop them freely. So a call is known
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
@@ -309,7 +309,7 @@ class Gemini(Dialect):
     def write_stream(self, body: Json) -> str:
         return streams.write_events(streams.gemini_events(body))
 
-    def assemble(self, events: list[Json]) -> Json:
+    def assemble(self, events: Iterable[Json]) -> Json:
         return streams.gemini(events)
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:

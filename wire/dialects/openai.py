@@ -1,7 +1,7 @@
 """OpenAI's Chat Completions API, and the servers that copy it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from ..changes import Changes
@@ -205,7 +205,7 @@ class OpenAI(Dialect):
     def write_stream(self, body: Json) -> str:
         return streams.write_events(streams.openai_events(body))
 
-    def assemble(self, events: list[Json]) -> Json:
+    def assemble(self, events: Iterable[Json]) -> Json:
         return streams.openai(events)
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:

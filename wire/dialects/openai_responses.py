@@ -1,7 +1,7 @@
 """OpenAI's Responses API, whose history is a flat list of items."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from ..changes import Changes
@@ -217,7 +217,7 @@ class OpenAIResponses(Dialect):
     def write_stream(self, body: Json) -> str:
         return streams.write_events(streams.openai_responses_events(body))
 
-    def assemble(self, events: list[Json]) -> Json:
+    def assemble(self, events: Iterable[Json]) -> Json:
         return streams.openai_responses(events)
 
     def write_reply(self, echo: list[Json], reply: Reply) -> Json:

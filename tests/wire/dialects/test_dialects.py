@@ -146,7 +146,7 @@ def test_a_zero_that_cannot_be_true_is_an_unknown_count(api):
 
 @pytest.mark.parametrize("noise", ["ping", '{"cut": "of'])
 def test_a_line_that_is_no_event_costs_no_other_on_a_server_without_blank_lines(noise):
-    assert read_events(f'data: {{"n": 1}}\ndata: {noise}\ndata: {{"n": 2}}\ndata: {{"n": 3}}\n') == [
+    assert list(read_events(f'data: {{"n": 1}}\ndata: {noise}\ndata: {{"n": 2}}\ndata: {{"n": 3}}\n')) == [
         {"n": 1},
         {"n": 2},
         {"n": 3},
@@ -154,6 +154,6 @@ def test_a_line_that_is_no_event_costs_no_other_on_a_server_without_blank_lines(
 
 
 def test_an_event_can_be_spread_over_lines():
-    assert read_events('data: {"all": [\ndata: {"n": 1},\ndata: {"n": 2}\ndata: ]}\n\n') == [
+    assert list(read_events('data: {"all": [\ndata: {"n": 1},\ndata: {"n": 2}\ndata: ]}\n\n')) == [
         {"all": [{"n": 1}, {"n": 2}]}
     ]

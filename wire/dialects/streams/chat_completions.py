@@ -1,7 +1,7 @@
 """OpenAI's Chat Completions stream, which announces nothing: where one call or thought ends has to be inferred."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...jsontext import Json, as_list, as_object, as_text, parse_object, without
@@ -15,29 +15,25 @@ _THOUGHT_LISTS = ("reasoning_details", "thinking_blocks")
 _CUT_THOUGHTS = {"reasoning.text": "text", "reasoning.summary": "summary", "thinking": "thinking"}
 
 
-def openai(events: list[Json]) -> Json:
+def openai(events: Iterable[Json]) -> Json:
     body: Json = {}
-    chunks: list[Json] = []
+    choices, is_done = _Choices(), False
     for event in events:
-        if event is DONE:
+        if is_done := event is DONE:
             continue
-        body |= {key: value for key, value in without(event, "choices", "obfuscation").items() if value}
+        for key, value in event.items():
+            if value and key not in ("choices", "obfuscation"):
+                body[key] = value
         for chunk in as_list(event.get("choices")):
-            chunks.append(chunk)
+            choices.add(chunk)
             if chunk.get("usage") and not event.get("usage"):  # where Moonshot puts it
                 body["usage"] = chunk["usage"]
-    is_done = events[-1] is DONE
-    finished = {chunk.get("index") or 0 for chunk in chunks if chunk.get("finish_reason")}
-    # Real alternatives each finish. Some gateways number the blocks or chunks of a single reply here.
-    is_single = is_done and len(finished) == 1
-    choices: dict[int, _Choice] = defaultdict(_Choice)
-    for chunk in chunks:
-        choices[0 if is_single else chunk.get("index") or 0].add(chunk)
-    if not is_done and not finished:
+    if not is_done and not choices.finished:
         body[INCOMPLETE] = True
         if "usage" in body:  # a running count, which the server went on from
             body["usage"] = without(as_object(body["usage"]), "completion_tokens", "total_tokens")
-    assembled = [{"index": index} | choices[index].assembled() for index in sorted(choices)]
+    # Real alternatives each finish. Some gateways number the blocks or chunks of a single reply as if they were some.
+    assembled = choices.assembled(is_single=is_done and len(choices.finished) == 1)
     return body | {"object": "chat.completion", "choices": assembled}
 
 
@@ -58,6 +54,34 @@ def openai_events(body: Json) -> Iterator[Json]:
         yield {"error": body["error"]}
     if INCOMPLETE not in body:
         yield DONE
+
+
+class _Choices:
+    """Only the stream's end shows what a second index means, so chunks wait from there on."""
+
+    def __init__(self) -> None:
+        self.finished: set[int] = set()
+        self._first = _Choice()
+        self._first_index: int | None = None
+        self._waiting: list[tuple[int, Json]] = []
+
+    def add(self, chunk: Json) -> None:
+        index = chunk.get("index") or 0
+        if chunk.get("finish_reason"):
+            self.finished.add(index)
+        if self._waiting or self._first_index not in (None, index):
+            self._waiting.append((index, chunk))
+        else:
+            self._first_index = index
+            self._first.add(chunk)
+
+    def assembled(self, *, is_single: bool) -> list[Json]:
+        if self._first_index is None:
+            return []
+        choices = defaultdict(_Choice, {0 if is_single else self._first_index: self._first})
+        for index, chunk in self._waiting:
+            choices[0 if is_single else index].add(chunk)
+        return [{"index": index} | choices[index].assembled() for index in sorted(choices)]
 
 
 class _Choice:

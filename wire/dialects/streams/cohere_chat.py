@@ -1,13 +1,13 @@
 """The streams of Cohere's two Chat APIs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...jsontext import Json, as_list, as_object, without
 from .events import INCOMPLETE
 from .fragments import Growing, Parts, given
 
 
-def cohere(events: list[Json]) -> Json:
+def cohere(events: Iterable[Json]) -> Json:
     body: Json = {}
     message: Json = {"role": "assistant"}
     content, calls, growing = Parts(), Parts(), Growing()
@@ -47,7 +47,7 @@ def cohere(events: list[Json]) -> Json:
     return body | {"message": message | {key: items for key, items in lists.items() if items}}
 
 
-def cohere_v1(events: list[Json]) -> Json:
+def cohere_v1(events: Iterable[Json]) -> Json:
     body: Json = {"text": ""}
     ending: Json = {INCOMPLETE: True}
     growing = Growing()

@@ -1,6 +1,6 @@
 """Bedrock's ConverseStream. Only calls and built-in tools' results are announced; other blocks begin with a delta."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...jsontext import Json, as_list, as_object, parse_object, readable, without
@@ -10,7 +10,7 @@ _PADDING = "p"  # hides the length of each fragment
 _IMPLIED = {"text": "text", "citation": "text", "reasoningContent": "reasoningContent"}
 
 
-def bedrock(events: list[Json]) -> Json:
+def bedrock(events: Iterable[Json]) -> Json:
     body: Json = {}
     blocks, growing = Parts(), Growing()
     for name, event in (item for named in events for item in named.items()):

@@ -1,7 +1,6 @@
 """The text of a stream, cut into its events."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ...jsontext import Json, dumps, parse_object
 
@@ -9,28 +8,33 @@ from ...jsontext import Json, dumps, parse_object
 INCOMPLETE = "incomplete_stream"
 
 DONE = {"done": True}
-_LINE_END = re.compile(r"\r\n|\r|\n")
 
 
-def read_events(text: str) -> list[Json]:
-    """The JSON events of a server-sent stream or of JSON lines. An event that was cut off is left out."""
-    events: list[Json | None] = []
+def read_events(text: str) -> Iterator[Json]:
+    """The JSON events of a server-sent stream or of JSON lines. An event that was cut off is left out.
+
+    They come one at a time, since the garbage collector would go through a list of them again and again.
+    """
+    return filter(None, _events_in(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")))
+
+
+def _events_in(text: str) -> Iterator[Json | None]:
     data: list[str] = []
-    for line in [*_LINE_END.split(text.removeprefix("\ufeff")), ""]:
+    for line in [*text.split("\n"), ""]:
         if line.strip() in ("data: [DONE]", "data:[DONE]"):
-            events += (parse_object("\n".join(data)), DONE)
+            yield parse_object("\n".join(data))
+            yield DONE
             data = []
         elif line.startswith("data:"):
             if data and (whole := _finished_event(data, line[5:])) is not None:
-                events.append(whole)
+                yield whole
                 data = []
             data.append(line[5:])
         elif line.startswith("{"):
-            events.append(parse_object(line))
+            yield parse_object(line)
         elif not line and data:
-            events.append(parse_object("\n".join(data)))
+            yield parse_object("\n".join(data))
             data = []
-    return [event for event in events if event]
 
 
 def _finished_event(data: list[str], following: str) -> Json | None:

@@ -1,7 +1,7 @@
 """Gemini's stream, in which each event is a small reply."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...jsontext import Json, as_list, as_object, as_text, without
@@ -11,7 +11,7 @@ _TEXT_FIELDS = {"text", "thought", "thoughtSignature"}
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[['"](.*?)['"]\]""")
 
 
-def gemini(events: list[Json]) -> Json:
+def gemini(events: Iterable[Json]) -> Json:
     body: Json = {}
     candidates: dict[Any, _Candidate] = {}
     growing = Growing()

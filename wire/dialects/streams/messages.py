@@ -1,6 +1,6 @@
 """Anthropic's Messages stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...jsontext import Json, as_list, as_object, parse_object, readable, without
 from .fragments import Growing, Parts, given
@@ -10,7 +10,7 @@ _BLOCK_OF_DELTA = {"text_delta": "text", "thinking_delta": "thinking", "input_js
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-def anthropic(events: list[Json]) -> Json:
+def anthropic(events: Iterable[Json]) -> Json:
     message: Json = {}
     opening: list[Json] = []  # blocks that came whole with the message's start
     blocks, growing = Parts(), Growing()

@@ -1,6 +1,6 @@
 """OpenAI's Responses stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...jsontext import Json, as_list, as_object, without
@@ -20,7 +20,7 @@ _PART_DELTAS = {
 }
 
 
-def openai_responses(events: list[Json]) -> Json:
+def openai_responses(events: Iterable[Json]) -> Json:
     body: Json = {"status": "in_progress"}
     items = _Items()
     for event in events:

@@ -11,6 +11,7 @@ from ..wire.jsontext import Json
 from ..wire.messages import ToolCall
 from .same_agent import Instructions
 from .steps import Step, whole_prompt
+from .toolsets import toolset_of
 
 _AGENTS_COMPARED = 8  # the newest; a batch of calls that each have their own prompt must not take quadratic time
 _HANDS_OFF = re.compile(
@@ -62,7 +63,6 @@ class Agents:
         self._told: dict[Step, Instructions] = {}
         self._openings: dict[Step, Json] = {}
         self._told_in_frame: dict[Hashable, Instructions] = {}
-        self._tool_names: dict[tuple[object, ...], frozenset[str]] = {}
         for step in steps:
             self._add(step)
 
@@ -80,7 +80,7 @@ class Agents:
 
     def of_request(self, dialect: Dialect, body: Json) -> Agent | None:
         """The agent that a new request is for, as when the program runs again. Its prompt may have been rewritten."""
-        told = Instructions(whole_prompt(dialect, body, dialect.read_message), _names(dialect, body))
+        told = Instructions(whole_prompt(dialect, body, dialect.read_message), toolset_of(dialect, body).names)
         if found := self._of_prompt.get(told.prompt) or self._with_other_values(told):
             return found
         for fits in (told.resembles, told.goes_on_from, lambda other: told.tools and other.tools == told.tools):
@@ -153,10 +153,7 @@ class Agents:
         if not step.continues and (told := self._told_in_frame.get(frame)):
             return told
         dialect, body = step.dialect, self._opening(step)
-        key = (dialect, *(id(body.get(name)) for name in dialect.tool_fields))  # steps share their pieces
-        if key not in self._tool_names:
-            self._tool_names[key] = _names(dialect, body)
-        told = Instructions(whole_prompt(dialect, body, step.read), self._tool_names[key])
+        told = Instructions(whole_prompt(dialect, body, step.read), step.toolset.names)
         history = dialect.history(body)
         if not step.continues and history and step.read(history[0]).role != "system":  # or more of them may follow
             self._told_in_frame[frame] = told
@@ -167,20 +164,10 @@ class Agents:
         body = self._openings[step] = step.opening_request
         if not step.continues:
             return body
-        earlier = self._openings.get(step.continues) or _root_of(step).opening_request
+        earlier = self._openings.get(step.continues) or step.root.opening_request
         dialect = step.dialect
         self._openings[step] = dialect.with_history(dialect.inherit(body, earlier), dialect.history(earlier))
         return self._openings[step]
-
-
-def _root_of(step: Step) -> Step:
-    while step.continues:
-        step = step.continues
-    return step
-
-
-def _names(dialect: Dialect, body: Json) -> frozenset[str]:
-    return frozenset(tool.name for tool in dialect.tools(body))
 
 
 def _lost_its_prompt(step: Step, told: Instructions) -> bool:

@@ -12,6 +12,7 @@ from ..wire.dialects import Dialect
 from ..wire.jsontext import Json, dumps, loads
 from ..wire.messages import Message
 from .records import Layout
+from .toolsets import Toolset, toolset_of
 
 read_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -310,6 +311,7 @@ class Pieces:
         self._whole: dict[int, int] = {}
         self._read: dict[tuple[Dialect, int], Message] = {}
         self._bare: dict[int, int] = {}
+        self._toolsets: dict[object, Toolset] = {}
         patched: dict[int, bytes] = {}
         for number in sorted(texts, key=abs):
             text = texts[number]
@@ -393,6 +395,13 @@ class Pieces:
         if (read := self._read.get((dialect, number))) is None:
             read = self._read[dialect, number] = dialect.read_message(message)
         return read
+
+    def toolset(self, dialect: Dialect, layout: Layout) -> Toolset:
+        places = {field: at for field in dialect.tool_fields if isinstance(at := layout.get(field), int)}
+        key = dialect, *places.items()
+        if key not in self._toolsets:
+            self._toolsets[key] = toolset_of(dialect, {field: self.value(at) for field, at in places.items()})
+        return self._toolsets[key]
 
     def number_of(self, message: Any) -> int | None:
         """The piece whose text is exactly this message, if it came from one."""

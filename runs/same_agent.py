@@ -7,8 +7,6 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from .versions.template import template_of
-
 _SHARED_WORDS = 0.8
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _FIRST_SENTENCE = re.compile(r"\s*(.{0,300}?)(?:[.!?]\s|[。\n]|$)")
@@ -65,4 +63,6 @@ class Instructions:
 
     @cached_property
     def _template(self) -> list[str]:
+        from .versions.template import template_of  # slow to load
+
         return template_of(self.prompt, {}, "").split()

@@ -22,6 +22,7 @@ from .pieces import Pieces, extended, spans
 from .prices import Charge, charge
 from .records import Fidelity, Received, Sent, Source, ToolRan
 from .sellers import seller_at
+from .toolsets import Toolset, toolset_of
 
 _RECENT_MESSAGES = 1024
 _OPENING_MESSAGES = 8
@@ -195,6 +196,27 @@ class Step:
         layout = self.sent.body if self.sent else {}
         return self.api, *layout, *[at if isinstance(at, int) else tuple(at[:1]) for at in layout.values()]
 
+    @property
+    def own_toolset(self) -> Toolset:
+        """The tools that its request lists."""
+        return self.attempts[-1].pieces.toolset(self.dialect, self.sent.body if self.sent else {})
+
+    @property
+    def toolset(self) -> Toolset:
+        """With any that the provider carries over from the request that began its history."""
+        if not self.continues:
+            return self.own_toolset
+        inherited = self.dialect.inherit(self.own_toolset.request, self.root.own_toolset.request)
+        return toolset_of(self.dialect, inherited)
+
+    @property
+    def root(self) -> "Step":
+        """The step that began the history which the provider holds for this one."""
+        step = self
+        while step.continues:
+            step = step.continues
+        return step
+
     @cached_property
     def reply(self) -> Reply | None:
         last = self.attempts[-1]
@@ -288,11 +310,11 @@ class Step:
         made = self.reply.message.calls if self.reply else []
         if self.renamed:
             made = [replace(call, name=self.renamed.get(call.name, call.name)) for call in made]
-        results = self.results or [None] * len(made)
-        return [
-            Call(self.number, position, call, result, self.tools_ran.get(position))
-            for position, (call, result) in enumerate(zip(made, results, strict=True), 1)
-        ]
+        calls = []
+        for index, call in enumerate(made):
+            result = self.results[index] if self.results else None
+            calls.append(Call(self.number, index + 1, call, result, self.tools_ran.get(index + 1)))
+        return calls
 
     def raised_by(self, position: int) -> Json:
         """The exception of the function that answered a call, as data. Empty if it raised none."""

@@ -122,10 +122,10 @@ class Store:
 
     def load_all(self, selection: Selector = None, **conditions: Unpack[Conditions]) -> Iterator[Run]:
         """The selected runs, oldest first. They are read a batch at a time."""
-        for run_ids in self._batched(self.select(selection, **conditions)):
-            with self.database.reading() as session:
-                runs = loading.load_runs(session, run_ids)
-            yield from runs
+        with self.database.reading():
+            batches = self._batched(self.select(selection, **conditions))
+        for run_ids in batches:
+            yield from loading.load_each(self.database, run_ids)
 
     def records(self, run_ids: list[str]) -> Iterator[tuple[str, Contents]]:
         for batch in self._batched(run_ids):

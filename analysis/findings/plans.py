@@ -2,14 +2,17 @@
 
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import NamedTuple
 
 from ...runs.display.wording import shortened
+from ...runs.offered_tools import with_original_names
 from ...runs.run import Run
 from ...runs.steps import Call
-from .signals import Finding, replay_command, tools_at
+from ...runs.toolsets import Toolset
+from .signals import Finding, replay_command
 
 COMMON_WORDS = frozenset(
     """a about all also an and any are as at be by can check do does find first for from get gets has have how i if in
@@ -18,29 +21,48 @@ COMMON_WORDS = frozenset(
 )
 _FEWEST_SHARED_WORDS = 2
 _CLEARLY_BETTER = 2.0
+_WORD = re.compile(r"[^\W\d_]{3,}")
 
 
-@lru_cache(maxsize=256)  # a plan is scored against each tool
 def _words(text: str) -> set[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
-    return {
-        re.sub(r"(ing|ed|es|s|e)$", "", word)[:6]
-        for word in re.findall(r"[^\W\d_]{3,}", spaced)
-        if word not in COMMON_WORDS
-    }
+    return {stem for word in _WORD.findall(text) for stem in _stems(word)}
+
+
+@lru_cache(maxsize=2**14)
+def _stems(word: str) -> list[str]:
+    """Several, for a word in camel case."""
+    parts = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", word).lower()
+    return [re.sub(r"(ing|ed|es|s|e)$", "", part)[:6] for part in _WORD.findall(parts) if part not in COMMON_WORDS]
+
+
+class _Match(NamedTuple):
+    """Of a plan with one tool."""
+
+    score: float = 0
+    shared_words: int = 0
+
+
+_NO_MATCH = _Match()
 
 
 class _Vocabulary:
-    def __init__(self, descriptions: tuple[tuple[str, str], ...]) -> None:
-        self._words = {name: _words(f"{name} {description}") for name, description in descriptions}
-        self._tools_using = Counter(word for words in self._words.values() for word in words)
+    def __init__(self, toolset: Toolset, renamed: tuple[tuple[str, str], ...]) -> None:
+        tools = with_original_names(toolset, dict(renamed))
+        self.names = set(tools)
+        self._tools_using: dict[str, list[str]] = defaultdict(list)
+        for name, tool in tools.items():
+            for word in _words(f"{name} {tool.description}"):
+                self._tools_using[word].append(name)
 
-    def shared(self, plan: str, name: str) -> set[str]:
-        return _words(plan) & self._words.get(name, set())
-
-    def score(self, plan: str, name: str) -> float:
-        """A word that few tools use says more."""
-        return sum(math.log(1 + len(self._words) / self._tools_using[word]) for word in self.shared(plan, name))
+    def matches(self, plan: str) -> dict[str, _Match]:
+        """With each tool that shares a word with it. A word that few tools use says more."""
+        weights: dict[str, list[float]] = defaultdict(list)
+        for word in self._tools_using.keys() & _words(plan):
+            names = self._tools_using[word]
+            weight = math.log(1 + len(self.names) / len(names))
+            for name in names:
+                weights[name].append(weight)
+        return {name: _Match(math.fsum(each), len(each)) for name, each in weights.items()}
 
 
 _vocabulary = lru_cache(maxsize=8)(_Vocabulary)  # most steps and runs have the same tools
@@ -49,27 +71,22 @@ _vocabulary = lru_cache(maxsize=8)(_Vocabulary)  # most steps and runs have the 
 def plan_findings(run: Run, wrong: Mapping[int, str | None]) -> Iterator[Finding]:
     """`wrong` has the steps that are known to be wrong, each with the tool that was due there if that is known."""
     branch = run.branch()
+    calls = [step.calls for step in branch]
     for index, step in enumerate(branch):
-        if not (
-            step.calls
-            and step.reply
-            and (plan := step.reply.message.plan)
-            and len(tools := tools_at(run, step.number)) > 1
-        ):
+        if not (calls[index] and step.reply and (plan := step.reply.message.plan)):
             continue
-        vocabulary = _vocabulary(tuple((name, tool.description) for name, tool in tools.items()))
-        made, due = step.calls[0], wrong.get(step.number)
-        own = max(vocabulary.score(plan, call.call.name) for call in step.calls)
+        vocabulary = _vocabulary(step.toolset, tuple(step.renamed.items()))
+        if len(vocabulary.names) < 2:
+            continue
+        made, due = calls[index][0], wrong.get(step.number)
+        matches = vocabulary.matches(plan)
+        own = max(matches.get(call.name, _NO_MATCH).score for call in calls[index])
         # A plan often tells of the next steps too, so a tool that is called soon is no rival.
-        soon = {call.call.name for later in branch[index : index + (1 if due else 3)] for call in later.calls}
-        rivals = [due] if due in tools.keys() - soon and due else sorted(tools.keys() - soon)
-        rival = max(rivals, key=partial(vocabulary.score, plan), default=None)
-        enough = 1 if rival == due else _FEWEST_SHARED_WORDS
-        if (
-            rival
-            and len(vocabulary.shared(plan, rival)) >= enough
-            and vocabulary.score(plan, rival) > _CLEARLY_BETTER * own
-        ):
+        soon = {call.name for later in calls[index : index + (1 if due else 3)] for call in later}
+        rivals = [due] if due and due in vocabulary.names and due not in soon else sorted(matches.keys() - soon)
+        rival = max(rivals, key=lambda name: matches.get(name, _NO_MATCH).score, default="")
+        score, shared_words = matches.get(rival, _NO_MATCH)
+        if shared_words >= (1 if rival == due else _FEWEST_SHARED_WORDS) and score > _CLEARLY_BETTER * own:
             yield _describes_another(run, made, plan, rival)
         elif step.number in wrong and own:
             yield _agrees_with_the_call(run, made, plan, due)

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,10 +38,6 @@ class Finding:
 
 def replay_command(run: Run, step: int, *flags: str) -> str:
     return shlex.join(["runback", "replay", run.run_id, "--from-step", str(step), "--until", "turn", *flags])
-
-
-def tools_at(run: Run, step: int) -> dict[str, ToolSpec]:
-    return tools_of(run.step(step))
 
 
 def ending(run: Run) -> Iterator[Finding]:
@@ -112,14 +108,14 @@ def bad_arguments(run: Run) -> Iterator[Finding]:
     for step in run.branch():
         seen += (entry.text.casefold() for entry in prompt_of(step))
         for made in (made for made in step.calls if made.is_error):
-            found = _argument_fault(run, made, tools_at(run, step.number), seen)
+            found = _argument_fault(run, made, tools_of(step), seen)
             if found and found.evidence not in reported:
                 reported.add(found.evidence)
                 yield found
         seen += (made.result.text.casefold() for made in step.calls if made.result)
 
 
-def _argument_fault(run: Run, made: Call, tools: dict[str, ToolSpec], seen: list[str]) -> Finding | None:
+def _argument_fault(run: Run, made: Call, tools: Mapping[str, ToolSpec], seen: list[str]) -> Finding | None:
     name, tool = made.call.name, tools.get(made.call.name)
     if tools and tool is None:
         return None

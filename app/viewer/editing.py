@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ...analysis.findings.signals import tools_at
 from ...replay.engine.prepared import require_replayable
 from ...replay.engine.starts import first_step
 from ...replay.spec import Edits, Spec, edit_files
+from ...runs.offered_tools import tools_of
 from ...runs.run import Run
 from ...wire.errors import RunbackError
 from ...wire.jsontext import Json, as_object, as_text, json_or_text, readable, without
@@ -64,7 +64,7 @@ def editable(run: Run, given: str | None) -> Editable:
     model = _as_typed(step.requested_model or "").replace("\n", "").strip()
     system = step.dialect.system_prompt(step.whole_request(strict=False))
     agent = run.agents.at(step).number if len(run.agents) > 1 else None
-    return Editable(step.number, model, _as_typed(system), *_tool_texts(tools_at(run, step.number)), agent)
+    return Editable(step.number, model, _as_typed(system), *_tool_texts(tools_of(step)), agent)
 
 
 def editable_in_all(runs: Iterable[Run]) -> Editable:
@@ -73,7 +73,7 @@ def editable_in_all(runs: Iterable[Run]) -> Editable:
     system = ""
     for run in runs:
         for step in [] if run.figures else [agent.steps[0] for agent in run.agents]:
-            tools |= tools_at(run, step.number)
+            tools |= tools_of(step)
             system = step.dialect.system_prompt(step.whole_request(strict=False))
     return Editable(None, "", _as_typed(system), *_tool_texts(tools))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ...analysis.findings.signals import tools_at
+from ...runs.offered_tools import tools_of
 from ...runs.records import PlannedRun, SearchPlan
 from ...runs.run import Run
 from ...store import Store, tables
@@ -137,7 +137,7 @@ def _changes(edit: Edits, runs: Sequence[Run], planned: list[PlannedRun]) -> lis
     by_id = {run.run_id: run for run in runs if run.steps}
     starts = [(by_id[one.run_id], one.from_step) for one in planned if one.run_id in by_id]
     steps = [(run, run.step(min(number, run.steps[-1].number))) for run, number in starts]
-    tools = {name: tool for run, step in reversed(steps) for name, tool in tools_at(run, step.number).items()}
+    tools = {name: tool for run, step in reversed(steps) for name, tool in tools_of(step).items()}
     prompts = (step.dialect.system_prompt(step.whole_request(strict=False)) for _, step in steps)
     return changes_of(edit, tools, next(prompts, ""))
 

@@ -62,7 +62,7 @@ def check_tool_names(store: Store, checks: Checks, run_ids: Sequence[str]) -> No
     offered: set[str] = set()
     newest = sorted(run_ids, reverse=True)[:_RUNS_SEARCHED_FOR_A_TOOL] if missing else []
     for run, _, _ in subjects(store, newest, name=""):
-        offered.update(tool.name for step in run.steps for tool in step.dialect.tools(step.recent_request))
+        offered.update(*(step.toolset.names for step in run.steps))
         if missing <= offered:
             return
     if offered:  # some imported runs do not say which tools they had

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
-from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
-from ...wire.dialects import DIALECTS
-from ...wire.jsontext import Json, as_text, canonical, dumps, loads, without
+from ...wire.jsontext import Json, as_text, canonical, without
 from ..steps import Step, whole_prompt
-from .template import template_of
+from ..toolsets import Toolset
 
 ID_LENGTH = 8
 _AT_THE_START = ""  # the way in of a run's first agent
@@ -38,7 +36,7 @@ class Setup(NamedTuple):
 
     @property
     def tools_version(self) -> str | None:
-        return _short_id("\n".join(self.tools))
+        return _tools_id(self.tools)
 
     @property
     def prompt_version(self) -> str | None:
@@ -46,6 +44,8 @@ class Setup(NamedTuple):
 
 
 def setup_of(steps: Sequence[Step], branch: Sequence[Step], agents: Iterable[Agent], tags: Mapping[str, str]) -> Setup:
+    from .template import template_of  # its patterns take long to compile, and most commands need none of them
+
     step = _opening_step(steps, branch)
     if step is None:
         return Setup()
@@ -55,9 +55,9 @@ def setup_of(steps: Sequence[Step], branch: Sequence[Step], agents: Iterable[Age
     each = []
     for agent in agents:
         if step in agent.steps:
-            each.append(AgentSetup(_tools(step, body), agent.prompt, frozenset([_AT_THE_START])))
+            each.append(AgentSetup(_definitions(step.toolset), agent.prompt, frozenset([_AT_THE_START])))
         elif first := _first_with_tools(agent.steps):
-            each.append(AgentSetup(_tools(first, first.opening_request), agent.prompt, frozenset(agent.ways_in)))
+            each.append(AgentSetup(_definitions(first.own_toolset), agent.prompt, frozenset(agent.ways_in)))
     return Setup(tools_of(each), template_of(_prompt(step, body), tags, question), tuple(each))
 
 
@@ -83,13 +83,9 @@ def _first_with_tools(steps: Sequence[Step]) -> Step | None:
 
 def _offers_a_choice_of_tools(step: Step) -> bool:
     """A single tool that must be called is a way to ask for JSON, as classifiers and guardrails do."""
-    assert step.sent
-    if not any(field in step.sent.body for field in step.dialect.tool_fields):
-        return False
-    body = step.attempts[-1].pieces.body(step.sent.body, last=1)
-    offered = len(list(islice(step.dialect.tool_slots(body), 2)))
+    offered = step.own_toolset.count
     if offered == 1:
-        return step.dialect.tool_choice(body).mode != "required"
+        return step.dialect.tool_choice(step.opening_request).mode != "required"
     return offered > 1
 
 
@@ -97,15 +93,12 @@ def _prompt(step: Step, body: Json) -> str:
     return whole_prompt(step.dialect, body, step.read)
 
 
-def _tools(step: Step, body: Json) -> tuple[str, ...]:
-    return _definitions(step.api, dumps(step.dialect.tool_entries(body)))
-
-
 @lru_cache(maxsize=64)
-def _definitions(api: str, entries: bytes) -> tuple[str, ...]:
-    dialect = DIALECTS[api]
+def _definitions(toolset: Toolset) -> tuple[str, ...]:
+    dialect = toolset.dialect
+    entries = [entry for entry in dialect.tool_entries(toolset.request) if isinstance(entry, dict)]
     definitions = []
-    for slot in dialect.tool_slots(dialect.with_tools({}, [item for item in loads(entries) if isinstance(item, dict)])):
+    for slot in dialect.tool_slots(dialect.with_tools({}, entries)):
         spec = dialect.read_tool(slot)
         if spec:
             schema = _plain_schema({"type": "object"} | spec.schema)
@@ -128,6 +121,11 @@ def _plain_schema(schema: Any) -> Any:
         is_set = key in ("required", "enum") and isinstance(value, list)
         plain[key] = sorted(value, key=canonical) if is_set else _plain_schema(value)
     return plain
+
+
+@lru_cache(maxsize=64)
+def _tools_id(tools: tuple[str, ...]) -> str | None:
+    return _short_id("\n".join(tools))
 
 
 @lru_cache(maxsize=64)

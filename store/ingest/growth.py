@@ -78,11 +78,10 @@ class _Measurer:
         opening = step.read(pieces.value(first)) if first else None
         inside = opening.text if opening and opening.role == "system" else ""
         system = ((dialect.system(body) or "") + inside).encode("utf-8", "replace")
-        entries = dialect.tool_entries(body)
-        tools = dumps(entries) if entries else b""
+        tools = step.own_toolset
         beside = dialect.history({key: pieces.value(at) for key, at in layout.items() if isinstance(at, int)})
         beside_size = sum(characters(dialect.read_message(message)) for message in beside)
-        return _Frame(len(system), len(inside), len(tools), beside_size, (zlib.crc32(system), zlib.crc32(tools)))
+        return _Frame(len(system), len(inside), len(tools.text), beside_size, (zlib.crc32(system), tools.digest))
 
     def history(self, step: Step) -> int:
         assert step.sent

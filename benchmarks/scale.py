@@ -67,6 +67,8 @@ def multiply(store, times):
             own_text = f", body || repeat(' ', {copy}) AS body, if(digest IS NULL, NULL, uuid()) AS digest"
             for table in copied:
                 changes = "? || run_id[5:] AS run_id" + (own_text if table == "piece_rows" else "")
+                if table == "run_rows":
+                    changes += "".join(f", {at} + INTERVAL {copy} HOUR AS {at}" for at in ("started_at", "updated_at"))
                 session.rows(
                     f"INSERT INTO {table} SELECT * REPLACE ({changes}) FROM {table} WHERE run_id <= ?", [later, last]
                 )

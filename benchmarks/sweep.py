@@ -31,7 +31,9 @@ ON_MANY_RUNS = f"""
     runback runs --limit 1
     runback runs --json
     runback runs --containing zebra-crossing
-    runback runs --containing Exception --limit 5
+    runback runs --containing A-1204
+    runback runs --containing 'José Álvarez'
+    runback runs --containing Exception
     runback show last
     runback why last
     runback why --failed

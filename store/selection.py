@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from ..wire.errors import NotFound, RunbackError
@@ -11,10 +12,12 @@ from . import tables, text_search
 from .backends.protocol import Session
 
 Moment = str | datetime | timedelta
+_Condition = tuple[str, list[Any]]  # SQL, and its parameters
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ID_LENGTH = 18
 _SHORTEST_ID_START = 6
+_SEARCHED_FIRST = 2000  # runs
 NEWEST_FIRST = "ORDER BY updated_at DESC, run_id DESC"
 # As `Run.unit`: equal for runs that are not independent.
 UNIT = "coalesce(conversation_id, coalesce(name, '') || ' task ' || tags['task'], replay_of, parent_id, run_id)"
@@ -83,7 +86,7 @@ class Selection:
 
     def query(self, session: Session, columns: str = "run_id") -> tuple[str, list[Any]]:
         """SQL for the selected rows of `runs`, in no order, and its parameters."""
-        conditions: list[tuple[str, list[Any]]] = []
+        conditions: list[_Condition] = []
         id_start = as_start_of_id(self.containing or "") if self.as_search else ""
         if self.runs is not None:
             run_ids = tables.listed(resolve_all(session, self.runs))
@@ -102,24 +105,37 @@ class Selection:
         for comparison, given in ((">=", self.since), ("<", self.before)):
             if given is not None:
                 conditions.append((f"coalesce(started_at, updated_at) {comparison} ?", [moment(given)]))
-        if self.containing is not None:
-            holders, needles = text_search.containing(self.containing, everywhere=not self.as_search)
-            found = f"run_id IN ({holders})"
-            if id_start:
-                found, needles = f"({found} OR starts_with(run_id, ?))", [*needles, id_start]
-            conditions.append((found, needles))
         if self.limit is not None and self.limit < 1:
             raise RunbackError("--limit must be at least 1.")
-        where = " AND ".join(condition for condition, _ in conditions) or "true"
-        limit = f" {NEWEST_FIRST} LIMIT {int(self.limit)}" if self.limit else ""
-        parameters = [value for _, values in conditions for value in values]
-        return f"SELECT {columns} FROM runs WHERE {where}{limit}", parameters
+        if self.containing is not None:
+            holders = tables.listed(self._holders(session, self.containing, conditions))
+            if id_start:
+                conditions.append((f"(run_id {tables.AMONG} OR starts_with(run_id, ?))", [holders, id_start]))
+            else:
+                conditions.append((f"run_id {tables.AMONG}", [holders]))
+        return _query(columns, conditions, self.limit)
+
+    def _holders(self, session: Session, text: str, conditions: list[_Condition]) -> set[str]:
+        """A search of the whole store reads all its text. Often a few runs are all that is wanted, or enough."""
+        search = partial(text_search.containing, session, text, everywhere=not self.as_search)
+        newest = {run_id for (run_id,) in session.rows(*_query("run_id", conditions, _SEARCHED_FIRST))}
+        if len(newest) < _SEARCHED_FIRST:
+            return search(among=newest)
+        if self.limit and len(found := search(among=newest) & newest) >= self.limit:
+            return found
+        return search()
 
     def ids(self, session: Session) -> list[str]:
         """Oldest first."""
         query, parameters = self.query(session, "run_id, updated_at")
         ordered = f"SELECT run_id FROM ({query}) ORDER BY updated_at, run_id"
         return [run_id for (run_id,) in session.rows(ordered, parameters)]
+
+
+def _query(columns: str, conditions: list[_Condition], limit: int | None) -> tuple[str, list[Any]]:
+    where = " AND ".join(condition for condition, _ in conditions) or "true"
+    newest = f" {NEWEST_FIRST} LIMIT {int(limit)}" if limit else ""
+    return f"SELECT {columns} FROM runs WHERE {where}{newest}", [value for _, values in conditions for value in values]
 
 
 def _as_list(runs: str | Iterable[str]) -> list[str]:

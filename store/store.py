@@ -231,8 +231,7 @@ class Store:
 
         def find(session: Session) -> list[str]:
             if chosen.containing is not None and Selection.of(chosen, containing=None).is_everything:
-                holders = session.rows(*text_search.containing(chosen.containing, everywhere=True))
-                found = list({key for (key,) in holders})
+                found = list(text_search.containing(session, chosen.containing, everywhere=True))
             else:
                 found = chosen.ids(session)
             return with_dependants(session, [*found, *traces, *self._held_matches(session, chosen)])

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -23,6 +24,10 @@ def columns(name: str) -> dict[str, str]:
 
 def listed(values: Iterable[str]) -> str:
     return json.dumps(list(values))
+
+
+def rows_query(table: str, keys: Iterable[str]) -> tuple[str, list[Any]]:
+    return f"FROM {table} WHERE run_id {AMONG}", [listed(keys)]
 
 
 def as_json(rows: list[Json]) -> str:

@@ -1,6 +1,6 @@
-"""The latest text searches and the runs that they found, since a search reads every transcript."""
+"""The latest text searches and the runs that they found, since a search can read every transcript."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from ...store import Selection, Store
@@ -8,20 +8,22 @@ from ...store import Selection, Store
 _SEARCHES_KEPT = 8
 
 
+@dataclass(frozen=True)
+class _Search:
+    revision: str
+    described: str  # a selection cannot be hashed
+    selection: Selection = field(compare=False)
+
+
 class Searches:
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._found = lru_cache(_SEARCHES_KEPT)(self._search)
+        self._found = lru_cache(_SEARCHES_KEPT)(lambda search: store.select(search.selection))
 
     def answered(self, selection: Selection, revision: str) -> Selection:
         """The same runs, with those that were found in place of the text. It searches once for each revision."""
         if selection.containing is None:
             return selection
-        named = None if selection.runs is None else tuple(selection.runs)
-        found = self._found(revision, selection.containing, selection.as_search, selection.replays, named)
+        # The two statuses are a click apart, and runs become old enough for `before` with no change to the store.
+        wider = replace(selection, failed=False, ok=False, before=None, limit=None)
+        found = self._found(_Search(revision, repr(wider), wider))
         return replace(selection, runs=found, containing=None, as_search=False)
-
-    def _search(
-        self, revision: str, text: str, as_search: bool, replays: bool, named: tuple[str, ...] | None
-    ) -> list[str]:
-        return self._store.select(Selection(named, containing=text, as_search=as_search, replays=replays))

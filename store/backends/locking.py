@@ -16,8 +16,10 @@ from ...wire.errors import RunbackError
 from . import rebuilding
 
 LONGEST_WAIT_SECONDS = 120.0
-# A writer that waits keeps new readers out, so it waits in short tries and lets them in between.
-_TRY_SECONDS, _PAUSE_SECONDS = 0.4, 0.2
+# A writer that waits keeps new readers out, so it waits in short tries and lets them in between. The tries grow, or
+# readers who overlap would never let it in.
+_FIRST_TRY_SECONDS, _LONGEST_TRY_SECONDS, _PAUSE_SECONDS = 0.05, 0.4, 0.2
+_SILENT_SECONDS = 1.0
 _TELL_SECONDS = 15
 
 
@@ -25,20 +27,20 @@ class InUse(RunbackError):
     """Someone else's connection has the file."""
 
 
-def wait_for(acquire: Callable[[float], object], store: Path, *, patient: bool = True) -> None:
+def wait_for(acquire: Callable[[float], object], store: Path, *, patient: bool = True, pause: float = 0) -> None:
     """`acquire(seconds)` takes a lock or raises filelock's Timeout. Unless `patient`, it is tried only once.
 
     A rebuild is awaited for as long as it makes progress.
     """
-    deadline = time.monotonic() + LONGEST_WAIT_SECONDS
-    tries = 0
+    started = time.monotonic()
+    deadline, try_seconds, is_announced = started + LONGEST_WAIT_SECONDS, _FIRST_TRY_SECONDS, False
     progress, told_at = "", -math.inf
     while True:
         try:
-            acquire(_TRY_SECONDS)
+            acquire(try_seconds)
             return
         except Timeout:
-            tries += 1
+            try_seconds = min(try_seconds + _FIRST_TRY_SECONDS, _LONGEST_TRY_SECONDS)
         latest = rebuilding.progress_in(store) if patient else ""
         if latest and latest != progress:
             progress = latest
@@ -51,10 +53,11 @@ def wait_for(acquire: Callable[[float], object], store: Path, *, patient: bool =
                 f"{store} is still in use by another Runback process. Try again once that has ended. "
                 "Recording is not affected."
             )
-        if tries == 2 and not progress:
+        if not (is_announced or progress) and time.monotonic() - started > _SILENT_SECONDS:
+            is_announced = True
             message = "Runback: waiting up to %d seconds for another Runback process to finish with %s."
             log.warning(message, LONGEST_WAIT_SECONDS, store)
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(pause)
 
 
 @contextmanager
@@ -67,7 +70,10 @@ def locked(store: Path, mode: Literal["read", "write"], *, patient: bool = True)
         return
     with closing(ReadWriteLock(store / "runs.lock", is_singleton=False)) as lock:
         try:
-            wait_for(lock.acquire_read if mode == "read" else lock.acquire_write, store, patient=patient)
+            if mode == "read":
+                wait_for(lock.acquire_read, store)
+            else:
+                wait_for(lock.acquire_write, store, patient=patient, pause=_PAUSE_SECONDS)
         except sqlite3.Error as error:  # the lock is an SQLite file
             raise OSError(f"cannot lock {store}: {error}") from None
         with suppress(OSError):  # older releases of filelock let everyone read it

@@ -47,6 +47,10 @@ class Session(Protocol):
         """The tuples of a table whose `run_id` is one of these."""
         ...
 
+    def pieces_query(self, keys: Collection[str]) -> tuple[str, list[Any]]:
+        """SQL for these keys' rows of `pieces`, in the way that reads the fewest other texts, and its parameters."""
+        ...
+
     def define(self, name: str, query: str, parameters: Sequence[Any] = (), *, materialized: bool = False) -> None:
         """Names a query for the rest of the session. One that has parameters must be `materialized`."""
         ...

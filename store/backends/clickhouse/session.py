@@ -35,6 +35,9 @@ class ClickHouseSession:
             return []
         return self.rows(f"SELECT {fields} FROM {table} WHERE run_id {tables.AMONG}", [tables.listed(keys)])
 
+    def pieces_query(self, keys: Collection[str]) -> tuple[str, list[Any]]:
+        return tables.rows_query("pieces", keys)
+
     def define(self, name: str, query: str, parameters: Sequence[Any] = (), *, materialized: bool = False) -> None:
         self._relations.define(name, query, parameters)
 

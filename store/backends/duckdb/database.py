@@ -52,13 +52,14 @@ class DuckDBBackend:
             return
         if self.path.exists():
             with locked(self.folder, "read"), self._session(read_only=True) as session:
-                if upgrading.is_current(session, self.path) and not is_due(session) and not self._is_too_large():
+                if self._is_up_to_date(session) and not self._is_too_large():
                     yield session
                     return
         is_folded = self._try_to_fold()
         with locked(self.folder, "read"), ExitStack() as stack:
             session = stack.enter_context(self._session(read_only=True))
-            yield session if is_folded else self._overlaid(session, stack)
+            # Whoever was in the way may have been folding.
+            yield session if is_folded or self._is_up_to_date(session) else self._overlaid(session, stack)
 
     @contextmanager
     def writing(self, *, report: bool = True, patient: bool = True) -> Iterator[DuckDBSession]:
@@ -164,6 +165,9 @@ class DuckDBBackend:
         if self.folder.is_file():
             raise RunbackError(f"{self.folder} is a file. A store is the folder that holds {FILE}.")
         folder.check_format(self.folder)
+
+    def _is_up_to_date(self, session: DuckDBSession) -> bool:
+        return upgrading.is_current(session, self.path) and not is_due(session)
 
     def _try_to_fold(self) -> bool:
         """Reading never needs a write: a full disk, a read-only copy or another reader only makes it slower."""

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 
@@ -16,6 +17,7 @@ from ... import contents, schema
 from ...contents import Contents
 from ...ingest.folding import fold_batch, in_batches
 from ...schema import Table
+from ...tables import rows_query
 from . import file, tables
 from .fold import fold_journals, report_damage
 from .session import DuckDBSession
@@ -60,6 +62,9 @@ class OverlaySession(DuckDBSession):
                 fold_batch(self, {run_id: [] for run_id, _ in batch})
         fold_journals(self, retire=False)
         report_damage(self)
+
+    def pieces_query(self, keys: Collection[str]) -> tuple[str, list[Any]]:
+        return rows_query("pieces", keys)
 
     def hold(self, run_id: str, records: list[Record]) -> bool:
         return False  # nothing that is stored here outlasts the journals that it came from

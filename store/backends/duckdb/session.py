@@ -38,6 +38,9 @@ class DuckDBSession:
             return []
         return self.rows(f"SELECT {fields} FROM {table} WHERE {tables.among('run_id', keys)}")
 
+    def pieces_query(self, keys: Collection[str]) -> tuple[str, list[Any]]:
+        return texts.query(self.connection, keys), []
+
     def define(self, name: str, query: str, parameters: Sequence[Any] = (), *, materialized: bool = False) -> None:
         kind = "TABLE" if materialized else "VIEW"
         self.connection.execute(f"CREATE OR REPLACE TEMP {kind} {name} AS {query}", parameters)

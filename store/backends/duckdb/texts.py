@@ -48,6 +48,16 @@ def _bodies_at(connection: Connection, places: Collection[_Place]) -> dict[_Plac
     return {(key, number): body.encode() for key, number, body in rows if body is not None}
 
 
+def query(connection: Connection, keys: Collection[str]) -> str:
+    """SQL for these keys' pieces. The view would read every text, in case it is one that they share."""
+    own = f"FROM piece_rows WHERE {among('run_id', keys)}"
+    holders = connection.execute(f"SELECT DISTINCT holder FROM ({own}) WHERE holder IS NOT NULL").fetchall()
+    shared = f"FROM piece_rows WHERE {among('run_id', [key for (key,) in holders])}"
+    return f"""
+        SELECT run_id, piece, body FROM ({own}) WHERE holder IS NULL UNION ALL
+        SELECT p.run_id, p.piece, h.body FROM ({own}) p JOIN ({shared}) h ON h.run_id = p.holder AND h.piece = p.holder_piece"""
+
+
 def write(connection: Connection, added: Mapping[str, Contents]) -> None:
     digests = {
         text: sha256(text).hexdigest()[:32]

@@ -114,7 +114,9 @@ def test_a_mark_from_another_tab_is_not_replaced_unseen(web, store):
 def test_a_search_is_done_once_until_the_store_changes(web, cli, monkeypatch):
     pruned, *_ = desk.stock_runs(51, 1).values()
     client, searched, search = web(), [], text_search.containing
-    monkeypatch.setattr(text_search, "containing", lambda text, **how: searched.append(text) or search(text, **how))
+    monkeypatch.setattr(
+        text_search, "containing", lambda at, text, **how: searched.append(text) or search(at, text, **how)
+    )
 
     first, second = client.get("/?q=boxes"), client.get("/?q=boxes&page=2")
     assert "Newest runs" in first.text

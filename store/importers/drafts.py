@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from operator import is_
 from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
@@ -189,7 +188,7 @@ class Draft:
         whole = self.completed(dialect, request, facts.get("path_model"))
         earlier, start = self._last
         history = list(as_list(whole.get(dialect.history_key)))
-        goes_on = len(earlier) <= len(history) and all(map(is_, earlier, history))
+        goes_on = not exact and history[: len(earlier)] == earlier  # equal messages can be spelled differently
         split = split_value(whole, dialect.history_key, start if goes_on else None)
         self._last = history, split
         layout, masked = self._pieces.layout(split)

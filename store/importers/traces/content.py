@@ -1,19 +1,16 @@
-"""Where each instrumentation keeps a model call's messages, tools and settings."""
+"""Where each instrumentation keeps a model call's messages."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from ....wire.changes import Changes
-from ....wire.definitions import Definition, read_entry
 from ....wire.dialects import Dialect
-from ....wire.errors import RunbackError
-from ....wire.jsontext import Json, as_list, as_object, as_text, without
-from ....wire.messages import Message, Text, ToolCall, ToolChoice
-from ....wire.paths import with_value
+from ....wire.jsontext import Json, as_list, as_object, as_text
+from ....wire.messages import Message, Text, ToolCall
 from .. import raw_requests
 from . import events
 from .attributes import first, parsed, unflattened
-from .messages import read_content, read_message
+from .messages import read_message
+from .settings import Settings
 from .span import Span
 
 _BODIES = (
@@ -36,7 +33,8 @@ class Content:
         self.attributes: Json = {}
         for span in reversed(layers):
             said = {key: value for _, fields in span.events for key, value in fields.items()} | span.attributes
-            self.attributes |= {k: v for k, v in said.items() if k not in self.attributes or v not in _EMPTY}
+            inner = {key: self.attributes[key] for key in self.attributes.keys() & said.keys() if said[key] in _EMPTY}
+            self.attributes |= said | inner
         self._has_converse_blocks = any(events.is_strands(span.attributes) for span in layers)
         self._adk_request = as_object(parsed(self.attributes.get(_ADK_REQUEST)))
 
@@ -97,68 +95,8 @@ class Content:
     def _flat_messages(self, prefix: str) -> list[Json]:
         return [as_object(entry.get("message")) or entry for entry in unflattened(self.attributes, prefix)]
 
-    def instructions(self) -> str:
-        """A system prompt that stands outside the messages."""
-        given = parsed(self.attributes.get("gen_ai.system_instructions"))
-        given = given or self._adk_config.get("system_instruction") or self._agent.get("system_prompt")
-        return Message("system", read_content(given)).text
-
-    @property
-    def _adk_config(self) -> Json:
-        return as_object(self._adk_request.get("config"))
-
-    def with_settings(self, dialect: Dialect, request: Json) -> Json:
-        """The request with all but its messages and its system prompt."""
-        stated = as_object(parsed(self.attributes.get("llm.invocation_parameters")))
-        for name, paths in dialect.parameters.items():
-            convention = "stop_sequences" if name == "stop" else name
-            adk_name = "max_output_tokens" if name == "max_tokens" else convention
-            value = stated.get(paths[0], self._adk_config.get(adk_name))
-            value = self.attributes.get(f"gen_ai.request.{convention}", value)
-            if value is not None:
-                request = with_value(request, paths[0], parsed(value) if name == "stop" else value)
-        if tools := self._tools():
-            request = dialect.with_tools(request, [tool.written(dialect, Changes()) for tool in tools])
-            choice = as_object(parsed(self.attributes.get("ai.prompt.toolChoice")))
-            if (mode := choice.get("type", "auto")) != "auto":
-                chosen = ToolChoice("none" if mode == "none" else "required", choice.get("toolName"))
-                request = dialect.with_tool_choice(request, chosen, Changes())
-        if schema := as_object(parsed(self._agent.get("ai.schema"))):
-            request = dialect.with_output_schema(request, schema, Changes())
-        return request
-
-    def _tools(self) -> list[Definition]:
-        tools: list[Definition] = []
-        for entry in next(filter(None, self._tools_in_each_form()), []):
-            try:
-                tools += read_entry(_plain_definition(as_object(parsed(entry))), "a tool")
-            except RunbackError:  # one that is built into the provider
-                continue
-        return tools
-
-    def _tools_in_each_form(self) -> Iterator[list[Any]]:
-        attributes = self.attributes
-        for key in ("gen_ai.tool.definitions", "mlflow.chat.tools", "ai.prompt.tools"):
-            yield as_list(parsed(attributes.get(key)))
-        yield [as_object(entry.get("tool")).get("json_schema") for entry in unflattened(attributes, "llm.tools")]
-        yield [
-            entry | {key: parsed(entry[key]) for key in entry.keys() & {"parameters", "input_schema"}}
-            for entry in unflattened(attributes, "llm.request.functions")
-        ]
-        yield as_list(self._adk_config.get("tools"))
-        yield as_list(parsed(self._agent.get("gen_ai.tool.definitions")))
-
-
-def _plain_definition(entry: Json) -> Json:
-    """Strands has a schema under `json`, and the Vercel AI SDK gives its providers' own tools a name too."""
-    schema = entry.get("inputSchema")
-    if not isinstance(schema, dict) or entry.get("type", "function") != "function":
-        return without(entry, "inputSchema")
-    return {
-        "name": entry.get("name"),
-        "description": entry.get("description"),
-        "inputSchema": schema["json"] if schema.keys() == {"json"} else schema,
-    }
+    def settings(self, dialect: Dialect, model: str | None) -> Settings:
+        return Settings.of(dialect, model, self.attributes, as_object(self._adk_request.get("config")), self._agent)
 
 
 def _chat_messages(value: Any) -> list[Json]:

@@ -11,14 +11,14 @@ from ....wire.dialects import DIALECTS, Dialect
 from ....wire.jsontext import Json, as_list, as_text
 from ....wire.messages import Message, ToolCall
 from ....wire.reply import Stop
-from .. import raw_requests
 from ..drafts import Supplied, nearest_dialect, reply_body
-from ..foreign_fields import without_foreign_fields
 from .attributes import first_text, parsed
 from .content import Content
 from .figures import model_of, response_id, usage_of
 from .layers import Call
+from .settings import Settings
 from .span import Span
+from .whole_requests import WholeRequest
 from .writing import write_messages
 
 _PROVIDERS = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system", "mlflow.llm.provider")
@@ -40,6 +40,7 @@ class _History(NamedTuple):
     given: list[Json]  # as the span has it
     opening: list[Message]  # its system messages
     written: list[Json]  # the rest, in the API's form
+    added: list[Json] | None = None  # the end of `written`, where all before it is the earlier call's
 
 
 class Exchange:
@@ -47,15 +48,15 @@ class Exchange:
         self.call = call
         self._content = content = Content(call.layers, agent)
         self.attributes = content.attributes
+        self._whole: WholeRequest | None = None
         self._history: _History | None = None
+        self._settings: Settings | None = None
         self.left_out: set[str] = set()
         model, provider = model_of(self.attributes), _provider(call.layers)
         sent, received = content.bodies()
         if sent:
-            request = raw_requests.wire_form(sent)
-            self.request = {"model": model} | request if model and "contents" in request else request
-            self.dialect: Dialect = raw_requests.recognise(self.request, supplied, provider)
-            self.request, self.left_out = without_foreign_fields(self.request, self.dialect, sent)
+            self._whole = whole = WholeRequest.of(sent, model, provider, supplied, earlier and earlier._whole)
+            self.dialect, self.request, self.left_out = whole.dialect, whole.body, whole.left_out
         else:
             self.dialect = _nearest_dialect(model, provider, supplied)
             self.request = self._rebuild_request(model, earlier)
@@ -114,20 +115,26 @@ class Exchange:
         if earlier and "runback.step" in self.attributes and given and dialect.history(earlier.request):
             # Runback's own spans carry only what each step adds.
             added = write_messages(dialect, list(map(content.read, given)), earlier.calls)
-            return dialect.with_history(earlier.request, [*dialect.history(earlier.request), *earlier._echo, *added])
+            return earlier._request_with(earlier._echo + added)
 
         self._history = history = self._read_history(given, known)
-        request = content.with_settings(dialect, {"model": model} if model else {})
-        prompts = [content.instructions(), *(message.text for message in history.opening)] if given else []
-        request = dialect.with_history(request, history.written)
+        self._settings = settings = content.settings(dialect, model)
+        if earlier and history.added is not None and settings == earlier._settings:
+            return earlier._request_with(history.added)
+        prompts = [settings.instructions(), *(message.text for message in history.opening)] if given else []
+        request = dialect.with_history(settings.request(), history.written)
         return dialect.with_system(request, "\n\n".join(dict.fromkeys(filter(None, prompts))))
+
+    def _request_with(self, added: list[Json]) -> Json:
+        return self.dialect.with_history(self.request, self.dialect.history(self.request) + added)
 
     def _read_history(self, given: list[Json], known: _History | None) -> _History:
         """Each call repeats the history of the one before, which need not be read again."""
         if known and known.written and given[: len(known.given)] == known.given:
             added = list(map(self._content.read, given[len(known.given) :]))
             if not added or added[0].role == "assistant":
-                return _History(given, known.opening, known.written + write_messages(self.dialect, added))
+                written = write_messages(self.dialect, added)
+                return _History(given, known.opening, known.written + written, written)
         messages = list(map(self._content.read, given))
         start = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages))
         return _History(given, messages[:start], write_messages(self.dialect, messages[start:]))

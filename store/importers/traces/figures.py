@@ -63,13 +63,15 @@ _COSTS = ("gen_ai.usage.cost", "gen_ai.usage.total_cost", "gen_ai.cost.total_cos
 _MODELS = ("gen_ai.request.model", "llm.request.model_name", "llm.model_name", "mlflow.llm.model", "ai.model.id")
 # MLflow has its counts, under the names without a prefix, in one attribute.
 _MLFLOW_COUNTS, _MLFLOW_COST = "mlflow.chat.tokenUsage", "mlflow.llm.cost"
-FIGURE_ATTRIBUTES = (*(key for keys in _COUNTS.values() for key in keys), *_COSTS, _MLFLOW_COUNTS, _MLFLOW_COST)
+# Backwards, so that of two attributes for one count the first has the last word.
+_COUNT_NAMES = {key: name for name, keys in _COUNTS.items() for key in reversed(keys)}
+FIGURE_ATTRIBUTES = (*_COUNT_NAMES, *_COSTS, _MLFLOW_COUNTS, _MLFLOW_COST)
 
 
 def usage_of(attributes: Json) -> Usage:
     known = attributes | as_object(parsed(attributes.get(_MLFLOW_COUNTS)))
-    counts = {name: as_count(parsed(first(known, *keys))) for name, keys in _COUNTS.items()}
-    total = counts.pop("total")
+    counts = {name: as_count(parsed(known[key])) for key, name in _COUNT_NAMES.items() if known.get(key) is not None}
+    total = counts.pop("total", None)
     usage = reconciled(Usage(**counts), total)  # type: ignore[arg-type]
     cached = (usage.cache_read or 0) + (usage.cache_write or 0)
     # The conventions count the cache as input. A smaller count can only be Anthropic's own, which does not.

@@ -48,6 +48,7 @@ class Inbox:
                     faults.append(f"the span {span.span_id} was refused: {error}")
                 else:
                     records.append(record)
+            self._packer.release()
             try:
                 self._write(records)
             except BaseException:

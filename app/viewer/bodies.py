@@ -17,14 +17,16 @@ class TooLarge(RunbackError):
 async def read_body(request: Request, limit: int) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
         raise TooLarge(limit)
-    body = bytearray()
+    chunks, size = list[bytes](), 0
     async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit:
             raise TooLarge(limit)
+    body = b"".join(chunks)
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding == "identity":
-        return bytes(body)
+        return body
     if encoding not in ("gzip", "deflate"):
         raise ValueError(f"its encoding is {encoding}, and only gzip and deflate are read")
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header

@@ -1,13 +1,17 @@
 """Spans and log events that arrive over OTLP, as records. They are kept, so that a late one completes its run.
 
 Every call's span repeats the history, so long values are cut into pieces named by their content. Each is then masked
-and stored once, whichever request or process brings it.
+and stored once, whichever request or process brings it. The start of a long list of pieces is a piece too, which the
+list names by a negative number.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import sha256
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,7 +21,7 @@ from ...runs.pieces import read_fields, read_items
 from ...runs.records import Record, Spanned, Started, trace_key
 from ...tracer.masking.redactor import Redactor
 from ...tracer.never_raise import report_once
-from ...wire.jsontext import Json, dumps, loads, readable, without
+from ...wire.jsontext import Json, as_object, dumps, loads, readable, without
 from ..contents import ByRun, Contents
 from ..importers.drafts import Supplied, run_id_of
 from ..importers.traces import LogEvent, Span, read_trace
@@ -31,7 +35,11 @@ if TYPE_CHECKING:
 
 _LONG = 500
 _REMEMBERED_PIECES = 100_000
-_EVENTS = ""  # the key of a span's events among its attributes that are kept as pieces
+_LONGEST_LIST = 32  # of the numbers of pieces, in one record or piece
+# Among the attributes that are kept as pieces, the keys of a span's events and of its flattened lists' entries.
+_EVENTS, _ENTRIES = "", "."
+_START = "["  # in place of a field's name, for the piece that holds the start of a list
+_FLATTENED = re.compile(r"(.+?\.\d+\.)(.+)", re.DOTALL)  # such as `llm.input_messages.3.` and `message.role`
 
 
 class SpanPacker:
@@ -40,12 +48,16 @@ class SpanPacker:
     def __init__(self, mask: Redactor) -> None:
         self._mask, self._given = mask, set[int]()
         self._trace, self._new = b"", dict[int, bytes]()
-        self._last = b"", b"", list[int]()
+        self._histories: dict[tuple[bytes, str | None], tuple[memoryview, list[int]]] = {}
         self._masked_name = lru_cache(maxsize=1024)(mask.text)  # a program's spans have few names
 
     def forget(self) -> None:
         self._given.clear()
-        self._last = b"", b"", []
+        self.release()
+
+    def release(self) -> None:
+        """Lets go of the histories' text, which is not masked, and only makes the next ones quicker to cut."""
+        self._histories.clear()
 
     def pack(self, part: Span | LogEvent) -> Record:
         if len(self._given) > _REMEMBERED_PIECES:
@@ -57,7 +69,7 @@ class SpanPacker:
     def _pack_span(self, span: Span) -> tuple[Json, Json]:
         attributes, large = self._pack_attributes(span.attributes)
         if span.events:  # where each message is an event, every call repeats those too
-            large[_EVENTS] = list(map(self._event, span.events))
+            large[_EVENTS] = self._shortened(list(map(self._event, span.events)))
         masked = {"name": self._masked_name(span.name), "error": span.error and self._mask.text(span.error)}
         return vars(span) | masked | {"attributes": attributes, "events": []}, large
 
@@ -69,15 +81,27 @@ class SpanPacker:
     def _pack_attributes(self, attributes: Json) -> tuple[Json, Json]:
         """Those that stay in the record, masked, and the pieces of the rest."""
         small, large = dict[str, Any](), dict[str, Any]()
+        entries: dict[str, Json] = defaultdict(dict)
         for key, value in attributes.items():
-            if key == _EVENTS or value is None:
+            if key in (_EVENTS, _ENTRIES) or value is None:
+                continue
+            if flattened := _flattened(key):
+                entry, field = flattened
+                entries[entry][field] = value
                 continue
             text = dumps(value) if isinstance(value, (list, dict)) else value
             if key in HISTORIES or (isinstance(text, (str, bytes)) and len(text) >= _LONG):
                 large[key] = self._cut(key, value)
             else:
                 small[key] = value
+        if entries:
+            large[_ENTRIES] = {entry: self._entry(fields) for entry, fields in entries.items()}
         return small and self._masked(small), large
+
+    def _entry(self, fields: Json) -> int:
+        if (number := self._number(dumps(fields), _ENTRIES)) not in self._given:
+            self._add(number, dumps(self._masked(fields)))
+        return number
 
     def _event(self, event: tuple[str, Json]) -> int:
         if (number := self._number(text := dumps(event), _EVENTS)) not in self._given:
@@ -90,9 +114,9 @@ class SpanPacker:
             text = value.encode("utf-8", "replace") if isinstance(value, str) else dumps(value)
             try:
                 if text.startswith(b"["):
-                    return self._history(text)
+                    return self._items(text, None)
                 return {
-                    field: self._items(inner, field) if memoryview(inner)[:1] == b"[" else self._piece(inner, field)
+                    field: self._items(bytes(inner), field) if _is_list(inner) else self._piece(inner, field)
                     for field, inner in read_fields(text).items()
                 }
             except msgspec.DecodeError:  # plain text, or JSON that an attribute limit cut short
@@ -101,18 +125,25 @@ class SpanPacker:
             self._add(number, text if (masked := self._masked({key: value})[key]) is value else dumps(masked))
         return number
 
-    def _history(self, text: bytes) -> list[int]:
-        """What the trace's last history began with is not read again."""
-        trace, opening, numbers = self._last
-        if trace == self._trace and numbers and text.startswith(opening) and text[len(opening) :][:1] == b",":
-            numbers = numbers + self._items(b"[0" + text[len(opening) :], skip=1)
+    def _items(self, array: bytes, field: str | None) -> list[int]:
+        """What the trace's last such list began with is not read again."""
+        opening, numbers = self._histories.get((self._trace, field), (b"", []))
+        if numbers and array.startswith(opening) and array.startswith(b",", len(opening)):
+            added = read_items(b"[0" + array[len(opening) :])[1:]
         else:
-            numbers = self._items(text)
-        self._last = self._trace, text.rstrip()[:-1], numbers
+            numbers, added = [], read_items(array)
+        numbers = self._shortened(numbers + [self._piece(item, field) for item in added])
+        self._histories[self._trace, field] = memoryview(array.rstrip())[:-1], numbers
         return numbers
 
-    def _items(self, array: Any, field: str | None = None, skip: int = 0) -> list[int]:
-        return [self._piece(item, field) for item in read_items(array)[skip:]]
+    def _shortened(self, numbers: list[int]) -> list[int]:
+        """Or the lists alone would grow with the square of a run's length."""
+        while len(numbers) > _LONGEST_LIST:
+            text = dumps(numbers[:_LONGEST_LIST])
+            if (start := self._number(text, _START)) not in self._given:
+                self._add(start, text)
+            numbers = [-start, *numbers[_LONGEST_LIST:]]
+        return numbers
 
     def _piece(self, text: Any, field: str | None) -> int:
         if (number := self._number(text, field)) not in self._given:
@@ -145,6 +176,16 @@ class SpanPacker:
                 parsed = loads(value)
                 return value if (masked := self._mask.value(parsed)) == parsed else readable(masked)
         return self._mask.value({field: value})[field]
+
+
+@lru_cache(maxsize=2**14)
+def _flattened(key: str) -> tuple[str, str] | None:
+    found = _FLATTENED.match(key)
+    return found and (found[1], found[2])
+
+
+def _is_list(text: Any) -> bool:
+    return memoryview(text)[:1] == b"["
 
 
 def runs_of(trace: Contents) -> dict[str, list[Record]]:
@@ -187,12 +228,21 @@ def _unpacked(trace: Contents) -> Iterator[Span | LogEvent]:
     def whole(shape: Any) -> Any:
         if isinstance(shape, dict):
             return {field: whole(inner) for field, inner in shape.items()}
-        return list(map(piece, shape)) if isinstance(shape, list) else piece(shape)
+        return list(map(piece, in_full(shape))) if isinstance(shape, list) else piece(shape)
+
+    def in_full(numbers: list[int]) -> Iterable[int]:
+        ends = []
+        while numbers and numbers[0] < 0 and (start := piece(-numbers[0])):
+            ends.append(numbers[1:])
+            numbers = start
+        return chain(numbers, *reversed(ends))
 
     for event in trace.events.values():
         if not isinstance(event, Spanned):
             continue
         outline, large = event.span, whole(event.large)
+        for entry, fields in as_object(large.pop(_ENTRIES, None)).items():
+            large |= {entry + field: value for field, value in as_object(fields).items()}
         if "fields" in outline:
             yield LogEvent(**without(outline, "end_ns") | {"fields": outline["fields"] | large})
         else:

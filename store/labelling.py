@@ -13,13 +13,13 @@ from ..runs.records import MARK, CallPattern, Expectations, Giver, Label, Record
 from ..runs.run import Run
 from ..runs.typos import check_against_run
 from ..tracer import settings
-from ..tracer.masking.redactor import Redactor
 from ..wire.errors import BadRecord, NotFound, RunbackError
 from ..wire.messages import ToolCall
 from . import tables
 from .validation import check
 
 if TYPE_CHECKING:
+    from ..tracer.masking.redactor import Redactor
     from .store import Store
 
 _T = TypeVar("_T")
@@ -64,7 +64,7 @@ def mark(
             expectations=checks,
             sample=draw,
         )
-        records.append(_record_of(label, at + 1, Redactor(settings.current().redact_store)))
+        records.append(_record_of(label, at + 1, _redactor()))
     store.add([records])
 
 
@@ -102,7 +102,7 @@ def require_correction(run: Run, step: int | None, checks: Expectations) -> None
 
 
 def add_labels(store: "Store", labels: Iterable[Label], *, skip_missing: bool = False) -> int:
-    mask = Redactor(settings.current().redact_store)
+    mask = _redactor()
     added = 0
     missing: list[str] = []
     at = 0
@@ -138,7 +138,13 @@ def remove_labels(store: "Store", name: str, run_ids: list[str] | None, given_by
     return list(by_run)
 
 
-def _record_of(label: Label, at: int, mask: Redactor) -> Record:
+def _redactor() -> "Redactor":
+    from ..tracer.masking.redactor import Redactor  # its patterns take long to compile, and reading needs none
+
+    return Redactor(settings.current().redact_store)
+
+
+def _record_of(label: Label, at: int, mask: "Redactor") -> Record:
     if label.given_by not in _GIVERS:
         raise RunbackError(f"A label is given by a person, a check or a model, not by {label.given_by!r}.")
     if label.given_by == "model" and not label.author:

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ...runs.display.json_text import json_text
+from ...runs.display.json_text import json_in_parts
 from ...runs.display.wording import visible
 
 _UNWRAPPED = 100_000
@@ -93,5 +93,6 @@ def progress(description: str, *, is_counted: bool = True) -> Iterator[Callable[
 
 def print_json(value: Any) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(json_text(value).encode() + b"\n")
+    sys.stdout.buffer.writelines(json_in_parts(value))
+    sys.stdout.buffer.write(b"\n")
     sys.stdout.buffer.flush()

@@ -13,8 +13,10 @@ from .wording import UNSAFE
 
 
 def json_text(value: Any) -> str:
-    text = json.dumps(_finite(value), indent=2, ensure_ascii=False, default=_jsonable)
-    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    text = json.dumps(_finite(value), ensure_ascii=False, default=_jsonable)
+    # json's own `indent` is several times as slow. Half a surrogate pair passes through, and is escaped below.
+    indented = msgspec.json.format(text.encode("utf-8", "surrogatepass"), indent=2).decode("utf-8", "surrogatepass")
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", indented)
 
 
 def json_array(items: Iterable[bytes]) -> Iterator[bytes]:
@@ -25,6 +27,11 @@ def json_array(items: Iterable[bytes]) -> Iterator[bytes]:
         yield item
         opening = b",\n  "
     yield b"[]" if opening.startswith(b"[") else b"\n]"
+
+
+def json_in_parts(value: Any) -> Iterable[bytes]:
+    """`json_text`, in little memory for a long list."""
+    return json_array(_at_depth(item, 1) for item in value) if isinstance(value, list) else [_at_depth(value, 0)]
 
 
 class JsonWriter:

@@ -59,12 +59,8 @@ def query(connection: Connection, keys: Collection[str]) -> str:
 
 
 def write(connection: Connection, added: Mapping[str, Contents]) -> None:
-    digests = {
-        text: sha256(text).hexdigest()[:32]
-        for contents in added.values()
-        for text in contents.pieces.values()
-        if len(text) >= _SHARED_FROM_BYTES
-    }
+    texts = {text for contents in added.values() for text in contents.pieces.values()}
+    digests = {text: sha256(text).hexdigest()[:32] for text in texts if len(text) >= _SHARED_FROM_BYTES}
     holders = _holders(connection, digests.values())
     rows: list[Json] = []
     for key, contents in added.items():

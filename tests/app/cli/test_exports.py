@@ -163,3 +163,10 @@ def test_json_that_is_streamed_equals_json_that_is_written_whole(values):
 
     for items in (values, twice):
         assert b"".join(json_array(writer.text(item, depth=1) for item in items)).decode() == json_text(items)
+
+
+def test_json_is_indented_as_python_does_it_and_escapes_what_is_unsafe():
+    plain = {"empty": [[], {}], "numbers": [1e16, 10**30, -0.5], "text": 'é "東京"\n'}
+
+    assert json_text(plain) == json.dumps(plain, indent=2, ensure_ascii=False)
+    assert json_text(["\udc00\ud800 \x9b", float("nan")]) == '[\n  "\\udc00\\ud800 \\u009b",\n  null\n]'

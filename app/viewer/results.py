@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...replay import Comparison, Fix, Scan
 from ...replay.engine.costs import total
-from ...replay.experiments.comparing import ONLY_FAILED
+from ...replay.experiments.caveats import ONLY_FAILED
 from ...replay.experiments.unknowns import NOT_RUN, Unknown
 from ...replay.experiments.verdicts import ARM_HEADERS
 from ...replay.fixing.result import PROOF_HEADERS

@@ -16,7 +16,7 @@ from ..engine.prepared import PreparedReplay
 from ..spec import Checks, Spec
 from . import stats
 from .batch import Batch, prepare_each
-from .comparing import least_margin
+from .gates import least_margin
 from .implying import check_given_names, with_own_calls
 
 _MOST_RUNS = 100

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
@@ -13,6 +14,7 @@ Verdict = Literal["better", "worse", "inconclusive", "none"]
 
 LEVEL = 0.05
 FEWEST_CONVERSATIONS = 6
+_MOST_CONVERSATIONS = 5000  # that are worth asking for
 
 
 class Tally(NamedTuple):
@@ -114,6 +116,17 @@ def lowest_effect(pairs: Sequence[Pair], level: float = LEVEL) -> float | None:
     if seen is None:
         return None
     return min(score_bound(pairs, _critical_t(count_conversations(pairs), level)), seen[0])
+
+
+def conversations_for_margin(margin: float, trials: int) -> int | None:
+    """How many must pass every trial in both arms to rule out a drop of `margin`. None if it would take very many."""
+
+    def is_enough(count: int) -> bool:
+        lowest = lowest_effect([Pair(Tally(trials), Tally(trials), number) for number in range(count)])
+        return lowest is not None and lowest >= -margin
+
+    needed = bisect_left(range(_MOST_CONVERSATIONS), True, key=is_enough)
+    return needed if needed < _MOST_CONVERSATIONS else None
 
 
 def score_bound(pairs: Sequence[Pair], errors: float) -> float:

@@ -181,7 +181,7 @@ class Comparison:
         if not self.edited.passed:  # a check that nothing can pass shows no drop, whatever the edit broke
             return "no edited trial passed"
         if self.lowest_effect is None:
-            return f"it needs runs from at least {stats.FEWEST_CONVERSATIONS} conversations"
+            return too_few_conversations(margin, self.trials)
         if 100 * self.lowest_effect >= -margin:
             return None
         said = f"a drop of {-100 * self.lowest_effect:.1f} points is not ruled out"
@@ -231,6 +231,8 @@ class Comparison:
                 "A wrong answer or a wrong write passes too. For passing runs, add --expect-own-calls."
             )
         yield from self._like_against_like()
+        if self.used_cache and self.control.cost_usd != self.edited.cost_usd:
+            yield "What each side spent does not show the edit's cost, since either side may have paid to fill the prompt cache."
         if self.interval is None:
             yield f"This holds for the selected runs only. An estimate for other runs needs {stats.FEWEST_CONVERSATIONS} conversations."
         elif self.edited.passed and not self.unknowns and all(run.control == run.edited for run in self.runs):
@@ -312,6 +314,14 @@ ARM_HEADERS = ("", "passed", "failed", "unknown", "spent")
 
 def untried(skipped: Mapping[str, Skip]) -> list[str]:
     return [run_id for run_id, skip in skipped.items() if skip.reason != "left_out"]
+
+
+def too_few_conversations(margin: float, trials: int) -> str:
+    said = f"it needs runs from at least {stats.FEWEST_CONVERSATIONS} conversations"
+    needed = stats.conversations_for_margin(margin / 100, trials)
+    if needed is None or needed <= stats.FEWEST_CONVERSATIONS:
+        return said
+    return f"{said}, and from {needed:,} if an edit that changes nothing is to meet --margin {margin:g}"
 
 
 def check_gate(require: str | None, margin: float | None) -> None:

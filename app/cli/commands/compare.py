@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .... import replay
-from ....replay.experiments.comparing import ONLY_FAILED
+from ....replay.experiments.caveats import ONLY_FAILED
 from ....replay.experiments.runner import DEFAULT_CONCURRENCY
 from ....replay.experiments.verdicts import check_gate
 from ....replay.spec import Spec

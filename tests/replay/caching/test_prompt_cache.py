@@ -406,6 +406,7 @@ def test_a_model_is_not_called_dearer_or_slower_because_only_the_other_could_cac
     assert result.edited.cost_per_trial_usd == pytest.approx(result.control.cost_per_trial_usd / 3)
     assert "costs 67% less" in repr(result)
     assert "both without prompt caching" in repr(result)
+    assert "What each side spent does not show the edit's cost" in repr(result)
     assert not result.time_differs
 
 

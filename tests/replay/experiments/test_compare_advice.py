@@ -97,6 +97,18 @@ def test_a_margin_that_is_out_of_reach_is_reported_before_any_call():
     assert "--margin 53 or higher" in str(estimates[0])
 
 
+def test_too_few_conversations_are_told_how_many_their_margin_needs():
+    record(0, 2)
+    estimates = []
+
+    options = {"require": "no-worse", "margin": 10, "trials": 5, "on_start": estimates.append}
+    result = replay.compare(ok=True, client=model().client("anthropic"), expect_own_calls=True, **options)
+
+    assert "from 38 if an edit that changes nothing" in str(estimates[0])
+    assert "from 38 if an edit that changes nothing" in result.why_not("no-worse", 10)
+    assert result.why_not("no-worse", 90) == "it needs runs from at least 6 conversations"
+
+
 def test_a_runs_own_calls_are_forgotten_with_it(store, files_holding):
     first, _ = shop.recorded(call("refund", order_id="ERASE_ME"), say("Done."), question="refund 1")
     record(0, 2)

@@ -110,7 +110,7 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
         if step and (prompt := agents.prompt_at(run.agents, step)):
             say()
             _entries(prompt, full)
-        _step_heading(row, run.marked_step, run.agents.at(step).number if step and has_agents else None)
+        _step_heading(row, run, run.agents.at(step).number if step and has_agents else None)
         _entries(turn_of(step) if step else (), full)
     if trailing := trailing_of(run):
         say()
@@ -136,7 +136,7 @@ def _hand_off(run: Run, step: Step, full: bool) -> None:
             labelled(label, _folded(text, full))
 
 
-def _step_heading(row: Json, marked: int | None, agent: int | None) -> None:
+def _step_heading(row: Json, run: Run, agent: int | None) -> None:
     follows = row["follows"] or 0
     said = facts(
         f"agent {agent}" if agent else None,
@@ -150,11 +150,12 @@ def _step_heading(row: Json, marked: int | None, agent: int | None) -> None:
         "masked" if row["fidelity"] == "masked" else None,
         None if follows == row["step"] - 1 else f"follows step {follows}" if follows else "a new branch",
     )
+    pointer = "marked" if run.mark and run.mark.step == row["step"] else "went wrong here"
     say(
         "\n",
         plain(f"Step {row['step']}  ", "bold"),
         plain(said, "dim"),
-        plain("  ◀ marked" if row["step"] == marked else "", "yellow"),
+        plain(f"  ◀ {pointer}" if row["step"] == run.marked_step else "", "yellow"),
     )
 
 

@@ -81,3 +81,12 @@ def test_a_judges_quote_is_found_even_once_removed_and_goes_with_the_transcript(
     assert store.select(containing="Ada Quill") == []
     assert store.load(kept).failure == "judge"
     assert store.load(kept).note == "seen by support"
+
+
+def test_only_a_person_s_step_is_shown_as_marked(cli, store):
+    run_id, _ = shop.recorded()
+    store.add_labels([judged(run_id, step=1)])
+    assert "◀ went wrong here" in cli("show", run_id).stdout
+
+    store.mark(run_id, "failed", step=2)
+    assert "◀ marked" in cli("show", run_id).stdout

@@ -85,7 +85,7 @@ def test_a_judges_quote_is_found_even_once_removed_and_goes_with_the_transcript(
 
 def test_only_a_person_s_step_is_shown_as_marked(cli, store):
     run_id, _ = shop.recorded()
-    store.add_labels([judged(run_id, step=1)])
+    store.add_labels([Label(run=run_id, name="region", given_by="check", passed=False, step=1)])
     assert "◀ went wrong here" in cli("show", run_id).stdout
 
     store.mark(run_id, "failed", step=2)

@@ -8,7 +8,6 @@ list names by a negative number.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import sha256
 from itertools import chain
@@ -21,14 +20,14 @@ from ...runs.pieces import read_fields, read_items
 from ...runs.records import Record, Spanned, Started, trace_key
 from ...tracer.masking.redactor import Redactor
 from ...tracer.never_raise import report_once
-from ...wire.jsontext import Json, as_object, dumps, loads, readable, without
+from ...wire.jsontext import Json, as_object, dumps, loads, without
 from ..contents import ByRun, Contents
 from ..importers.drafts import Supplied, run_id_of
 from ..importers.traces import LogEvent, Span, read_trace
 from ..importers.traces.content import HISTORIES
 from ..importers.traces.essentials import essentials
+from ..importers.traces.masking import masked_attributes
 from ..importers.traces.span import with_log_events
-from ..importers.traces.tools import ARGUMENTS, RESULT
 
 if TYPE_CHECKING:
     from ..backends.protocol import Session
@@ -39,7 +38,7 @@ _LONGEST_LIST = 32  # of the numbers of pieces, in one record or piece
 # Among the attributes that are kept as pieces, the keys of a span's events and of its flattened lists' entries.
 _EVENTS, _ENTRIES = "", "."
 _START = "["  # in place of a field's name, for the piece that holds the start of a list
-_FLATTENED = re.compile(r"(.+?\.\d+\.)(.+)", re.DOTALL)  # such as `llm.input_messages.3.` and `message.role`
+_INDEX = re.compile(r"\.\d+\.")  # of an entry in a flattened list, as in `llm.input_messages.3.message.role`
 
 
 class SpanPacker:
@@ -85,9 +84,8 @@ class SpanPacker:
         for key, value in attributes.items():
             if key in (_EVENTS, _ENTRIES) or value is None:
                 continue
-            if flattened := _flattened(key):
-                entry, field = flattened
-                entries[entry][field] = value
+            if index := _INDEX.search(key):
+                entries[key[: index.end()]][key[index.end() :]] = value
                 continue
             text = dumps(value) if isinstance(value, (list, dict)) else value
             if key in HISTORIES or (isinstance(text, (str, bytes)) and len(text) >= _LONG):
@@ -96,17 +94,17 @@ class SpanPacker:
                 small[key] = value
         if entries:
             large[_ENTRIES] = {entry: self._entry(fields) for entry, fields in entries.items()}
-        return small and self._masked(small), large
+        return small and masked_attributes(self._mask, small), large
 
     def _entry(self, fields: Json) -> int:
         if (number := self._number(dumps(fields), _ENTRIES)) not in self._given:
-            self._add(number, dumps(self._masked(fields)))
+            self._add(number, dumps(masked_attributes(self._mask, fields)))
         return number
 
     def _event(self, event: tuple[str, Json]) -> int:
-        if (number := self._number(text := dumps(event), _EVENTS)) not in self._given:
+        if (number := self._number(dumps(event), _EVENTS)) not in self._given:
             name, fields = event
-            self._add(number, text if (masked := self._masked(fields)) is fields else dumps((name, masked)))
+            self._add(number, dumps((name, masked_attributes(self._mask, fields))))
         return number
 
     def _cut(self, key: str, value: Any) -> Any:
@@ -121,8 +119,8 @@ class SpanPacker:
                 }
             except msgspec.DecodeError:  # plain text, or JSON that an attribute limit cut short
                 pass
-        if (number := self._number(text := dumps(value), key)) not in self._given:
-            self._add(number, text if (masked := self._masked({key: value})[key]) is value else dumps(masked))
+        if (number := self._number(dumps(value), key)) not in self._given:
+            self._add(number, dumps(masked_attributes(self._mask, {key: value})[key]))
         return number
 
     def _items(self, array: bytes, field: str | None) -> list[int]:
@@ -158,30 +156,6 @@ class SpanPacker:
     def _add(self, number: int, text: bytes) -> None:
         self._given.add(number)
         self._new[number] = text
-
-    def _masked(self, attributes: Json) -> Json:
-        if self._mask.piece(text := dumps(attributes)) is text:
-            return attributes
-        return {key: self._masked_as(key, value) for key, value in attributes.items()}
-
-    def _masked_as(self, key: str, value: Any) -> Any:
-        if key in (ARGUMENTS, RESULT):  # a tool's own data, in which `name` or `id` is no part of a message's structure
-            return self._mask.data(value)
-        # A flattened attribute is masked as the field that its name ends in, which keeps a signature whole.
-        field = key.rpartition(".")[2]
-        if isinstance(value, list) and field == "tools":  # the Vercel AI SDK has each one's JSON in a string
-            return [self._masked_as(key, item) for item in value]
-        if isinstance(value, str) and value.startswith(("{", "[")) and field not in ("content", "text", "arguments"):
-            with suppress(ValueError):  # JSON in a string is masked by its structure, as a recorded body is
-                parsed = loads(value)
-                return value if (masked := self._mask.value(parsed)) == parsed else readable(masked)
-        return self._mask.value({field: value})[field]
-
-
-@lru_cache(maxsize=2**14)
-def _flattened(key: str) -> tuple[str, str] | None:
-    found = _FLATTENED.match(key)
-    return found and (found[1], found[2])
 
 
 def _is_list(text: Any) -> bool:

@@ -175,6 +175,30 @@ def test_secrets_in_spans_reach_no_file_and_signatures_stay_whole(web, store, fi
     assert (len(files_holding(signature)), files_holding("hunter2")) == (1, [])
 
 
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.arguments": {"name": KEY}},
+        {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.arguments": {KEY: "revoked"}},
+        {"gen_ai.operation.name": "invoke_agent", "system_prompt": {"signature": KEY}},
+        {"ai.operationId": "ai.generateObject.doGenerate", "ai.response.object": {"id": KEY}},
+        {
+            "openinference.span.kind": "LLM",
+            "llm.invocation_parameters": {"tools": [{"type": "mcp", "headers": {"x-own": "hunter2"}}]},
+        },
+    ],
+    ids=["argument", "argument's name", "prompt", "object", "header"],
+)
+def test_a_secret_that_only_its_place_shows_is_masked_when_it_is_the_spans_only_one(
+    attributes, web, store, files_holding
+):
+    web().post("/v1/traces", json=export(span(1, attributes)))
+
+    assert files_holding(KEY) == []
+    assert files_holding("hunter2") == []
+    assert files_holding("[masked]") != []
+
+
 @pytest.mark.parametrize("erase", ["forget", "prune"])
 def test_erasure_covers_the_spans_and_those_that_come_later(erase, web, store, files_holding):
     client = web()

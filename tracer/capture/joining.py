@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from ...wire.messages import Message
+from ...wire.messages import Message, ToolCall
 from ...wire.reply import Reply
 from ...wire.turns import Gist, turn_key, turns_from_end
 from .. import settings
@@ -41,6 +41,18 @@ class _Awaiting(Struct, frozen=True):
         return self.run.steps == self.step
 
 
+class _Calling(Struct, frozen=True):
+    """A scoped run's newest reply, which has calls."""
+
+    step: int
+    reply_id: str | None
+    calls: list[ToolCall]
+    history_end: list[bytes]  # the digest of the last message that it answered, if there was one
+
+    def is_turn(self, turn: Message, history_end: list[bytes]) -> bool:
+        return history_end == self.history_end and [call.id for call in turn.calls] == [call.id for call in self.calls]
+
+
 class _Replied(NamedTuple):
     """A reply that a later request may retell."""
 
@@ -55,7 +67,7 @@ class _Joiner:
         self.runs: OrderedDict[Hashable, deque[_Awaiting]] = OrderedDict()
         self.replies: OrderedDict[Hashable, deque[_Replied]] = OrderedDict()  # by the message that they answered
         self.recent: deque[Recorder] = deque(maxlen=64)
-        self.awaiting: OrderedDict[Hashable, list[_Awaiting]] = OrderedDict()
+        self.calling: OrderedDict[Recorder, _Calling] = OrderedDict()
         self.last_request: Outgoing | None = None
         self.this_thread = threading.local()
 
@@ -78,19 +90,12 @@ class _Joiner:
                 self.runs.popitem(last=False)
             self.recent.append(recorder)
 
-    def await_answer(self, keys: list[Hashable], newest: _Awaiting) -> None:
-        """Lets go of the run's earlier keys, which would keep it in memory and push out other runs' keys."""
-        run = newest.run
+    def calling_in(self, store: Path) -> list[tuple[Recorder, _Calling]]:
+        """The scoped runs whose calls still await their results."""
         with self.mutex:
-            for key in run.awaited_keys:
-                if not any(earlier.still_waits for earlier in self.awaiting.get(key, ())):
-                    self.awaiting.pop(key, None)
-            run.awaited_keys = keys
-            for key in keys:
-                equal = [other for other in self.awaiting.get(key, ()) if other.still_waits and other.run is not run]
-                self.awaiting[key] = [*equal[-1:], newest]
-            while len(self.awaiting) > _AWAITING_RUNS:
-                self.awaiting.popitem(last=False)
+            runs = list(self.calling.items())
+        folder = str(store)  # paths are slow to compare
+        return [(run, reply) for run, reply in runs if run.steps == reply.step and str(run.settings.store) == folder]
 
     def find_retold(self, key: Hashable, turn: Message, history: int) -> Recorder | None:
         """Each reply is found once, and after another history only if it could be no other conversation's."""
@@ -153,29 +158,26 @@ def note_in_this_thread(recorder: Recorder) -> None:
 @harmless
 def await_results(exchange: Exchange, reply: Reply | None) -> None:
     """Lets a call outside a scoped run join it, by answering that run's calls after exactly its history."""
-    request, recorder = exchange.request, exchange.recorder
-    keys: list[Hashable] = []
-    if reply and (calls := reply.message.calls):
-        store = str(recorder.settings.store)  # a path is slow to hash
-        keys.append((store, (tuple([call.id for call in calls]), *request.split.digests[-1:])))
-        if reply.id and request.dialect.spreads_turns:
-            keys.append((store, reply.id))
-    _joiner.await_answer(keys, _Awaiting(recorder, exchange.step))
+    with _joiner.mutex:
+        calling = _joiner.calling
+        calling.pop(exchange.recorder, None)
+        if reply and (calls := reply.message.calls):
+            calling[exchange.recorder] = _Calling(exchange.step, reply.id, calls, exchange.request.split.digests[-1:])
+            if len(calling) > _AWAITING_RUNS:
+                calling.popitem(last=False)
 
 
 def _scoped_run_answered(request: Outgoing, store: Path) -> Recorder | None:
-    if not _joiner.awaiting:
+    if not (calling := _joiner.calling_in(store)):
         return None
-    keys: list[Hashable] = [request.dialect.continues(request.fields)]
-    recent, digests = request.recent, request.split.digests
-    for turn in next(turns_from_end(request.dialect.read_message, recent), ()):
-        before = max(len(digests) - len(recent) + turn.start, 0)
-        keys.append((tuple(call.id for call in turn.message.calls), *digests[:before][-1:]))
-    for key in keys:
-        found = _joiner.awaiting.get((str(store), key), ())
-        if len(found) == 1 and found[0].still_waits:  # of two equal runs, it could be either's
-            return found[0].run
-    return None
+    dialect, recent, digests = request.dialect, request.recent, request.split.digests
+    matches: list[list[Recorder]] = []
+    if dialect.spreads_turns and (continued := dialect.continues(request.fields)):
+        matches.append([run for run, reply in calling if reply.reply_id == continued])
+    for turn in next(turns_from_end(dialect.read_message, recent), ()):
+        history_end = digests[: max(len(digests) - len(recent) + turn.start, 0)][-1:]
+        matches.append([run for run, reply in calling if reply.is_turn(turn.message, history_end)])
+    return next((runs[0] for runs in matches if len(runs) == 1), None)  # of two equal runs, it could be either's
 
 
 def _run_retold(request: Outgoing, store: Path) -> Recorder | None:

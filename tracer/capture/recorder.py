@@ -13,7 +13,7 @@ from opentelemetry.trace import Span, get_current_span
 
 from ...runs.pieces import PieceWriter, split_value
 from ...runs.records import CodeCalled, Ended, Event, Layout, Received, Record, Sent, Started, ToolRan, new_run_id, now
-from ...wire.dialects import whole_body
+from ...wire.dialects import Dialect, whole_body
 from ...wire.messages import ToolCall, ToolResult
 from ...wire.reply import FAILURE_OF_STOP, Failure, Reply
 from ..journal import writer
@@ -59,7 +59,6 @@ class Recorder:
         self.last_failure: Failure | None = None  # of the newest exchange
         self.copy: list[Record] | None = [] if identity.replay_of else None  # a replay judges itself by it
         self.on_finish: Callable[[Exchange, Reply | None], object] | None = None
-        self.awaited_keys: list[Hashable] = []  # by which a call from outside its block can join it
         self._started = Started(
             run=self.run_id,
             at=at,
@@ -122,6 +121,7 @@ class Recorder:
         """
         endpoint = request.endpoint
         masked_ahead = self._pieces.mask_ahead(request.split)  # or the run's other calls would wait for it
+        self._journal.before_step()
         with self._mutex:
             self._recover()
             earlier = self._failed.pop(request.identity, None) if self._failed else None
@@ -145,18 +145,18 @@ class Recorder:
                 fidelity="masked" if masked else "exact",
                 is_compaction=endpoint.is_compaction,
             )
-            self.write(sent)
+            self._write_counted(sent)
             if not self._started.scoped:  # thousands of joined runs are remembered, so none may hold on to its text
                 self._pieces.release()
             answered = self._take_answered(request) if self._waiting else []
             if self._returned:
                 self._write_returned(request)
         span = earlier.span if earlier else None
-        if self.spans:
+        if spans := self.spans:
             for call, result in answered:
-                self.spans.add_untimed_tool(call, result)
-            if span is None and (span := self.spans.start_chat(step, request)) and self.spans.content.has_values:
-                self.spans.add_request(span, request, is_first=(step, attempt) == (1, 1))
+                spans.add_untimed_tool(call, result)
+            if span is None and (span := spans.start_chat(step, request)) and spans.content.has_values:
+                spans.add_request(span, request, is_first=(step, attempt) == (1, 1))
         return Exchange(self, request, step, attempt, span)
 
     def _take_answered(self, request: Outgoing) -> list[tuple[ToolCall, ToolResult]]:
@@ -190,24 +190,24 @@ class Recorder:
                 code_calls.write(self, waiting.step, {"name": waiting.call.name, "position": waiting.position}, kept)
 
     def finish(self, exchange: Exchange, status: int | None, body: bytes | str | None, error: str | None) -> None:
-        dialect, seconds = exchange.request.dialect, time.perf_counter() - exchange.started
+        seconds = time.perf_counter() - exchange.started
+        dialect, span = exchange.request.dialect, exchange.span
         response, succeeded = read_response(body), status is not None and 200 <= status < 300
         whole = whole_body(dialect, response) if succeeded else None
         reply = dialect.read_reply(whole) if whole else None
-        if succeeded and reply is None and body and not error and not isinstance(response, str):
+        if reply is None and succeeded and body and not error and not isinstance(response, str):
             report_once(dialect.api, f"a reply from {dialect.api} has an unknown shape; it is stored as it came.")
         kind = error.partition(":")[0] if error else None if succeeded else str(status)
-        span = exchange.span
         with self._mutex:
             self._recover()
-            stored, masked = self._store_response(exchange, body, response, whole)
-            self.write(
+            stored, masked = self._store_response(dialect, body, response, whole)
+            self._write_counted(
                 Received(
                     run=self.run_id,
                     step=exchange.step,
                     attempt=exchange.attempt,
                     api=dialect.api,
-                    ms=round(seconds * 1000, 2),
+                    ms=round(seconds * 100_000) / 100,
                     status=status,
                     body=stored,
                     error=error and self.redactor.text(error),
@@ -235,14 +235,13 @@ class Recorder:
             self.on_finish(exchange, None if kind else reply)
 
     def _store_response(
-        self, exchange: Exchange, body: bytes | str | None, response: Any, whole: Any
+        self, dialect: Dialect, body: bytes | str | None, response: Any, whole: Any
     ) -> tuple[Layout | int | None, bool]:
         if not body:
             return None, False
         if isinstance(response, str):
-            text, masked = self.redactor.stream(exchange.request.dialect, response, whole)
+            text, masked = self.redactor.stream(dialect, response, whole)
             return self._pieces.reply(text), masked
-        dialect = exchange.request.dialect
         if whole and dialect.echoed_fields and any(map(whole.get, dialect.echoed_fields)):
             return self._pieces.layout(split_value(whole, dialect.history_key))
         assert isinstance(body, bytes)
@@ -298,7 +297,8 @@ class Recorder:
             self._pieces.release()
             self._returned = []
             self._recover()
-            self.write(ended)
+            ended.written, ended.dropped = self._written, self._dropped
+            self.write(ended, is_last_word=self._is_known)
             failed, self._failed = self._failed, {}
         for attempt in failed.values():
             self._give_up(attempt)
@@ -322,20 +322,21 @@ class Recorder:
         else:
             self.end_with(error)
 
-    def write(self, event: Event) -> None:
+    def write(self, event: Event, *, is_last_word: bool = False) -> bool:
+        """Whether it was written."""
         with self._mutex:
-            if isinstance(event, Ended):
-                event = replace(event, written=self._written, dropped=self._dropped)
             record = Record(event, self._pieces.take_new())
             if self.copy is not None:
                 self.copy.append(record)
-            is_written = self._journal.append(record, is_last_word=self._is_known and isinstance(event, Ended))
+            is_written = self._journal.append(record, is_last_word=is_last_word)
             self._is_known |= is_written
-            if isinstance(event, (Sent, Received)):
-                if is_written:
-                    self._written += 1
-                else:
-                    self._dropped += 1
+            return is_written
+
+    def _write_counted(self, event: Sent | Received) -> None:
+        if self.write(event):
+            self._written += 1
+        else:
+            self._dropped += 1
 
     def _recover(self) -> None:
         """Whatever the journal may have lost is written again, so that one failed write spoils no later step."""

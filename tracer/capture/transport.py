@@ -77,18 +77,24 @@ def _begin(request: Any) -> Exchange | None:
 def _follow(exchange: Exchange, request: Any, response: Any) -> None:
     # Reading the raw pairs once costs less than one of the library's lookups.
     headers = {name.lower(): value for name, value in response.headers.raw}
-    exchange.respond(response.status_code, headers.get(b"content-type", b"").decode("latin-1"))
+    status = response.status_code
+    exchange.respond(status, headers.get(b"content-type", b"").decode("latin-1"))
     if b"location" in headers and response.has_redirect_location:
         request.extensions = {**request.extensions, _REDIRECTED: exchange}  # which the library copies to the next hop
     if response.is_stream_consumed:  # already read and decoded, as an in-process transport's can be
         exchange.chunks.append(response.content)
         exchange.finish()
         return
-    library = sys.modules[type(response).__module__.partition(".")[0]]
+    library = _library_of(type(response))
     if b"content-encoding" in headers:
         exchange.decompress = partial(decompress, library, response.headers)
-    is_short_error = response.status_code >= 400 and 0 < int(headers.get(b"content-length", 0)) < _SHORT_ERROR_BYTES
+    is_short_error = status >= 400 and 0 < int(headers.get(b"content-length", 0)) < _SHORT_ERROR_BYTES
     response.stream = _copier(library)(response.stream, exchange, drain=is_short_error)
+
+
+@cache
+def _library_of(response_type: type) -> ModuleType:
+    return sys.modules[response_type.__module__.partition(".")[0]]
 
 
 def decompress(library: ModuleType, headers: Any, raw: bytes) -> bytes:

@@ -48,7 +48,8 @@ class Journal:
         """Writes a record, or counts it as dropped."""
         try:
             with self._mutex:
-                self._check_place()
+                if self._file is None:
+                    self._check_place()
                 if isinstance(record.event, Started) and folder.was_asked_to_lend_again(self.store, self._writer):
                     self.doubt_loans()
                 # It is put back once the record is written, so that no later record counts on one that was not.
@@ -64,6 +65,10 @@ class Journal:
             report_once(self.store, f"cannot write to {self.store}, so records are being dropped: {error}")
             return False
         return True
+
+    def before_step(self) -> None:
+        """Looks for a deleted store, in time for the step's request to be written whole."""
+        self.notice_removal()
 
     def doubt_loans(self) -> None:
         """The store lacks some text that was lent, so each loan's next use brings its text again."""

@@ -34,9 +34,8 @@ class Spool(Journal):
     def writer(self) -> str:
         return self._writer
 
-    def _check_place(self) -> None:
-        if self._file is None:  # while a segment is open, the shipping thread looks
-            super()._check_place()
+    def before_step(self) -> None:
+        """The shipping thread looks."""
 
     def _append(self, record: Record, is_last_word: bool) -> None:
         line = _line_of(record)

@@ -19,14 +19,14 @@ _AFTER_LABEL = rb"""(?:[_-][a-z0-9]{1,16}){0,2}+[0-9]{0,2}+(?P<between>
     | (?:\\{1,8}[nr]|[\s\\"',]){1,60}+value\\{0,15}+["']?[:=]  # a list of names and values, as in Kubernetes
     | \\{0,15}+["'],(?=\ ?\\{0,15}+["']) | > | \ \|\  | \ is:?\  | %(space)b(?=%(space)b{0,8}+[\\"']{0,16}+[\w+/=.~!@#$%%^&*-]{6})
     )""" % {b"space": _SPACE}
-# A pattern that begins with one fixed letter is searched for very quickly, so words share a pattern through a letter.
+# A search is quickest for a pattern that begins with a fixed and rare letter, so each begins at its words' rarest.
 _LABELS = [
     re.compile(words + _AFTER_LABEL, re.VERBOSE)
     for words in (
         rb"k(?:eys?|(?<=tok)en|(?<=cook)ies?)",  # key, token, cookie
         rb"p(?:ass(?:word|wd|phrase)?|wd)",
-        rb"secret(?:string|value)?",
-        rb"auth(?:orization)?",
+        rb"cret(?<=secret)(?:string|value)?",
+        rb"uth(?<=auth)(?:orization)?",
     )
 ]
 _NAME_BACKWARDS = re.compile(rb"(?:(?![nrt]\\)[\w-])*+(?P<word_before> [A-Za-z]{2,12}\b)?")
@@ -67,11 +67,11 @@ _ADDRESS_OR_FILE = re.compile(r"0x[0-9a-fA-F]{40}$|.*\.[a-z]{2,4}$|[\d:.TZ+-]{1,
 def has_hint(json_text: bytes) -> bool:
     lowered = json_text.lower()
     for pattern in _LABELS:
-        label = pattern.search(lowered)
-        while label:
+        end = 0
+        while label := pattern.search(lowered, end):
             if _named(json_text, label):
                 return True
-            label = pattern.search(lowered, label.end())
+            end = label.end()
     if _BEARER.search(lowered):
         return True
     return lowered.find(b"@") >= 0 and _URL_USER.search(lowered) is not None

@@ -150,7 +150,7 @@ class RunSpans:
         if reply.model:
             attributes["gen_ai.response.model"] = reply.model
         if reply.finish_reason:
-            attributes["gen_ai.response.finish_reasons"] = (reply.finish_reason,)
+            attributes["gen_ai.response.finish_reasons"] = [reply.finish_reason]
         if reply.stop == "left":
             attributes["runback.incomplete"] = True
         return attributes

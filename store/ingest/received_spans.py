@@ -48,6 +48,7 @@ class SpanPacker:
         self._mask, self._given = mask, set[int]()
         self._trace, self._new = b"", dict[int, bytes]()
         self._histories: dict[tuple[bytes, str | None], tuple[memoryview, list[int]]] = {}
+        self._harmless: Json = {}  # each attribute's last value that needed no masking
         self._masked_name = lru_cache(maxsize=1024)(mask.text)  # a program's spans have few names
 
     def forget(self) -> None:
@@ -55,8 +56,9 @@ class SpanPacker:
         self.release()
 
     def release(self) -> None:
-        """Lets go of the histories' text, which is not masked, and only makes the next ones quicker to cut."""
+        """Lets go of the text of earlier spans, which only makes the next ones quicker to pack."""
         self._histories.clear()
+        self._harmless.clear()
 
     def pack(self, part: Span | LogEvent) -> Record:
         if len(self._given) > _REMEMBERED_PIECES:
@@ -94,7 +96,15 @@ class SpanPacker:
                 small[key] = value
         if entries:
             large[_ENTRIES] = {entry: self._entry(fields) for entry, fields in entries.items()}
-        return small and masked_attributes(self._mask, small), large
+        return self._masked(small), large
+
+    def _masked(self, attributes: Json) -> Json:
+        """Most attributes have the value that they had in an earlier span."""
+        new = {key: value for key, value in attributes.items() if self._harmless.get(key) != value}
+        masked = masked_attributes(self._mask, new) if new else new
+        if masked is new:
+            self._harmless |= new
+        return attributes | masked
 
     def _entry(self, fields: Json) -> int:
         if (number := self._number(dumps(fields), _ENTRIES)) not in self._given:

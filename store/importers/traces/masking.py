@@ -14,6 +14,7 @@ _TEXT_FIELDS = ("content", "text", "arguments", "description", "system_prompt")
 
 
 def masked_attributes(mask: Redactor, attributes: Json) -> Json:
+    """Where nothing had to change, the very object that was given."""
     text = dumps([_as_field(key, value) for key, value in attributes.items()])
     masked = mask.piece(text)
     if masked is text:

@@ -49,3 +49,12 @@ def test_a_history_whose_start_was_lost_makes_no_step_with_half_of_it(caplog):
 
     assert [len(step.request["messages"]) for step in from_records(records).steps] == list(range(1, 33, 2))
     assert "could not be read as a model call" in caplog.text
+
+
+def test_a_secret_that_every_span_repeats_is_masked_in_each():
+    key = "sk-ant-api03-" + "x1" * 20
+    spans = [span(n, n, n + 1, chat() | {"note": note}) for n, note in enumerate(["none", key, key, "none"], 1)]
+
+    records = map(SpanPacker(Redactor()).pack, read_export(export(*spans)))
+
+    assert [record.event.span["attributes"]["note"] for record in records] == ["none", "[masked]", "[masked]", "none"]

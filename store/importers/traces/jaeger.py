@@ -28,7 +28,7 @@ def _span(span: Json, trace: Json) -> Span:
     references = sorted(as_list(span.get("references")), key=lambda one: one.get("refType") != "CHILD_OF")
     parents = (one["spanID"] for one in references if read_id(one["traceID"], 16) == trace_id)
     parent_id = next(parents, span.get("parentSpanID"))
-    start_ns = int(span["startTime"]) * 1000
+    start_ns = _nanoseconds(span["startTime"], "startTime")
     failed = tags.get("otel.status_code") == "ERROR" or tags.get("error") in (True, "true")
     logs = [_tags(log.get("fields")) for log in as_list(span.get("logs"))]
     return Span(
@@ -39,11 +39,18 @@ def _span(span: Json, trace: Json) -> Span:
         scope=as_text(tags.get("otel.scope.name") or tags.get("otel.library.name")),
         service=as_text(process.get("serviceName")) or None,
         start_ns=checked_time(start_ns),
-        end_ns=checked_time(start_ns + int(span.get("duration") or 0) * 1000),
+        end_ns=checked_time(start_ns + _nanoseconds(span.get("duration") or 0, "duration")),
         attributes=tags,
         error=(as_text(tags.get("otel.status_description")) or "error") if failed else None,
         events=[(as_text(fields.pop("event", None)), fields) for fields in logs],
     )
+
+
+def _nanoseconds(microseconds: Any, field: str) -> int:
+    try:
+        return int(microseconds) * 1000
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"its {field} is {microseconds!r:.40}, and not a number of microseconds") from None
 
 
 def _tags(listed: Any) -> Json:

@@ -59,7 +59,7 @@ class Settings:
             value = stated.get(paths[0], self.adk_config.get(adk_name))
             value = self.attributes.get(f"gen_ai.request.{convention}", value)
             if value is not None:
-                request = with_value(request, paths[0], parsed(value) if name == "stop" else value)
+                request = with_value(request, paths[0], parsed(value))
         if tools := self._tools():
             request = dialect.with_tools(request, [tool.written(dialect, Changes()) for tool in tools])
             choice = as_object(parsed(self.attributes.get("ai.prompt.toolChoice")))

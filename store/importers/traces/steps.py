@@ -10,6 +10,7 @@ from ....tracer.never_raise import report_once
 from ....wire.messages import Message, ToolCall
 from ..drafts import Draft, Facts, Supplied
 from .agents import agent_settings
+from .attributes import parsed
 from .exchanges import Exchange
 from .figures import cost_of
 from .layers import Call
@@ -168,7 +169,7 @@ def _write_attempt(draft: Draft, exchange: Exchange, attempt: int) -> None:
     span, error = exchange.call.node.span, exchange.call.error
     response = exchange.response
     facts = Facts(at=span.start_ns // 1000 or None, ms=span.ms, attempt=attempt, error=error)
-    status = exchange.attributes.get("http.response.status_code")
+    status = parsed(exchange.attributes.get("http.response.status_code"))
     if response is not None:
         facts["cost"] = cost_of(exchange.attributes)
     elif isinstance(status, int) and 400 <= status < 600:

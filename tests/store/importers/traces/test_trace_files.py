@@ -145,3 +145,24 @@ def test_other_log_records_are_counted_and_not_stored(web, store, files_holding)
 
     assert answer["partialSuccess"]["rejectedLogRecords"] == "1"
     assert files_holding("SELECT private") == []
+
+
+def test_numbers_that_came_as_text_are_read_as_numbers(store):
+    as_text = {"gen_ai.request.temperature": "0.5", "gen_ai.request.max_tokens": "64"}
+    refused = span(2, 1, 5, chat([text("user", "Hi.")]) | as_text | {"http.response.status_code": "429"}, error="busy")
+
+    import_files(saved(export(refused)))
+
+    [step] = store.load("last").steps
+    assert step.request["temperature"] == 0.5
+    assert 64 in step.request.values()
+    assert step.attempts[0].received.status == 429
+
+
+@pytest.mark.parametrize("field", ["startTime", "duration"])
+def test_a_jaeger_span_with_a_bad_time_names_the_field(field):
+    first, second = JAEGER["spans"]
+
+    [problem] = import_files(saved(JAEGER | {"spans": [first | {field: "n/a"}, second]})).problems
+
+    assert f"its {field} is 'n/a'" in problem

@@ -47,6 +47,22 @@ def test_any_series_of_requests_comes_back_from_the_journal_equal(edits, indent,
     assert [list(pieces.body(layout).items()) for layout, _ in sent] == [list(body.items()) for _, body in sent]
 
 
+@given(st.lists(st.tuples(st.integers(0, 5), st.lists(st.sampled_from(["a", "b", "c", "secret"]), max_size=4))))
+def test_a_request_counts_as_masked_for_as_long_as_it_holds_a_masked_message(edits):
+    def mask(text, field):
+        return b'"hidden"' if text == b'"secret"' else text
+
+    writer, stored, previous, messages = PieceWriter(mask), {}, None, []
+    for removed, added in edits:
+        messages = messages[: max(len(messages) - removed, 0)] + added
+        previous = split(json.dumps({"messages": messages, "model": "m"}).encode(), "messages", previous)
+        layout, is_masked = writer.layout(previous)
+        stored |= writer.take_new()
+
+        assert is_masked == ("secret" in messages)
+        assert Pieces(stored).body(layout)["messages"] == [text.replace("secret", "hidden") for text in messages]
+
+
 @pytest.mark.parametrize("habit", ["append", "repeat itself", "move the cache mark"])
 def test_a_long_run_is_written_once(habit):
     writer, previous, written, messages = PieceWriter(), None, 0, []

@@ -59,6 +59,19 @@ def test_a_store_that_is_deleted_starts_again(store):
     assert store.select() == [run_id]
 
 
+def test_the_first_request_after_a_store_is_deleted_mid_run_is_whole(store):
+    provider = Provider(lambda _: say("Hi."))
+    client, messages = tracer.record(provider.client("anthropic")), [{"role": "user", "content": "one"}]
+    with tracer.run():
+        messages.append({"role": "assistant", "content": ask(client, messages=messages).content})
+        shutil.rmtree(store.folder)
+        ask(client, messages=[*messages, {"role": "user", "content": "two"}])
+
+    [step] = store.load("last").steps
+    assert step.fidelity == "exact"
+    assert step.request == provider.requests[-1]
+
+
 def test_a_redact_function_that_raises_stores_nothing_unredacted(store, spans, caplog, files_holding):
     def broken(text):
         raise RuntimeError(text)

@@ -44,13 +44,17 @@ class _Awaiting(Struct, frozen=True):
 class _Calling(Struct, frozen=True):
     """A scoped run's newest reply, which has calls."""
 
+    run: Recorder
     step: int
     reply_id: str | None
     calls: list[ToolCall]
     history_end: list[bytes]  # the digest of the last message that it answered, if there was one
 
-    def is_turn(self, turn: Message, history_end: list[bytes]) -> bool:
-        return history_end == self.history_end and [call.id for call in turn.calls] == [call.id for call in self.calls]
+    def waits_in(self, store: Path) -> bool:
+        return self.run.steps == self.step and self.run.settings.store == store
+
+    def has_calls_of(self, turn: Message) -> bool:
+        return [call.id for call in turn.calls] == [call.id for call in self.calls]
 
 
 class _Replied(NamedTuple):
@@ -67,7 +71,7 @@ class _Joiner:
         self.runs: OrderedDict[Hashable, deque[_Awaiting]] = OrderedDict()
         self.replies: OrderedDict[Hashable, deque[_Replied]] = OrderedDict()  # by the message that they answered
         self.recent: deque[Recorder] = deque(maxlen=64)
-        self.calling: OrderedDict[Recorder, _Calling] = OrderedDict()
+        self.calling: dict[Recorder, _Calling] = {}  # oldest first
         self.last_request: Outgoing | None = None
         self.this_thread = threading.local()
 
@@ -89,13 +93,6 @@ class _Joiner:
             while len(self.runs) > _REMEMBERED_KEYS:
                 self.runs.popitem(last=False)
             self.recent.append(recorder)
-
-    def calling_in(self, store: Path) -> list[tuple[Recorder, _Calling]]:
-        """The scoped runs whose calls still await their results."""
-        with self.mutex:
-            runs = list(self.calling.items())
-        folder = str(store)  # paths are slow to compare
-        return [(run, reply) for run, reply in runs if run.steps == reply.step and str(run.settings.store) == folder]
 
     def find_retold(self, key: Hashable, turn: Message, history: int) -> Recorder | None:
         """Each reply is found once, and after another history only if it could be no other conversation's."""
@@ -158,26 +155,33 @@ def note_in_this_thread(recorder: Recorder) -> None:
 @harmless
 def await_results(exchange: Exchange, reply: Reply | None) -> None:
     """Lets a call outside a scoped run join it, by answering that run's calls after exactly its history."""
+    run, calling = exchange.recorder, _joiner.calling
     with _joiner.mutex:
-        calling = _joiner.calling
-        calling.pop(exchange.recorder, None)
+        calling.pop(run, None)
         if reply and (calls := reply.message.calls):
-            calling[exchange.recorder] = _Calling(exchange.step, reply.id, calls, exchange.request.split.digests[-1:])
+            calling[run] = _Calling(run, exchange.step, reply.id, calls, exchange.request.split.digests[-1:])
             if len(calling) > _AWAITING_RUNS:
-                calling.popitem(last=False)
+                del calling[next(iter(calling))]
 
 
 def _scoped_run_answered(request: Outgoing, store: Path) -> Recorder | None:
-    if not (calling := _joiner.calling_in(store)):
-        return None
+    with _joiner.mutex:
+        replies = list(_joiner.calling.values())
+    for answered in _replies_answered(request, replies) if replies else ():
+        runs = [reply.run for reply in answered if reply.waits_in(store)]
+        if len(runs) == 1:  # of two equal runs, it could be either's
+            return runs[0]
+    return None
+
+
+def _replies_answered(request: Outgoing, replies: list[_Calling]) -> Iterator[list[_Calling]]:
+    """Those that the request goes on from, for each way of telling."""
     dialect, recent, digests = request.dialect, request.recent, request.split.digests
-    matches: list[list[Recorder]] = []
     if dialect.spreads_turns and (continued := dialect.continues(request.fields)):
-        matches.append([run for run, reply in calling if reply.reply_id == continued])
+        yield [reply for reply in replies if reply.reply_id == continued]
     for turn in next(turns_from_end(dialect.read_message, recent), ()):
         history_end = digests[: max(len(digests) - len(recent) + turn.start, 0)][-1:]
-        matches.append([run for run, reply in calling if reply.is_turn(turn.message, history_end)])
-    return next((runs[0] for runs in matches if len(runs) == 1), None)  # of two equal runs, it could be either's
+        yield [reply for reply in replies if reply.history_end == history_end and reply.has_calls_of(turn.message)]
 
 
 def _run_retold(request: Outgoing, store: Path) -> Recorder | None:

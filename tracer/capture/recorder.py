@@ -14,7 +14,7 @@ from opentelemetry.trace import Span, get_current_span
 from ...runs.pieces import PieceWriter, split_value
 from ...runs.records import CodeCalled, Ended, Event, Layout, Received, Record, Sent, Started, ToolRan, new_run_id, now
 from ...wire.dialects import Dialect, whole_body
-from ...wire.messages import ToolCall, ToolResult
+from ...wire.messages import ToolCall, ToolResult, pair
 from ...wire.reply import FAILURE_OF_STOP, Failure, Reply
 from ..journal import writer
 from ..masking.redactor import Redactor
@@ -84,7 +84,6 @@ class Recorder:
         self._waiting: list[WaitingCall] = []
         self._returned: list[tuple[WaitingCall, Any]] = []  # until a request shows what the model was given for each
         self._failed: dict[Hashable, _FailedAttempt] = {}
-        self._histograms = metrics.find_histograms()
         self.spans: RunSpans | None = None
         if tracer := find_tracer():
             people = outer.spans.content.people if outer and outer.spans else None  # a sub-run is about the same people
@@ -183,7 +182,8 @@ class Recorder:
     def _write_returned(self, request: Outgoing) -> None:
         held = sorted(self._returned, key=lambda one: (-one[0].step, one[0].position))  # ids can repeat
         self._returned = []
-        for (waiting, value), result in zip(held, request.results_for([one.call for one, _ in held]), strict=True):
+        results = [result for message in request.since_reply for result in message.results]
+        for (waiting, value), result in zip(held, pair([one.call for one, _ in held], results), strict=True):
             if result is None:
                 self._returned.append((waiting, value))
             elif kept := returns.unless_shown(value, result):
@@ -207,7 +207,7 @@ class Recorder:
                     step=exchange.step,
                     attempt=exchange.attempt,
                     api=dialect.api,
-                    ms=round(seconds * 100_000) / 100,
+                    ms=round(seconds * 1000, 2),
                     status=status,
                     body=stored,
                     error=error and self.redactor.text(error),
@@ -229,8 +229,8 @@ class Recorder:
                 span = None if held else span
         if span and self.spans:
             self.spans.end_chat(span, reply, kind)
-        if self._histograms and status not in _REDIRECTS:
-            metrics.measure(self._histograms, exchange.request, seconds, reply, kind)
+        if status not in _REDIRECTS:
+            metrics.measure(exchange.request, seconds, reply, kind)
         if self.on_finish:
             self.on_finish(exchange, None if kind else reply)
 

@@ -35,7 +35,7 @@ class Spool(Journal):
         return self._writer
 
     def before_step(self) -> None:
-        """The shipping thread looks."""
+        """Does nothing, since the shipping thread looks for a store that is gone."""
 
     def _append(self, record: Record, is_last_word: bool) -> None:
         line = _line_of(record)

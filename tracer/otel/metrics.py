@@ -12,17 +12,12 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import Histogram, MeterProvider
 
 
-Histograms = tuple["Histogram", "Histogram"]  # of durations, and of tokens
-
-
 @harmless
-def find_histograms() -> Histograms | None:
+def measure(request: Outgoing, seconds: float, reply: Reply | None, error: str | None) -> None:
     api = sys.modules.get("opentelemetry.metrics")
-    return _histograms(api.get_meter_provider()) if api else None
-
-
-@harmless
-def measure(histograms: Histograms, request: Outgoing, seconds: float, reply: Reply | None, error: str | None) -> None:
+    histograms = _histograms(api.get_meter_provider()) if api else None
+    if histograms is None:
+        return
     duration, tokens = histograms
     endpoint = request.endpoint
     attributes = {
@@ -42,7 +37,7 @@ def measure(histograms: Histograms, request: Outgoing, seconds: float, reply: Re
 
 
 @lru_cache(maxsize=4)
-def _histograms(provider: "MeterProvider") -> Histograms | None:
+def _histograms(provider: "MeterProvider") -> "tuple[Histogram, Histogram] | None":
     if type(provider).__module__.startswith("opentelemetry.metrics"):  # the API's placeholder
         return None
     meter = provider.get_meter("runback")

@@ -34,6 +34,19 @@ def test_a_run_holds_a_span_for_each_step_and_each_call(spans, store):
     }.items() <= chats[0].attributes.items()
 
 
+def test_each_steps_span_has_that_steps_own_settings(spans):
+    client, messages = tracer.record(Provider(lambda _: say("Hi.")).client("anthropic")), []
+    with tracer.run():
+        for limit in (10, 10, 20):
+            messages.append({"role": "user", "content": "Hello."})
+            reply = client.messages.create(model="m", max_tokens=limit, messages=messages)
+            messages.append({"role": "assistant", "content": reply.content})
+
+    chats = [span.attributes for span in spans("chat")]
+    assert [chat["runback.step"] for chat in chats] == [1, 2, 3]
+    assert [chat["gen_ai.request.max_tokens"] for chat in chats] == [10, 10, 20]
+
+
 @pytest.mark.parametrize(
     ("setting", "present"),
     [

@@ -24,7 +24,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 # The usual size of each shape of store. See sweep_stores.py.
-SHAPES = {"runs": 5_000, "steps": 200, "result_bytes": 500_000, "screenshots": 5, "tools": 50}
+SHAPES = {"runs": 5_000, "heavy_runs": 25, "steps": 200, "result_bytes": 500_000, "screenshots": 5, "tools": 50}
 MODEL = "--base-url {url} --key-env SWEEP_KEY"
 
 ON_MANY_RUNS = f"""
@@ -162,6 +162,11 @@ def store_of(programs, folder, shape, size):
     return store, json.loads(listed)[0]["run_id"]
 
 
+def some_of(shape, size):
+    """How many runs an export or an erasure takes."""
+    return size * 6 // 100 if shape == "runs" else size * 4 // 5
+
+
 def shown(figures):
     return f"{figures[0]:7.2f} s {figures[1]:5.0f} MB" if figures else f"{'–':>18}"
 
@@ -177,11 +182,11 @@ def sweep(shape, options, folder, url):
         inputs.append((options.baseline.absolute() / "bin", folder / "baseline", 10 * usual))
     stores = [(programs, size, *store_of(programs, place, shape, size)) for programs, place, size in inputs]
     print(f"\n{shape:<62}{usual:>18,}{10 * usual:>18,}    growth" + "          baseline ÷ baseline" * len(inputs[2:]))
-    for task in map(str.strip, (ON_MANY_RUNS if shape == "runs" else ON_ONE_RUN).strip().splitlines()):
+    for task in map(str.strip, (ON_MANY_RUNS if shape.endswith("runs") else ON_ONE_RUN).strip().splitlines()):
         if options.only and not any(text in task for text in options.only):
             continue
         small, large, *baseline = (
-            measure(task, programs, store, url=url, last=last, some=size * 6 // 100)
+            measure(task, programs, store, url=url, last=last, some=some_of(shape, size))
             for programs, size, store, last in stores
         )
         name = task.rpartition(" && ")[2].lstrip("! ").removesuffix(MODEL)[:60]

@@ -3,7 +3,8 @@
 python benchmarks/sweep_stores.py FOLDER SHAPE SIZE
 
 `runs` are of three steps, and one in five fails. A thousand are recorded, and copied under later ids inside the
-database. Each other shape is one run, which is large in the way that its name says.
+database. `heavy_runs` have eight screenshots each. Each other shape is one run, which
+is large in the way that its name says.
 """
 
 import base64
@@ -23,10 +24,10 @@ RECORDED_RUNS = 1000
 ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
-def record_runs(workload, client):
-    for number in range(RECORDED_RUNS):
+def record_runs(workload, client, count, script):
+    for number in range(count):
         with contextlib.suppress(TimeoutError), tracer.run("support"):
-            workload.run(client, workload.script(3, result_bytes=500))
+            workload.run(client, script())
             if number % 5 == 0:
                 raise TimeoutError("The warehouse did not answer.")
 
@@ -45,10 +46,14 @@ def record_one_run(workload, client, shape, size):
         ]
         script = workload.script(50)
     else:
-        *steps, last = workload.script(size + 1)
-        script = [*((reply, content, [screenshot(chance)]) for reply, content, _ in steps), last]
+        script = with_screenshots(workload, size)
     with tracer.run("support"):
         workload.run(client, script)
+
+
+def with_screenshots(workload, count):
+    *steps, last = workload.script(count + 1)
+    return [*((reply, content, [screenshot(workload.chance)]) for reply, content, _ in steps), last]
 
 
 def screenshot(chance):
@@ -82,7 +87,9 @@ if __name__ == "__main__":
         workload = Workload(seed=size)
         client = tracer.record(workload.client())
         if shape == "runs":
-            record_runs(workload, client)
+            record_runs(workload, client, RECORDED_RUNS, lambda: workload.script(3, result_bytes=500))
+        elif shape == "heavy_runs":
+            record_runs(workload, client, size, lambda: with_screenshots(workload, 8))
         else:
             record_one_run(workload, client, shape, size)
     else:

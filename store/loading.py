@@ -1,22 +1,25 @@
 """Stored runs, made whole again."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 from ..runs.labels import labels_in_force
-from ..runs.records import Label, Unlabelled
+from ..runs.records import Label, LabelEvent, Unlabelled
 from ..runs.run import Run
 from ..runs.steps import Step
 from . import tables
 from .backends.protocol import Backend, Session
 from .contents import Contents
 from .garbage import collector_paused
+from .ingest.folding import by_stored_size
 
 _ANSWERED_BY = f"""
     SELECT response_id, epoch_us(started_at), run_id, step FROM steps
     WHERE response_id {tables.AMONG} AND started_at IS NOT NULL ORDER BY started_at DESC"""
 
 
+@collector_paused()
 def read_whole(session: Session, run_ids: list[str]) -> dict[str, Contents]:
     """Each run's records, with those that are held outside the database. A run that has none is left out."""
     found = session.read_contents(run_ids)
@@ -32,13 +35,28 @@ def load_runs(session: Session, run_ids: list[str]) -> list[Run]:
     return runs
 
 
-def load_each(database: Backend, run_ids: list[str]) -> Iterator[Run]:
-    """As `load_runs`, but a run is put together only when it is wanted, and with the database closed.
+def read_in_batches(database: Backend, run_ids: Sequence[str]) -> Iterator[dict[str, Contents]]:
+    """In the order given. Batches go by size, since each read has a fixed cost and one run can hold a hundred megabytes.
 
-    That is quicker than making them all, which the garbage collector would then look through.
+    The database is closed while the caller has one.
     """
-    with database.reading() as session, collector_paused():
-        found = read_whole(session, run_ids)
+    if not run_ids:
+        return
+    with database.reading() as session:
+        first, *later = by_stored_size(session, run_ids)
+        found = read_whole(session, first)
+    yield found
+    for batch in later:
+        with database.reading() as session:
+            found = read_whole(session, batch)
+        yield found
+
+
+def one_at_a_time(database: Backend, found: dict[str, Contents]) -> Iterator[Run]:
+    """Puts each run together only when it is wanted, so that the garbage collector never looks through many.
+
+    It empties `found`.
+    """
     runs = (found.pop(run_id).run(run_id) for run_id in list(found))
     for run in runs:
         if not any(map(_awaited_reply, run.steps)):
@@ -50,20 +68,14 @@ def load_each(database: Backend, run_ids: list[str]) -> Iterator[Run]:
         yield from rest
 
 
-@collector_paused()
-def load_unscanned(session: Session, run_ids: list[str]) -> list[tuple[Run, list[Label]]]:
-    """Each run as it would be with no label from a check or a model, and those labels apart."""
-    loaded = []
-    for run_id, stored in read_whole(session, run_ids).items():
-        scanned = {
-            text: event
-            for text, event in stored.events.items()
-            if isinstance(event, Label | Unlabelled) and event.given_by in ("check", "model")
-        }
-        others = {text: event for text, event in stored.events.items() if text not in scanned}
-        loaded.append((Contents(others, stored.pieces).run(run_id), labels_in_force(scanned.values())))
-    _link_to_earlier_runs(session, [run for run, _ in loaded])
-    return loaded
+def take_scan_labels(stored: Contents) -> list[Label]:
+    """Takes what checks and models have said out of a run's records, and gives those of their labels that are in force."""
+    scanned = [
+        text
+        for text, event in stored.events.items()
+        if isinstance(event, Label | Unlabelled) and event.given_by in ("check", "model")
+    ]
+    return labels_in_force([cast(LabelEvent, stored.events.pop(text)) for text in scanned])
 
 
 def _link_to_earlier_runs(session: Session, runs: list[Run]) -> None:

@@ -21,7 +21,6 @@ from .backends.opening import open_database
 from .backends.protocol import Progress, Result, Session, as_objects
 from .contents import Contents
 from .ingest.erasure import WHOLE_JUDGE_CALLS, with_dependants, with_judge_calls
-from .ingest.folding import in_batches
 from .ingest.journals import Held
 from .ingest.shipped import Parts
 from .selection import NEWEST_FIRST, Conditions, Selection, resolve
@@ -29,7 +28,6 @@ from .work_notes import WorkNotes
 
 Selector = Selection | str | Iterable[str] | None
 StoreLike: TypeAlias = "settings.StorePath | Store | None"
-_BYTES_PER_RUN = 12 * 2**10  # what a run weighs in a batch beside its text
 
 
 class Store:
@@ -122,25 +120,12 @@ class Store:
 
     def load_all(self, selection: Selector = None, **conditions: Unpack[Conditions]) -> Iterator[Run]:
         """The selected runs, oldest first. They are read a batch at a time."""
-        with self.database.reading():
-            batches = self._batched(self.select(selection, **conditions))
-        for run_ids in batches:
-            yield from loading.load_each(self.database, run_ids)
+        for found in loading.read_in_batches(self.database, self.select(selection, **conditions)):
+            yield from loading.one_at_a_time(self.database, found)
 
     def records(self, run_ids: list[str]) -> Iterator[tuple[str, Contents]]:
-        for batch in self._batched(run_ids):
-            with self.database.reading() as session:
-                found = loading.read_whole(session, batch)
+        for found in loading.read_in_batches(self.database, run_ids):
             yield from found.items()
-
-    def _batched(self, run_ids: list[str]) -> Iterable[list[str]]:
-        """By size, since each read has a fixed cost and one run can hold a hundred megabytes."""
-        if len(run_ids) == 1:
-            return [run_ids]
-        query = f"SELECT run_id, stored_bytes FROM run_rows WHERE run_id {tables.AMONG}"
-        with self.database.reading() as session:
-            sizes = dict(session.rows(query, [tables.listed(run_ids)])) if run_ids else {}
-        return in_batches(run_ids, lambda run_id: (sizes.get(run_id) or 0) + _BYTES_PER_RUN)
 
     def mark(
         self,

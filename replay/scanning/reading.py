@@ -1,6 +1,6 @@
 """The runs that a scan's checks are given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ...runs.records import Label
@@ -9,7 +9,6 @@ from ...store import Store, loading, tables
 from ...wire.errors import RunbackError, unknown
 from ..spec import Checks
 
-_RUNS_AT_ONCE = 500
 _RUNS_SEARCHED_FOR_A_TOOL = 1000
 _NAMES_LISTED = 20
 
@@ -27,14 +26,19 @@ class Subject(NamedTuple):
 
 def subjects(store: Store, run_ids: Sequence[str], name: str, *, with_originals: bool = False) -> Iterator[Subject]:
     """The store is closed while the caller has them, so a slow check holds up nobody."""
-    for start in range(0, len(run_ids), _RUNS_AT_ONCE):
-        with store.database.reading() as session:
-            loaded = loading.load_unscanned(session, list(run_ids[start : start + _RUNS_AT_ONCE]))
-            wanted = {run.replay_of for run, _ in loaded if run.replay_of and with_originals}
-            originals = {run.run_id: run for run in loading.load_runs(session, sorted(wanted)) if not run.figures}
-        for run, labels in loaded:
-            earlier = {label.given_by: label for label in labels if label.name == name}
+    for found in loading.read_in_batches(store.database, run_ids):
+        labels = {run_id: loading.take_scan_labels(stored) for run_id, stored in found.items()}
+        originals = _originals(store, found) if with_originals else {}
+        for run in loading.one_at_a_time(store.database, found):
+            earlier = {label.given_by: label for label in labels[run.run_id] if label.name == name}
             yield Subject(run, originals.get(run.replay_of or ""), earlier)
+
+
+def _originals(store: Store, run_ids: Collection[str]) -> dict[str, Run]:
+    """The runs that these are replays of, where they still have their transcripts."""
+    with store.database.reading() as session:
+        wanted = {original for (original,) in session.rows_of("run_rows", "replay_of", run_ids) if original}
+        return {run.run_id: run for run in loading.load_runs(session, sorted(wanted)) if not run.figures}
 
 
 def check_run_name(store: Store, name: str | None) -> None:

@@ -1,6 +1,5 @@
 """Checking the runs that a survey found, and storing their labels. Free checks go first, then the judge."""
 
-import gc
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -74,8 +73,6 @@ class Scanner:
     def apply_free_checks(self) -> Stop | None:
         """Fills `to_judge` with the runs that pass them."""
         with_originals = self._free_checks.expect_same_writes
-        thresholds = gc.get_threshold()
-        gc.set_threshold(50_000)  # runs are many objects and few cycles, and collecting took a third of the time
         try:
             for subject in subjects(self._store, list(self._found.pending), self._name, with_originals=with_originals):
                 if self._throttle.cancel.is_set():
@@ -84,7 +81,6 @@ class Scanner:
                 if len(self._unstored) >= _LABELS_AT_ONCE or time.monotonic() > self._stored_at + _SECONDS_UNSTORED:
                     self._store_labels()
         finally:
-            gc.set_threshold(*thresholds)
             self._store_labels()
         return None
 

@@ -1,12 +1,12 @@
 """Folding a batch of records into a database. It is the same in every backend, and can be repeated."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from ...runs.loans import tag_of_key
 from ...runs.records import Ended, Received, Record, Relayed, Replaced, Sent, Started, is_trace_key
-from .. import schema
+from .. import schema, tables
 from ..contents import ByRun, Contents, RowsByTable, RunChange
 from ..garbage import collector_paused
 from . import journals, loans
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..backends.protocol import Session
 
 _T = TypeVar("_T")
+_BYTES_PER_RUN = 4 * 2**10  # what a run weighs in a batch beside its text
 
 
 @collector_paused()
@@ -134,6 +135,13 @@ def sort_by_run(chunks: Iterable[journals.Chunk]) -> tuple[ByRun, dict[str, str]
             if isinstance(event, Started | Sent | Received):
                 writers[event.run] = chunk.segment.writer
     return by_run, writers
+
+
+def by_stored_size(session: "Session", run_ids: Collection[str]) -> Iterator[list[str]]:
+    """Batches of runs whose records can be in memory together."""
+    query = f"SELECT run_id, stored_bytes FROM run_rows WHERE run_id {tables.AMONG}"
+    sizes = dict(session.rows(query, [tables.listed(run_ids)])) if len(run_ids) > 1 else {}
+    return in_batches(run_ids, lambda run_id: (sizes.get(run_id) or 0) + _BYTES_PER_RUN)
 
 
 def in_batches(items: Iterable[_T], size_of: Callable[[_T], int]) -> Iterator[list[_T]]:

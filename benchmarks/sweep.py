@@ -52,7 +52,7 @@ ON_MANY_RUNS = f"""
     ! runback forget --limit {{some}} --yes
     ! runback prune --limit {{some}} --yes
     ! runback compare --limit 10 --trials 2 --system Brief. --expect-text Done {MODEL}
-    ! runback fix --failed --expect-text Done --max-calls 200 {MODEL}
+    ! runback fix --failed --expect-text Done --max-calls 300 {MODEL}
     ! runback rebuild
     analysis.runs()
     analysis.steps()

@@ -195,14 +195,15 @@ def _view_of(table: Table, order: str | None = None) -> View:
     return View(f"SELECT {shown} FROM {table.name}", order or ", ".join(table.key))
 
 
+def messages_query(pieces: str = "pieces") -> str:
+    return f"""SELECT m.run_id, m.position, m.role, coalesce(m.body, p.body) AS body
+               FROM message_rows m LEFT JOIN {pieces} p ON p.run_id = m.run_id AND p.piece = m.piece"""
+
+
 VIEWS = {
     "runs": _view_of(RUN_ROWS, "coalesce(started_at, updated_at), run_id"),
     "steps": _view_of(STEP_ROWS),
     "tool_calls": _view_of(CALL_ROWS),
-    "messages": View(
-        """SELECT m.run_id, m.position, m.role, coalesce(m.body, p.body) AS body
-           FROM message_rows m LEFT JOIN pieces p ON p.run_id = m.run_id AND p.piece = m.piece""",
-        "run_id, position",
-    ),
+    "messages": View(messages_query(), "run_id, position"),
     "labels": _view_of(LABEL_ROWS),
 }

@@ -41,8 +41,14 @@ def _fold_part(session: "Session", by_key: ByRun, writers: Mapping[str, str], dr
         is_extended = not drop_transcripts and session.extend_run(run_id, by_run[run_id], writers.get(run_id))
         if not is_extended:
             run_ids.append(run_id)
-    if not run_ids:
-        return
+    for batch in by_stored_size(session, run_ids):
+        _fold_whole_runs(session, {run_id: by_run[run_id] for run_id in batch}, traced, writers, drop_transcripts)
+
+
+def _fold_whole_runs(
+    session: "Session", by_run: ByRun, traced: ByRun, writers: Mapping[str, str], drop_transcripts: bool
+) -> None:
+    run_ids = list(by_run)
     stored = session.read_contents(run_ids)
     held = session.read_held(run_ids)
     changes: list[RunChange] = []
@@ -137,20 +143,20 @@ def sort_by_run(chunks: Iterable[journals.Chunk]) -> tuple[ByRun, dict[str, str]
     return by_run, writers
 
 
-def by_stored_size(session: "Session", run_ids: Collection[str]) -> Iterator[list[str]]:
+def by_stored_size(session: "Session", run_ids: Collection[str], most: int | None = None) -> Iterator[list[str]]:
     """Batches of runs whose records can be in memory together."""
     query = f"SELECT run_id, stored_bytes FROM run_rows WHERE run_id {tables.AMONG}"
     sizes = dict(session.rows(query, [tables.listed(run_ids)])) if len(run_ids) > 1 else {}
-    return in_batches(run_ids, lambda run_id: (sizes.get(run_id) or 0) + _BYTES_PER_RUN)
+    return in_batches(run_ids, lambda run_id: (sizes.get(run_id) or 0) + _BYTES_PER_RUN, most)
 
 
-def in_batches(items: Iterable[_T], size_of: Callable[[_T], int]) -> Iterator[list[_T]]:
+def in_batches(items: Iterable[_T], size_of: Callable[[_T], int], most: int | None = None) -> Iterator[list[_T]]:
     batch: list[_T] = []
     size = 0
     for item in items:
         batch.append(item)
         size += size_of(item)
-        if size >= journals.BATCH_BYTES:
+        if size >= (most or journals.BATCH_BYTES):
             yield batch
             batch, size = [], 0
     if batch:

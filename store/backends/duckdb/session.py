@@ -53,7 +53,9 @@ class DuckDBSession:
     def read_contents(self, keys: Collection[str]) -> dict[str, Contents]:
         if not keys:
             return {}
-        return contents.from_rows(keys, self.rows_of("events", "run_id, body", keys), self._read_pieces(keys))
+        events = self.rows_of("events", "run_id, body", keys)
+        stored = {key for key, _ in events}  # looking for a new key's pieces would decompress other keys' text
+        return contents.from_rows(keys, events, self._read_pieces(stored) if stored else [])
 
     def write_contents(self, added: Mapping[str, Contents]) -> None:
         self.insert(schema.EVENTS, contents.event_rows(added))

@@ -8,6 +8,7 @@ import stat
 import threading
 from contextlib import contextmanager
 
+import duckdb
 import pytest
 import shop
 from hypothesis import given, settings
@@ -16,6 +17,7 @@ from providers import Provider, say
 
 from runback.runs.display.json_text import JsonWriter, json_array, json_text
 from runback.store import Store, import_files
+from runback.store.exporters import views
 
 EXPORTS = {
     "html": ["show", "last", "--html"],
@@ -170,3 +172,21 @@ def test_json_is_indented_as_python_does_it_and_escapes_what_is_unsafe():
 
     assert json_text(plain) == json.dumps(plain, indent=2, ensure_ascii=False)
     assert json_text(["\udc00\ud800 \x9b", float("nan")]) == '[\n  "\\udc00\\ud800 \\u009b",\n  null\n]'
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_views_that_are_written_in_parts_equal_the_views(kind, cli, store, tmp_path, monkeypatch):
+    for number in range(4):
+        shop.recorded(question=f"{shop.QUESTION} It is long enough for the runs to share its text. {number % 2}")
+    monkeypatch.setattr(views, "_PART_BYTES", 1)
+    folder = tmp_path / "day=[1]"
+
+    cli("export", "--as", kind, "-o", f"{folder}/")
+
+    assert sorted(path.stem for path in folder.iterdir()) == sorted(views.VIEWS)
+    plain = folder.rename(tmp_path / "plain")
+    for view, columns in {"messages": "*", "tool_calls": "run_id, step, name, result"}.items():
+        stored = store.sql(f"SELECT {columns} FROM {view} ORDER BY {views.VIEWS[view].order}")
+        written = duckdb.sql(f"SELECT {columns} FROM '{plain / view}.{kind}'").fetchall()
+        assert written == [tuple(row.values()) for row in stored]
+        assert len(written) >= 8

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 from opentelemetry.trace import Span, get_current_span
 
@@ -34,7 +33,7 @@ _MOST_WAITING = 256  # of calls without a result, and of failed requests that ma
 _step_of = attrgetter("step")
 
 
-class WaitingCall(Struct, frozen=True):
+class WaitingCall(NamedTuple):
     step: int
     position: int
     call: ToolCall

@@ -63,7 +63,10 @@ def split_value(body: Json, history_key: str, start: Split | None = None) -> Spl
     items = [dumps(item) for item in history[len(start.items) :]] if listed else []
     fields = {key: None if listed and key == history_key else dumps(value) for key, value in body.items()}
     digests, repeats = _digests(items, start.repeats.copy())
-    return Split(fields, start.items + items, start.digests + digests, repeats)
+    whole = fields, start.items + items, start.digests + digests, repeats
+    if start.items and list(fields.items()) == list(start.fields.items()):
+        return Split(*whole, reused=len(start.items), previous_digests=start.digests)
+    return Split(*whole)
 
 
 def _split_all(body: bytes, history_key: str) -> Split:
@@ -185,7 +188,7 @@ class PieceWriter:
         for key, ranges in layout.items():
             if type(ranges) is list:
                 layout[key] = extended(_shortened(ranges, changed) if changed else ranges, numbers)
-        if body.text:
+        if body.items:
             self._last = _LaidOut(body.digests, layout)
         return layout, bool(self._masked) and self._holds_masked(layout)
 

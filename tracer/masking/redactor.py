@@ -18,6 +18,14 @@ __all__ = ["Redactor", "mask_secrets", "note_credentials"]
 # The structure that all APIs and JSON Schema share. Each dialect names its own.
 _SHARED_STRUCTURE = ("type", "role", "id", "name", "model", "tool_choice", "required", "$ref")
 
+# Where spans have a tool's result: the field, and the `type` of the object that has it.
+_RESULT_FIELDS = (
+    ("value", "json"),
+    ("value", "error-json"),
+    ("result", "tool-result"),
+    ("result", "tool_call_response"),
+)
+
 _REMEMBERED_BYTES = 1_000_000
 
 
@@ -139,16 +147,16 @@ class Redactor:
             return value
         if key == "dependentRequired":  # a schema's lists of property names
             return value
-        if key == "inputSchema" and isinstance(value, dict):  # Converse has it under `json`, as it has results
-            return {name: self.value(schema) for name, schema in value.items()}
+        if key == "inputSchema" and isinstance(value, dict) and value.keys() == {"json"}:
+            return {"json": self.value(value["json"])}  # Converse has it under `json`, as it has results
         if key == "token" and holder.keys() & {"logprob", "logProbability"}:  # a piece of the model's text
             return self.value(value)
         if key == "headers" and isinstance(value, dict) and kind in ("mcp", "url", "http", "sse"):
             return dict.fromkeys(value, MASK)
         is_arguments = key == "input" or (key == "parameters" and holder.keys() == {"name", "parameters"})
         is_speaker = key == "name" and holder.get("role") == "user"
-        is_result = (key == "value" and kind in ("json", "error-json")) or (key == "result" and kind == "tool-result")
-        return self.value(value, key, own=is_arguments or is_speaker or is_result)
+        is_result = (key, kind) in _RESULT_FIELDS
+        return self.value(value, _label(holder, key), own=is_arguments or is_speaker or is_result)
 
     def _string(self, text: str, field: str, own: bool) -> str:
         if kind_of(field):

@@ -186,8 +186,18 @@ def test_secrets_in_spans_reach_no_file_and_signatures_stay_whole(web, store, fi
             "openinference.span.kind": "LLM",
             "llm.invocation_parameters": {"tools": [{"type": "mcp", "headers": {"x-own": "hunter2"}}]},
         },
+        {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.input.messages": [
+                {"role": "tool", "parts": [{"type": "tool_call_response", "id": "1", "result": {"status": KEY}}]}
+            ],
+        },
+        {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.tool.definitions": [{"name": "run", "env": [{"name": "DB_PASSWORD", "value": "hunter2"}]}],
+        },
     ],
-    ids=["argument", "argument's name", "prompt", "object", "header"],
+    ids=["argument", "argument's name", "prompt", "object", "header", "result", "named value"],
 )
 def test_a_secret_that_only_its_place_shows_is_masked_when_it_is_the_spans_only_one(
     attributes, web, store, files_holding

@@ -11,6 +11,7 @@ from .prefixes import Fork, Prefix, Prefixes
 # By then a response has begun, which makes its entry usable, or else its call hangs.
 LONGEST_WAIT_SECONDS = 60.0
 _MISSES_BEFORE_STOPPING = 4
+_FAULTS_BEFORE_STOPPING = 4
 
 
 class CacheUse(NamedTuple):
@@ -30,7 +31,8 @@ class Ledger:
         self._expires: dict[bytes, float] = {}
         self._wanted: Counter[bytes] = Counter()  # by the trials that have not started
         self._being_written: dict[object, tuple[CacheUse, float]] = {}  # by its writer, with when it began
-        self._accepts_marks: dict[str, bool] = {}  # by server, once it has shown
+        self._accepting: set[str] = set()  # the servers that have taken marks
+        self._refusals: Counter[str] = Counter()  # by server
         self._misses: Counter[str] = Counter()  # in a row, by server
         # By a live step's number, and whether the original sent its request again: how often a trial did.
         self._sent: Counter[tuple[int, bool]] = Counter()
@@ -151,10 +153,16 @@ class Ledger:
         with self._mutex:
             self._misses[server] = self._misses[server] + 1 if was_written_again else 0
 
-    def see_marks(self, server: str, *, were_accepted: bool) -> None:
-        """Once a server has accepted marks, a refusal is taken to be about that one request."""
+    def see_marks_accepted(self, server: str) -> None:
         with self._mutex:
-            self._accepts_marks[server] = were_accepted or self._accepts_marks.get(server, False)
+            self._accepting.add(server)
+
+    def see_marks_refused(self, server: str, *, may_be_chance: bool) -> None:
+        """The same request passed without them. A server's own fault does that too, so it takes several."""
+        with self._mutex:
+            self._refusals[server] += 1 if may_be_chance else _FAULTS_BEFORE_STOPPING
 
     def takes_marks(self, server: str) -> bool:
-        return self._accepts_marks.get(server, True) and self._misses[server] < _MISSES_BEFORE_STOPPING
+        """Once a server has accepted marks, a refusal is taken to be about that one request."""
+        refuses = server not in self._accepting and self._refusals[server] >= _FAULTS_BEFORE_STOPPING
+        return not refuses and self._misses[server] < _MISSES_BEFORE_STOPPING

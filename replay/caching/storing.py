@@ -4,6 +4,9 @@ The marks suit one command's order of trials. In the store they would pass for t
 replayed, exported and expected in playback.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ...tracer.capture import current, propagation
 from ...tracer.capture.exchange import Exchange
 from ...tracer.capture.identity import Identity
@@ -15,7 +18,7 @@ from ...wire.jsontext import Json, dumps, without
 
 
 class _UnmarkingRecorder(Recorder):
-    marking: tuple[Json, Json] | None = None  # the next request, without marks and with them
+    marking: tuple[Json, Json] | None = None  # the request under way, without marks and with them
 
     def begin(self, request: Outgoing, *, after: Exchange | None = None) -> Exchange:
         if self.marking:
@@ -32,10 +35,16 @@ class TrialScope(Scope):
         super().__init__(settings, identity)
         self._recorder_arguments = settings, identity
 
-    def store_unmarked(self, plain: Json, marked: Json) -> None:
-        """Call it before each request. A second try without the marks is then stored as an attempt at the same step."""
-        assert isinstance(self.recorder, _UnmarkingRecorder)
-        self.recorder.marking = None if marked is plain else (plain, marked)
+    @contextmanager
+    def storing_unmarked(self, plain: Json, marked: Json) -> Iterator[None]:
+        """Around one request. A second try without the marks is then stored as an attempt at the same step."""
+        recorder = self.recorder
+        assert isinstance(recorder, _UnmarkingRecorder)
+        recorder.marking = None if marked is plain else (plain, marked)
+        try:
+            yield
+        finally:
+            recorder.marking = None  # a live tool may call a model too
 
     def _start(self) -> Recorder:
         propagation.install()

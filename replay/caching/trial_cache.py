@@ -38,10 +38,10 @@ class TrialCache:
             self._see_sequel(prefixes)
             use = ledger.choose(fork, prefixes, self._answered) if prefixes else CacheUse()
         marked = self.marked(body, use)
-        scope.store_unmarked(body, marked)
         try:
             # Both tries are one paced call, or a few refused marks would pass for a refused key.
-            reply, was_marked = connections.paced(partial(self._send_either, marked, body, send))
+            with scope.storing_unmarked(body, marked):
+                reply, was_marked = connections.paced(partial(self._send_either, marked, body, send))
             if was_marked:
                 changes.add("prompt_cache", fork.requests.target.cache.change)
             if reply and prefixes:
@@ -70,13 +70,15 @@ class TrialCache:
         if marked is body:
             return send(body), False
         try:
-            reply, were_accepted = send(marked), True
+            reply = send(marked)
         except Exception as error:
-            if getattr(error, "status_code", None) not in _MAY_BE_ABOUT_A_MARK:
+            if (status := getattr(error, "status_code", None)) not in _MAY_BE_ABOUT_A_MARK:
                 raise
-            reply, were_accepted = send(body), False
-        self._ledger.see_marks(self._fork.server, were_accepted=were_accepted)
-        return reply, were_accepted
+            reply = send(body)
+            self._ledger.see_marks_refused(self._fork.server, may_be_chance=status == 500)
+            return reply, False
+        self._ledger.see_marks_accepted(self._fork.server)
+        return reply, True
 
     def _see_reply(self, reply: Reply, prefixes: Prefixes, use: CacheUse, *, was_marked: bool) -> None:
         self._latest = prefixes

@@ -286,6 +286,43 @@ def test_one_refusal_from_a_server_that_takes_marks_does_not_end_the_caching():
     assert [bool(one.read) for one in claude.calls] == [False] * 3 + [True] * 3
 
 
+@pytest.mark.parametrize(("faults", "refused", "marked"), [(1, 1, 11), (99, 4, 0)])
+def test_a_fault_at_the_first_marks_ends_the_caching_only_if_it_lasts(faults, refused, marked):
+    failed = []
+
+    def stumbles(body):
+        if has_marks(body) and len(failed) < faults:
+            failed.append(body)
+            raise Refused("internal error", 500)
+        return model(body)
+
+    claude = Claude(stumbles)
+    compare(record(), claude, trials=6, concurrency=1)
+
+    assert (len(failed), sum(bool(one.marks) for one in claude.calls)) == (refused, marked)
+
+
+def test_a_live_tools_own_model_call_is_stored_as_it_was_sent(store):
+    inner = tracer.record(client_of(Claude(lambda body: say("In short."))))
+
+    def summarise(text: str) -> str:
+        """Shortens a text."""
+        asked = [{"role": "user", "content": f"Shorten: {text}"}]
+        return inner.messages.create(model=MODELS["anthropic"], max_tokens=50, messages=asked).content[0].text
+
+    def agent(body):
+        return model(body) if body["messages"][1:] else call("summarise", text="new" if is_edited(body) else "old")
+
+    asker = tracer.Agent(client_of(Claude(agent)), model=MODELS["anthropic"], system=POLICY, tools=[summarise])
+    run_id = asker.run(f"Question 0. {DETAILS}").run_id
+
+    result = compare([run_id], Claude(agent), trials=2, concurrency=1, tools=[summarise], live=["summarise"])
+
+    steps = [step for trial in trials_in(store) for step in trial.steps if step.reply.message.text == "In short."]
+    assert result.used_cache
+    assert [step.request["messages"][0]["content"] for step in steps] == ["Shorten: new"] * 2
+
+
 def test_marking_stops_where_every_write_is_billed_and_none_is_read():
     claude = Claude(model, seconds_a_call=301)
 

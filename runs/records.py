@@ -299,6 +299,7 @@ class Replaced(_Event, tag="replace", kw_only=True):
 
 # A span's pieces are named by their digest, which is no `PieceNumber`, and a list names every item.
 SpanPieces = int | list[int]
+LISTED_PIECES = "runback.pieces"  # the one field of a piece that holds the start of such a list
 
 
 class Spanned(_Event, tag="span", kw_only=True):

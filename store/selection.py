@@ -108,22 +108,23 @@ class Selection:
         if self.limit is not None and self.limit < 1:
             raise RunbackError("--limit must be at least 1.")
         if self.containing is not None:
-            holders = tables.listed(self._holders(session, self.containing, conditions))
+            found, needles = self._holding(session, self.containing, conditions)
             if id_start:
-                conditions.append((f"(run_id {tables.AMONG} OR starts_with(run_id, ?))", [holders, id_start]))
-            else:
-                conditions.append((f"run_id {tables.AMONG}", [holders]))
+                found, needles = f"({found} OR starts_with(run_id, ?))", [*needles, id_start]
+            conditions.append((found, needles))
         return _query(columns, conditions, self.limit)
 
-    def _holders(self, session: Session, text: str, conditions: list[_Condition]) -> set[str]:
+    def _holding(self, session: Session, text: str, conditions: list[_Condition]) -> _Condition:
         """A search of the whole store reads all its text. Often a few runs are all that is wanted, or enough."""
         search = partial(text_search.containing, session, text, everywhere=not self.as_search)
         newest = {run_id for (run_id,) in session.rows(*_query("run_id", conditions, _SEARCHED_FIRST))}
-        if len(newest) < _SEARCHED_FIRST:
-            return search(among=newest)
-        if self.limit and len(found := search(among=newest) & newest) >= self.limit:
-            return found
-        return search()
+        are_all = len(newest) < _SEARCHED_FIRST
+        if are_all or self.limit:
+            found = newest.intersection(run_id for (run_id,) in session.rows(*search(among=newest)))
+            if are_all or len(found) >= (self.limit or 0):
+                return f"run_id {tables.AMONG}", [tables.listed(found)]
+        holders, needles = search()
+        return f"run_id IN ({holders})", needles
 
     def ids(self, session: Session) -> list[str]:
         """Oldest first."""

@@ -216,7 +216,8 @@ class Store:
 
         def find(session: Session) -> list[str]:
             if chosen.containing is not None and Selection.of(chosen, containing=None).is_everything:
-                found = list(text_search.containing(session, chosen.containing, everywhere=True))
+                holders = session.rows(*text_search.containing(session, chosen.containing, everywhere=True))
+                found = [key for (key,) in holders]
             else:
                 found = chosen.ids(session)
             return with_dependants(session, [*found, *traces, *self._held_matches(session, chosen)])

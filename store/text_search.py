@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Collection
+from typing import Any, NamedTuple
 
-from ..runs.records import trace_key
+from ..runs.records import LISTED_PIECES, trace_key
 from ..wire.dialects import DIALECTS
 from ..wire.errors import RunbackError
 from . import tables
@@ -39,45 +40,63 @@ _IS_NO_TOOL = """(piece > 0 OR concat(run_id, ' ', piece) NOT IN (
     WHERE patched <> '' AND concat(run_id, ' ', piece) IN (SELECT place FROM tool_pieces)))"""
 # What `serve` keeps of spans and log events can hold text that no run does.
 _KEPT_SPANS = f"(FROM events WHERE starts_with(run_id, '{trace_key('')}'))"
-_IN_KEPT_SPANS = {_KEPT_SPANS: """regexp_extract(body, '"attributes":(.*)', 1)"""}
+# The long numbers that name its pieces are no text of a span's, and would match the digits of many an id.
+_NUMBERS_OF_PIECES = r""","large":[{](?:"[^"]*":|[-0-9,{}]|[[]|[]])*$"""
+_IS_A_LIST_OF_PIECES = f"""starts_with(body, '{{"{LISTED_PIECES}":')"""
+_IN_KEPT_SPANS = {
+    _KEPT_SPANS: f"""regexp_extract(regexp_replace(body, '{_NUMBERS_OF_PIECES}', ''), '"(?:attributes|fields)":(.*)', 1)"""
+}
 _TRACED = f"SELECT run_id AS owner, '{trace_key('')}' || trace_id AS run_id FROM runs WHERE trace_id IS NOT NULL"
+# Some runs, and their traces. ClickHouse limits a query's length, so their ids stand in it as seldom as they can.
+_SEARCHED = f"""
+    WITH named AS (SELECT run_id, trace_id FROM runs WHERE run_id {tables.AMONG})
+    SELECT run_id FROM named UNION ALL SELECT '{trace_key("")}' || trace_id FROM named WHERE trace_id IS NOT NULL"""
 
 
-def containing(session: Session, text: str, *, everywhere: bool, among: Collection[str] | None = None) -> set[str]:
-    """The ids of the runs, and the keys of traces that are in no run. With `among`, only those runs are read.
+class _Scope(NamedTuple):
+    pieces: str  # a query for those to read
+    parameters: list[Any]
+    condition: str  # on the rows of any other table
 
-    Unless `everywhere`, a hit in a tool's definition or in a kept span does not count.
+
+_EVERY_RUN = _Scope("FROM pieces", [], "true")
+
+
+def containing(
+    session: Session, text: str, *, everywhere: bool, among: Collection[str] | None = None
+) -> tuple[str, list[Any]]:
+    """A query for the ids of the runs, and for the keys of traces that are in no run, and its parameters.
+
+    Unless `everywhere`, a hit in a tool's definition or in a kept span does not count. With `among`, only those runs
+    are read.
     """
     if not text.strip():
         raise RunbackError("--containing needs some text.")
-    places = _BESIDE_THE_PIECES | (_IN_KEPT_SPANS if everywhere else {})
-    pieces, parameters, narrowing, keys = "FROM pieces", [], "", []
-    if among is not None:
-        traces = session.rows(f"SELECT run_id FROM ({_TRACED}) WHERE owner {tables.AMONG}", [tables.listed(among)])
-        searched = [*among, *(key for (key,) in traces)]
-        pieces, parameters = session.pieces_query(searched)
-        narrowing, keys = f"WHERE run_id {tables.AMONG}", [tables.listed(searched)]
-
+    scope = _EVERY_RUN if among is None else _only(session, among)
     may_hold, holds, needles = _tests(text)
     # Decompressing the pieces is most of the work, so they are read once, for both hits and patches.
     seen = f"""
         SELECT run_id, piece, is_hit, regexp_extract(body, '^[+](-[0-9]+),', 1) AS patched FROM (
-            SELECT run_id, piece, body, {holds} AS is_hit FROM (
-                SELECT *, lower(body) found FROM ({pieces}) WHERE {may_hold} OR {_IS_PATCH}))
+            SELECT run_id, piece, body, {holds} AND NOT {_IS_A_LIST_OF_PIECES} AS is_hit FROM (
+                SELECT *, lower(body) found FROM ({scope.pieces}) WHERE {may_hold} OR {_IS_PATCH}))
         WHERE is_hit OR {_IS_PATCH}"""
-    parameters = [*needles, *parameters]
+    places = _BESIDE_THE_PIECES | (_IN_KEPT_SPANS if everywhere else {})
     searches = [f"SELECT run_id FROM seen WHERE is_hit AND {'true' if everywhere else _IS_NO_TOOL}"]
-    for table, value in places.items():
-        searches.append(
-            f"SELECT run_id FROM (SELECT run_id, lower({value}) found FROM {table} {narrowing}) WHERE {holds}"
-        )
-        parameters += [*keys, *needles]
+    searches += (
+        f"SELECT run_id FROM (SELECT run_id, lower({value}) found FROM {table} WHERE {scope.condition}) WHERE {holds}"
+        for table, value in places.items()
+    )
     owners = _TRACED if everywhere else f"{_TRACED} AND NOT has_transcript"
     query = f"""
-        WITH seen AS ({seen}), tool_pieces AS ({_TOOL_PIECES})
+        WITH searched AS ({_SEARCHED}), seen AS ({seen}), tool_pieces AS ({_TOOL_PIECES})
         SELECT DISTINCT coalesce(owner, run_id)
         FROM ({" UNION ALL ".join(searches)}) hits LEFT JOIN ({owners}) traced USING (run_id)"""
-    return {key for (key,) in session.rows(query, parameters)}
+    return query, [tables.listed(among or ()), *needles, *scope.parameters, *needles * len(places)]
+
+
+def _only(session: Session, run_ids: Collection[str]) -> _Scope:
+    keys = [key for (key,) in session.rows(_SEARCHED, [tables.listed(run_ids)])]
+    return _Scope(*session.pieces_query(keys), "run_id IN (SELECT run_id FROM searched)")
 
 
 def _tests(text: str) -> tuple[str, str, list[str]]:

@@ -10,14 +10,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from hashlib import sha256
-from itertools import chain
+from itertools import chain, count, takewhile
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from ...runs.pieces import read_fields, read_items
-from ...runs.records import Record, Spanned, Started, trace_key
+from ...runs.records import LISTED_PIECES, Record, Spanned, Started, trace_key
 from ...tracer.masking.redactor import Redactor
 from ...tracer.never_raise import report_once
 from ...wire.jsontext import Json, as_object, dumps, loads, without
@@ -95,8 +95,16 @@ class SpanPacker:
             else:
                 small[key] = value
         if entries:
-            large[_ENTRIES] = {entry: self._entry(fields) for entry, fields in entries.items()}
+            large[_ENTRIES] = self._as_lists({entry: self._entry(fields) for entry, fields in entries.items()})
         return self._masked(small), large
+
+    def _as_lists(self, entries: dict[str, int]) -> Json:
+        """`{"a.0.": 7, "a.1.": 8}` becomes `{"a": [7, 8]}`, which can be shortened. Entries after a gap stay as they are."""
+        lists: Json = {}
+        for name in [entry.removesuffix(".0.") for entry in entries if entry.endswith(".0.")]:
+            listed = takewhile(entries.__contains__, (f"{name}.{index}." for index in count()))
+            lists[name] = self._shortened(list(map(entries.pop, listed)))
+        return lists | entries
 
     def _masked(self, attributes: Json) -> Json:
         """Most attributes have the value that they had in an earlier span."""
@@ -147,7 +155,7 @@ class SpanPacker:
     def _shortened(self, numbers: list[int]) -> list[int]:
         """Or the lists alone would grow with the square of a run's length."""
         while len(numbers) > _LONGEST_LIST:
-            text = dumps(numbers[:_LONGEST_LIST])
+            text = dumps({LISTED_PIECES: numbers[:_LONGEST_LIST]})
             if (start := self._number(text, _START)) not in self._given:
                 self._add(start, text)
             numbers = [-start, *numbers[_LONGEST_LIST:]]
@@ -216,7 +224,7 @@ def _unpacked(trace: Contents) -> Iterator[Span | LogEvent]:
 
     def in_full(numbers: list[int]) -> Iterable[int]:
         ends = []
-        while numbers and numbers[0] < 0 and (start := piece(-numbers[0])):
+        while numbers and numbers[0] < 0 and (start := as_object(piece(-numbers[0])).get(LISTED_PIECES)):
             ends.append(numbers[1:])
             numbers = start
         return chain(numbers, *reversed(ends))
@@ -225,8 +233,13 @@ def _unpacked(trace: Contents) -> Iterator[Span | LogEvent]:
         if not isinstance(event, Spanned):
             continue
         outline, large = event.span, whole(event.large)
-        for entry, fields in as_object(large.pop(_ENTRIES, None)).items():
-            large |= {entry + field: value for field, value in as_object(fields).items()}
+        for name, held in as_object(large.pop(_ENTRIES, None)).items():
+            entries = (
+                ((f"{name}.{n}.", fields) for n, fields in enumerate(held))
+                if isinstance(held, list)
+                else [(name, held)]
+            )
+            large |= {entry + field: value for entry, fields in entries for field, value in as_object(fields).items()}
         if "fields" in outline:
             yield LogEvent(**without(outline, "end_ns") | {"fields": outline["fields"] | large})
         else:

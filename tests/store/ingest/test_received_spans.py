@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from spanning import chat, export, span, text
 
 from runback.runs.assemble import from_records
@@ -40,9 +41,45 @@ def test_what_is_kept_of_a_trace_grows_with_its_transcript_and_not_with_the_squa
     assert long < 4.2 * short
 
 
+def flattened(steps, left_out=None):
+    def attributes(messages):
+        listed = {"openinference.span.kind": "LLM", "llm.model_name": "gpt-4o"}
+        for n in set(range(messages)) - {left_out}:
+            listed[f"llm.input_messages.{n}.message.role"] = "assistant" if n % 2 else "user"
+            listed[f"llm.input_messages.{n}.message.content"] = f"Message {n}."
+        return listed
+
+    spans = [span(n + 1, 2 * n, 2 * n + 1, attributes(2 * n + 1)) for n in range(steps)]
+    return list(map(SpanPacker(Redactor()).pack, read_export(export(*spans))))
+
+
+def test_a_flattened_history_is_kept_in_room_that_follows_the_transcript_too():
+    short, long = (sum(len(codec.pack(record)) for record in flattened(steps)) for steps in (30, 120))
+
+    assert long < 4.4 * short
+
+
+@pytest.mark.parametrize("left_out", [None, 0, 35])
+def test_a_flattened_history_comes_back_in_order_even_with_a_gap(left_out):
+    [records] = runs_of(Contents().add(flattened(25, left_out))).values()
+
+    said = [message["content"] for message in from_records(records).steps[-1].request["messages"]]
+    assert said == [f"Message {n}." for n in range(49) if n != left_out]
+
+
+def test_a_search_for_digits_does_not_find_the_numbers_of_pieces(store):
+    records = packed(20)
+    store.add([records])
+    [run_id] = store.select()
+
+    for number in {number for record in records[::6] for number in record.pieces}:
+        assert store.select(containing=str(number)[:9]) == []
+    assert store.select(containing="Message 38") == [run_id]
+
+
 def test_a_history_whose_start_was_lost_makes_no_step_with_half_of_it(caplog):
     trace = Contents().add(packed(20))
-    [start] = [number for number, piece in trace.pieces.items() if piece.startswith(b"[")]
+    [start] = [number for number, piece in trace.pieces.items() if b"runback.pieces" in piece]
     del trace.pieces[start]
 
     [records] = runs_of(trace).values()

@@ -22,7 +22,7 @@ from .pieces import Pieces, extended, spans
 from .prices import Charge, charge
 from .records import Fidelity, Received, Sent, Source, ToolRan
 from .sellers import seller_at
-from .toolsets import Toolset, toolset_of
+from .toolsets import Toolset
 
 _RECENT_MESSAGES = 1024
 _OPENING_MESSAGES = 8
@@ -204,10 +204,9 @@ class Step:
     @property
     def toolset(self) -> Toolset:
         """With any that the provider carries over from the request that began its history."""
-        if not self.continues:
-            return self.own_toolset
-        inherited = self.dialect.inherit(self.own_toolset.request, self.root.own_toolset.request)
-        return toolset_of(self.dialect, inherited)
+        if self.continues and self.dialect.inherits_tools and (first := self.root.own_toolset).request:
+            return first
+        return self.own_toolset
 
     @property
     def root(self) -> "Step":

@@ -74,4 +74,4 @@ def _finite(value: Any) -> Any:
 def _jsonable(value: Any) -> Any:
     if isinstance(value, datetime):
         return f"{value.isoformat()}Z"
-    return float(value) if isinstance(value, Decimal) else msgspec.to_builtins(value, enc_hook=str)
+    return _finite(float(value) if isinstance(value, Decimal) else msgspec.to_builtins(value, enc_hook=str))

@@ -5,13 +5,10 @@ from typing import TYPE_CHECKING
 
 from ...runs.records import trace_key
 from .. import tables
-from .folding import fold_batch, in_batches
+from .folding import by_stored_size, fold_batch
 
 if TYPE_CHECKING:
     from ..backends.protocol import Session
-
-# What a run weighs in a batch beside its text, so that a batch of short runs has an end.
-_BYTES_PER_RUN = 32 * 2**10
 
 # A judge's call is stored as a replay with no outcome, and its prompt holds the transcript of the run that it is about.
 WHOLE_JUDGE_CALLS = """
@@ -27,11 +24,10 @@ def with_judge_calls(session: "Session", run_ids: Collection[str]) -> list[str]:
 
 
 def drop_transcripts(session: "Session", run_ids: Collection[str]) -> None:
-    sizes = sorted(session.rows_of("run_rows", "run_id, stored_bytes", run_ids))
-    for batch in in_batches(sizes, lambda row: row[1] + _BYTES_PER_RUN):
-        batch_ids = [run_id for run_id, _ in batch]
-        fold_batch(session, {run_id: [] for run_id in batch_ids}, drop_transcripts=True)
-        received = session.rows_of("events", "run_id", _trace_keys(session, batch_ids))
+    stored = sorted(run_id for (run_id,) in session.rows_of("run_rows", "run_id", run_ids))
+    for batch in by_stored_size(session, stored):
+        fold_batch(session, {run_id: [] for run_id in batch}, drop_transcripts=True)
+        received = session.rows_of("events", "run_id", _trace_keys(session, batch))
         session.discard({key for (key,) in received})
 
 

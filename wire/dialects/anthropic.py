@@ -78,6 +78,7 @@ class Anthropic(Dialect):
     call_id_pattern = r"[a-zA-Z0-9_-]+"
     cache = MessagesCache()
     has_error_flag = True
+    inherits_tools = True
     takes_later_system = False
     opens_with_user = True
     kept_headers = ("anthropic-beta", "anthropic-version")

@@ -93,6 +93,7 @@ class Dialect(ABC):
     call_id_pattern: ClassVar[str] = r".+"
     has_call_ids: ClassVar[bool] = True
     has_error_flag: ClassVar[bool] = False
+    inherits_tools: ClassVar[bool] = False  # from the request that began a history which the provider holds
     takes_later_system: ClassVar[bool] = True  # on every model
     opens_with_user: ClassVar[bool] = False
     spreads_turns: ClassVar[bool] = False  # one reply is several messages

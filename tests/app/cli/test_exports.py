@@ -7,6 +7,7 @@ import signal
 import stat
 import threading
 from contextlib import contextmanager
+from decimal import Decimal
 
 import duckdb
 import pytest
@@ -171,6 +172,7 @@ def test_json_is_indented_as_python_does_it_and_escapes_what_is_unsafe():
     plain = {"empty": [[], {}], "numbers": [1e16, 10**30, -0.5], "text": 'é "東京"\n'}
 
     assert json_text(plain) == json.dumps(plain, indent=2, ensure_ascii=False)
+    assert json_text(Decimal("NaN")) == "null"
     assert json_text(["\udc00\ud800 \x9b", float("nan")]) == '[\n  "\\udc00\\ud800 \\u009b",\n  null\n]'
 
 

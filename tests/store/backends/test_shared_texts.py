@@ -8,7 +8,7 @@ import pytest
 import shop
 from providers import say
 
-from runback.runs.records import Record, Replaced
+from runback.runs.records import Record, Replaced, Started
 from runback.store import import_files
 from runback.store.backends.duckdb import file
 from runback.store.backends.duckdb.session import DuckDBSession
@@ -82,6 +82,7 @@ def test_after_any_writes_and_deletions_each_key_has_its_pieces_and_each_text_on
     keys = [f"key-{number}" for number in range(8)]
     expected = {key: {} for key in keys}
     session = DuckDBSession(file.in_memory(), store.folder)
+    event = Contents().add([Record(Started(run="any", at=None))]).events  # no key has pieces without one
 
     for _ in range(40):
         chosen = chance.sample(keys, chance.randint(1, 3))
@@ -91,7 +92,7 @@ def test_after_any_writes_and_deletions_each_key_has_its_pieces_and_each_text_on
                 expected |= {key: {} for key in chosen}
             else:
                 added = {key: dict(enumerate(chance.choices(texts, k=3), len(expected[key]))) for key in chosen}
-                session.write_contents({key: Contents({}, pieces) for key, pieces in added.items()})
+                session.write_contents({key: Contents(event, pieces) for key, pieces in added.items()})
                 expected |= {key: expected[key] | pieces for key, pieces in added.items()}
 
         one = chance.choice(keys)

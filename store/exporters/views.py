@@ -66,7 +66,7 @@ def _in_parts(session: Session, selection: Selection, view: str) -> list[_Query]
     if view not in _HOLDING_TRANSCRIPTS:
         return [_whole(session, selection, view)]
     queries = []
-    for batch in list(by_stored_size(session, sorted(selection.ids(session)), _PART_BYTES)) or [[]]:
+    for batch in by_stored_size(session, sorted(selection.ids(session)), _PART_BYTES) or [[]]:
         source, parameters = view, []
         if view == "messages":
             pieces, parameters = session.pieces_query(batch)

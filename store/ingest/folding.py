@@ -1,7 +1,7 @@
 """Folding a batch of records into a database. It is the same in every backend, and can be repeated."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from ...runs.loans import tag_of_key
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _BYTES_PER_RUN = 4 * 2**10  # what a run weighs in a batch beside its text
+_RUNS_IN_A_QUERY = 5000  # ClickHouse limits a query's length
 
 
 @collector_paused()
@@ -143,11 +144,18 @@ def sort_by_run(chunks: Iterable[journals.Chunk]) -> tuple[ByRun, dict[str, str]
     return by_run, writers
 
 
-def by_stored_size(session: "Session", run_ids: Collection[str], most: int | None = None) -> Iterator[list[str]]:
-    """Batches of runs whose records can be in memory together."""
+def by_stored_size(session: "Session", run_ids: Sequence[str], most: int | None = None) -> list[list[str]]:
+    """Batches of runs whose records can be in memory together, each of about `most` bytes."""
+    if len(run_ids) == 1:
+        return [list(run_ids)]
     query = f"SELECT run_id, stored_bytes FROM run_rows WHERE run_id {tables.AMONG}"
-    sizes = dict(session.rows(query, [tables.listed(run_ids)])) if len(run_ids) > 1 else {}
-    return in_batches(run_ids, lambda run_id: (sizes.get(run_id) or 0) + _BYTES_PER_RUN, most)
+    batches: list[list[str]] = []
+    for start in range(0, len(run_ids), _RUNS_IN_A_QUERY):
+        named = run_ids[start : start + _RUNS_IN_A_QUERY]
+        sizes = dict.fromkeys(named, 0) | dict(session.rows(query, [tables.listed(named)]))
+        sized = in_batches(sizes.items(), lambda run: run[1] + _BYTES_PER_RUN, most)
+        batches += ([run_id for run_id, _ in batch] for batch in sized)
+    return batches
 
 
 def in_batches(items: Iterable[_T], size_of: Callable[[_T], int], most: int | None = None) -> Iterator[list[_T]]:

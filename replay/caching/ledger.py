@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from .prefixes import Fork, Prefix, Prefixes
@@ -23,20 +23,24 @@ class CacheUse(NamedTuple):
     is_shared: bool = False  # with a request before or after it
 
 
+def _kind_of_request(fork: Fork, number: int) -> Hashable:
+    return number, fork.recording_resends(number), fork.may_end_early
+
+
 class Ledger:
     """The trials' threads share it."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._mutex = clock, threading.Lock()
+    def __init__(self, clock: Callable[[], float] = time.monotonic, *, adds_marks: bool = True) -> None:
+        self._clock, self._mutex, self._adds_marks = clock, threading.Lock(), adds_marks
         self._expires: dict[bytes, float] = {}
         self._wanted: Counter[bytes] = Counter()  # by the trials that have not started
         self._being_written: dict[object, tuple[CacheUse, float]] = {}  # by its writer, with when it began
         self._accepting: set[str] = set()  # the servers that have taken marks
         self._refusals: Counter[str] = Counter()  # by server
         self._misses: Counter[str] = Counter()  # in a row, by server
-        # By a live step's number, and whether the original sent its request again: how often a trial did.
-        self._sent: Counter[tuple[int, bool]] = Counter()
-        self._resent: Counter[tuple[int, bool]] = Counter()
+        # For each kind of request: how often a trial sent one, and how often it went on from it.
+        self._sent: Counter[Hashable] = Counter()
+        self._resent: Counter[Hashable] = Counter()
 
     # The trials that have not started
 
@@ -128,11 +132,11 @@ class Ledger:
         return gains
 
     def _chance_of_resending(self, fork: Fork, number: int) -> float:
-        """By the trials so far, with the original as one more."""
+        """By the trials so far, with what was expected as one more."""
         if fork.is_one_step:
             return 0
-        original_did = fork.recording_resends(number)
-        return (self._resent[number, original_did] + int(original_did)) / (self._sent[number, original_did] + 1)
+        kind = _kind_of_request(fork, number)
+        return (self._resent[kind] + int(fork.is_likely_resent(number))) / (self._sent[kind] + 1)
 
     # What the trials showed
 
@@ -143,7 +147,7 @@ class Ledger:
 
     def see_sequel(self, fork: Fork, number: int, *, was_resent: bool) -> None:
         """Whether the request of this live step became the start of the trial's next one."""
-        kind = number, fork.recording_resends(number)
+        kind = _kind_of_request(fork, number)
         with self._mutex:
             self._sent[kind] += 1
             self._resent[kind] += int(was_resent)
@@ -165,4 +169,4 @@ class Ledger:
     def takes_marks(self, server: str) -> bool:
         """Once a server has accepted marks, a refusal is taken to be about that one request."""
         refuses = server not in self._accepting and self._refusals[server] >= _FAULTS_BEFORE_STOPPING
-        return not refuses and self._misses[server] < _MISSES_BEFORE_STOPPING
+        return self._adds_marks and not refuses and self._misses[server] < _MISSES_BEFORE_STOPPING

@@ -63,6 +63,7 @@ class Fork:
     covered: Sequence[Step]  # the recorded steps that a trial stands in for
     server: str
     is_one_step: bool
+    may_end_early: bool = False  # as soon as a call settles its checks
 
     @cached_property
     def first_request(self) -> Json:
@@ -86,6 +87,10 @@ class Fork:
         if self.is_one_step or number + 1 >= len(self.covered):
             return False
         return self.covered[number + 1] in self._only_appending
+
+    def is_likely_resent(self, number: int) -> bool:
+        """Before any trial has shown it. The original is no guide to a trial that a check can end."""
+        return not self.may_end_early and self.recording_resends(number)
 
     @cached_property
     def _only_appending(self) -> set[Step]:

@@ -185,7 +185,9 @@ class PreparedReplay:
         """None where its requests are a program's, or go to a model or a server that is not known to cache."""
         if self.runs_a_program:
             return None
-        fork = Fork(self.requests, self.expected_steps, self.base_url, is_one_step=self.until == "step")
+        wanted = self.standard.expectations
+        may_end_early = bool(wanted.expect_calls or wanted.forbid_calls or self.spec.checks.expect_same_writes)
+        fork = Fork(self.requests, self.expected_steps, self.base_url, self.until == "step", may_end_early)
         return fork if fork.prefixes else None
 
     @property

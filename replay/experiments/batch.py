@@ -45,7 +45,7 @@ class Estimate(NamedTuple):
     at_most: bool = False  # a search ends when it has its answer
     opaque_code: str | None = None  # what keeps a later call from going on from these trials
     warning: str | None = None
-    uncached_usd: float | None = None  # what they would cost without prompt caching
+    uncached_usd: float | None = None  # what they would cost with `prompt_cache=False`
 
     def __str__(self) -> str:
         if not self.trials:
@@ -129,7 +129,7 @@ class Batch:
         return forecast(trials, self.runner.throttle.most, uses_cache=self.runner.uses_cache)
 
     def estimate(self, jobs: Sequence[Job[Any]]) -> Estimate:
-        cost, uncached, _ = self.forecast(job.prepared for job in jobs)
+        cost, uncached, *_ = self.forecast(job.prepared for job in jobs)
         warning = prompt_warning(list(dict.fromkeys(job.prepared.requests for job in jobs)))
         if self.program:
             warning = f"{WARNING}\n{warning}" if warning else WARNING

@@ -127,8 +127,7 @@ class _Search:
         reruns = self._max_calls / self._lengths[0]
         expected = self._batch.forecast([self._prepared_at(0)] * _REPRODUCING_TRIALS)
         each = self._prepared_at(0).estimated_cost_usd
-        uncached = each and each * reruns
-        cost = uncached and uncached * expected.share
+        cost, uncached = (each and each * reruns * share for share in (expected.share, expected.uncached_share))
         return Estimate(self._most_trials, cost, self._runner.budget.cost_usd, at_most=True, uncached_usd=uncached)
 
     def _in_words(self, first: int, final: int) -> str:

@@ -16,35 +16,46 @@ from .lineup import Job, Lineup
 
 class Forecast(NamedTuple):
     cost_usd: float | None  # none where a model has no known price
-    uncached_usd: float | None
+    uncached_usd: float | None  # with only the caching that the recorded requests ask for themselves
+    full_price_usd: float | None
     changes: list[str]  # to the requests, in words
 
     @property
     def share(self) -> float:
         """Of the full price."""
-        return self.cost_usd / self.uncached_usd if self.cost_usd and self.uncached_usd else 1
+        return self.cost_usd / self.full_price_usd if self.cost_usd and self.full_price_usd else 1
+
+    @property
+    def uncached_share(self) -> float:
+        return self.uncached_usd / self.full_price_usd if self.uncached_usd and self.full_price_usd else 1
 
 
 def forecast(trials: Iterable[PreparedReplay], concurrency: int, *, uses_cache: bool) -> Forecast:
     """Were each trial to take the recorded steps, all to take equally long, and no entry to lapse."""
     jobs = [Job(None, prepared) for prepared in trials]
-    uncached_usd = costs.total(job.prepared.estimated_cost_usd for job in jobs)
-    if not uses_cache:
-        return Forecast(uncached_usd, uncached_usd, [])
+    full_price = costs.total(job.prepared.estimated_cost_usd for job in jobs)
+    uncached, _ = _spending(jobs, concurrency, adds_marks=False)
+    cost, changes = _spending(jobs, concurrency, adds_marks=True) if uses_cache else (uncached, [])
+    return Forecast(cost, uncached, full_price, changes)
+
+
+def _spending(jobs: list[Job[None]], concurrency: int, *, adds_marks: bool) -> tuple[float | None, list[str]]:
+    """And the changes to the requests."""
     changes: dict[str, None] = {}
-    played = Counter(_rehearse(jobs, concurrency))
+    played = Counter(_rehearse(jobs, concurrency, Ledger(lambda: 0, adds_marks=adds_marks)))
     spent: list[float | None] = []
     for (prepared, use, is_marked), count in played.items():
         if is_marked:
             changes[prepared.requests.target.cache.change] = None
-        cost = _cost(prepared, use)
+        cost = _cost(prepared, use, adds_marks)
         spent.append(None if cost is None else count * cost)
-    return Forecast(costs.total(spent), uncached_usd, list(changes))
+    return costs.total(spent), list(changes)
 
 
-def _rehearse(jobs: list[Job[None]], concurrency: int) -> Iterator[tuple[PreparedReplay, CacheUse, bool]]:
+def _rehearse(
+    jobs: list[Job[None]], concurrency: int, ledger: Ledger
+) -> Iterator[tuple[PreparedReplay, CacheUse, bool]]:
     """Each trial, with what its first request does in the cache, and whether Runback changes it for that."""
-    ledger = Ledger(clock=lambda: 0)
     lineup = Lineup(jobs, ledger)
     while lineup:
         started = []
@@ -61,15 +72,17 @@ def _rehearse(jobs: list[Job[None]], concurrency: int) -> Iterator[tuple[Prepare
                 cache.close()
 
 
-def _cost(prepared: PreparedReplay, use: CacheUse) -> float | None:
+def _cost(prepared: PreparedReplay, use: CacheUse, adds_marks: bool) -> float | None:
     fork = prepared.fork
     if fork is None or fork.prefixes is None or fork.prefixes.rules.is_best_effort:
         return prepared.estimated_cost_usd
-    usages = _with_cache(prepared.expected_usages, fork, fork.prefixes, use)
+    usages = _with_cache(prepared.expected_usages, fork, fork.prefixes, use, adds_marks)
     return costs.of_usages(prepared.requests, prepared.expected_steps, usages, prepared.base_url)
 
 
-def _with_cache(usages: list[Usage], fork: Fork, prefixes: Prefixes, use: CacheUse) -> Iterator[Usage]:
+def _with_cache(
+    usages: list[Usage], fork: Fork, prefixes: Prefixes, use: CacheUse, adds_marks: bool
+) -> Iterator[Usage]:
     """The first request reads and writes as `use` says. A later one reads what the one before it left."""
     first, *later = usages
     scale = (first.input or 0) / max(prefixes.tokens, 1)
@@ -83,6 +96,6 @@ def _with_cache(usages: list[Usage], fork: Fork, prefixes: Prefixes, use: CacheU
     for number, usage in enumerate(later, 1):
         tokens = usage.input or 0
         read = min(held, tokens) if fork.recording_resends(number - 1) else 0
-        is_written = marks_its_own_end or (prefixes.room > 0 and fork.recording_resends(number))
+        is_written = marks_its_own_end or (adds_marks and prefixes.room > 0 and fork.is_likely_resent(number))
         held = tokens if is_written and tokens >= prefixes.rules.least_tokens else read
         yield replace(usage, cache_read=read, cache_write=held - read)

@@ -217,8 +217,9 @@ class _Work:
             search_usd = max(searching - stored, 0) * allowance.search_trial.cost_usd
             proof_usd, proposer_usd = allowance.for_proof(True).cost_usd, proposer.budget.cost_usd if proposer else 0
             one_arm = [case.unchanged for case in self._split.proof] * allowance.proof_trials(True)
-            cost = search_usd + proof_usd * self._batch.forecast(one_arm).share + proposer_usd
-            uncached = search_usd / allowance.search_share + proof_usd + proposer_usd
+            proof = self._batch.forecast(one_arm)
+            cost = search_usd + proof_usd * proof.share + proposer_usd
+            uncached = search_usd / allowance.search_share + proof_usd * proof.uncached_share + proposer_usd
         # Trials can end sooner than their recordings, and then more of them fit.
         trials = int(min(max(allowance.search_trials - stored, 0) + proving + 1, self._batch.runner.budget.calls))
         max_cost = self._batch.runner.budget.cost_usd

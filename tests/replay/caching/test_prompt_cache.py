@@ -323,6 +323,28 @@ def test_a_live_tools_own_model_call_is_stored_as_it_was_sent(store):
     assert [step.request["messages"][0]["content"] for step in steps] == ["Shorten: new"] * 2
 
 
+def test_a_trial_that_its_first_call_settles_pays_for_no_write():
+    runs = [record(agent=three_steps, system=f"Session {number}. {POLICY}")[0] for number in range(4)]
+    claude = Claude(lambda body: call("refund", order_id="A-1"))
+    edit = {"system_append": None, "system_replace": {"Session": "Chat"}}
+
+    compare(runs, claude, trials=1, from_step=1, expect_call="refund", expect_text=None, **edit)
+
+    assert len(claude.calls) == 8
+    assert not any(one.written for one in claude.calls)
+
+
+def test_the_estimate_without_caching_counts_a_recordings_own_marks():
+    system = [{"type": "text", "text": POLICY} | MARK]
+    run_id = record_request(system=system, messages=[{"role": "user", "content": "Question 0."}])
+    claude, estimates = Claude(model), []
+
+    compare([run_id], claude, trials=10, concurrency=1, prompt_cache=False, on_start=estimates.append)
+
+    assert any(one.read for one in claude.calls)
+    assert estimates[0].cost_usd == pytest.approx(claude.bill, rel=0.15)
+
+
 def test_marking_stops_where_every_write_is_billed_and_none_is_read():
     claude = Claude(model, seconds_a_call=301)
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from ..runs.records import LISTED_PIECES, trace_key
 from ..wire.dialects import DIALECTS
@@ -107,7 +108,7 @@ def _tests(text: str) -> tuple[str, str, list[str]]:
     spellings = _spellings(text)
     holds = " OR ".join(["contains(found, lower(?))"] * len(spellings))
     if len(spellings) > 1:
-        holds = f"contains(found, '{_longest(_NEVER_ESCAPED, text).lower()}') AND ({holds})"
+        holds = f"contains(found, '{_longest(_NEVER_ESCAPED, normalize('NFC', text)).lower()}') AND ({holds})"
     return may_hold, f"({holds})", spellings
 
 
@@ -118,7 +119,9 @@ def _longest(pattern: re.Pattern[str], text: str) -> str:
 def _spellings(text: str) -> list[str]:
     """Text is stored as JSON, with or without escapes, and a tool's result is often JSON inside that."""
     # Lowering a letter's escape does not give the lower letter's, so each case is a spelling of its own.
-    spellings = {text.lower()} if text.isascii() else {text, text.lower(), text.upper(), text.title()}
+    cases = {text.lower()} if text.isascii() else {text, text.lower(), text.upper(), text.title()}
+    # An accent is part of its letter, or follows it.
+    spellings = cases | {normalize(form, case) for form in ("NFC", "NFD") for case in cases}
     for _ in range(2):
         spellings |= {json.dumps(s, ensure_ascii=escape)[1:-1] for s in spellings for escape in (True, False)}
     go_style = str.maketrans({"<": r"\u003c", ">": r"\u003e", "&": r"\u0026"})

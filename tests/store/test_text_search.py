@@ -31,3 +31,10 @@ def test_a_search_finds_what_python_finds(store, monkeypatch, searched_first):
             assert store.select(containing=text) == holders, text
             assert store.select(containing=text, limit=2) == holders[-2:], text
             assert store.select(containing=text, tags={"half": "1"}) == later, text
+
+
+def test_an_accent_is_found_whether_it_is_part_of_its_letter_or_follows_it(store):
+    names = ["Jos\u00e9 Pe\u00f1a", "Jose\u0301 Pen\u0303a"]
+    run_ids = [shop.recorded(say("Yes."), question=f"Is {name} in?")[0] for name in names]
+
+    assert [store.select(containing=name.upper()) for name in names] == [run_ids, run_ids]

@@ -42,6 +42,8 @@ def main() -> None:
         complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}")
         sys.exit(2)
     except Exception as error:
+        if error.args == ("Query interrupted",):  # how DuckDB reports Ctrl-C
+            sys.exit(128 + signal.SIGINT)
         if os.environ.get("RUNBACK_TRACEBACK", "0") not in ("", "0"):
             traceback.print_exc()
         reason = traceback.format_exception_only(error)[0].strip()

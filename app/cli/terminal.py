@@ -1,6 +1,7 @@
 """The terminal. Transcripts are other people's text, so everything printed passes through `plain`."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -89,6 +90,16 @@ def progress(description: str, *, is_counted: bool = True) -> Iterator[Callable[
     with Progress(*columns, console=console(errors=True), transient=True) as bar:
         task = bar.add_task(description, total=None)
         yield lambda total=None: bar.update(task, advance=1, total=total)
+
+
+@contextmanager
+def ending_tidily() -> Iterator[None]:
+    """SIGTERM ends the block as Ctrl-C does, so that it leaves no half-written file of transcripts."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def print_json(value: Any) -> None:

@@ -15,7 +15,7 @@ from ....store.exporters import views
 from ....wire.jsontext import Json
 from .. import common_options, options
 from ..app import command, group
-from ..terminal import note, progress
+from ..terminal import ending_tidily, note, progress
 from ..transcripts import show_changes
 
 
@@ -59,7 +59,7 @@ def export(
         runback export last --as python -o send.py
         runback export --since 7d --as csv --view steps -o steps.csv
     """
-    with progress("Exporting runs") as advance:
+    with ending_tidily(), progress("Exporting runs") as advance:
         exported = export_formats.export(
             Store(),
             selection,

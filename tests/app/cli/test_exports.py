@@ -18,7 +18,7 @@ from providers import Provider, say
 
 from runback.runs.display.json_text import JsonWriter, json_array, json_text
 from runback.store import Store, import_files
-from runback.store.exporters import views
+from runback.store.exporters import bundle, views
 
 EXPORTS = {
     "html": ["show", "last", "--html"],
@@ -192,3 +192,13 @@ def test_views_that_are_written_in_parts_equal_the_views(kind, cli, store, tmp_p
         written = duckdb.sql(f"SELECT {columns} FROM '{plain / view}.{kind}'").fetchall()
         assert written == [tuple(row.values()) for row in stored]
         assert len(written) >= 8
+
+
+def test_an_export_that_is_terminated_leaves_no_draft(cli, old, monkeypatch):
+    shop.recorded()
+    monkeypatch.setattr(bundle, "_line", lambda *_: signal.raise_signal(signal.SIGTERM))
+
+    cli("export", "--as", "bundle", "-o", old, status=130)
+
+    assert list(old.parent.iterdir()) == [old]
+    assert old.read_text() == "As it was."

@@ -24,7 +24,15 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 # The usual size of each shape of store. See sweep_stores.py.
-SHAPES = {"runs": 5_000, "heavy_runs": 25, "steps": 200, "result_bytes": 500_000, "screenshots": 5, "tools": 50}
+SHAPES = {
+    "runs": 5_000,
+    "heavy_runs": 25,
+    "chat_runs": 200,
+    "steps": 200,
+    "result_bytes": 500_000,
+    "screenshots": 5,
+    "tools": 50,
+}
 MODEL = "--base-url {url} --key-env SWEEP_KEY"
 
 ON_MANY_RUNS = f"""
@@ -164,7 +172,7 @@ def store_of(programs, folder, shape, size):
 
 def some_of(shape, size):
     """How many runs an export or an erasure takes."""
-    return size * 6 // 100 if shape == "runs" else size * 4 // 5
+    return size * 4 // 5 if shape == "heavy_runs" else size * 6 // 100
 
 
 def shown(figures):

@@ -3,8 +3,8 @@
 python benchmarks/sweep_stores.py FOLDER SHAPE SIZE
 
 `runs` are of three steps, and one in five fails. A thousand are recorded, and copied under later ids inside the
-database. `heavy_runs` have eight screenshots each. Each other shape is one run, which
-is large in the way that its name says.
+database. `heavy_runs` have eight screenshots each, and `chat_runs` are the turns of one chat whose history the provider
+holds. Each other shape is one run, which is large in the way that its name says.
 """
 
 import base64
@@ -13,6 +13,7 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 from workload import Workload, prose
@@ -56,6 +57,18 @@ def with_screenshots(workload, count):
     return [*((reply, content, [screenshot(workload.chance)]) for reply, content, _ in steps), last]
 
 
+def going_on(client):
+    """Each call goes on from the reply before it, whose history the provider holds."""
+    create, last = client.messages.create, {}
+
+    def create_in_thread(**request):
+        reply = create(**request, extra_body=last.copy())
+        last["thread"] = {"previous_message_id": reply.id}
+        return reply
+
+    return SimpleNamespace(messages=SimpleNamespace(create=create_in_thread))
+
+
 def screenshot(chance):
     data = base64.b64encode(chance.randbytes(200_000)).decode()
     return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
@@ -88,6 +101,8 @@ if __name__ == "__main__":
         client = tracer.record(workload.client())
         if shape == "runs":
             record_runs(workload, client, RECORDED_RUNS, lambda: workload.script(3, result_bytes=500))
+        elif shape == "chat_runs":
+            record_runs(workload, going_on(client), size, lambda: workload.script(1))
         elif shape == "heavy_runs":
             record_runs(workload, client, size, lambda: with_screenshots(workload, 8))
         else:

@@ -70,7 +70,7 @@ def export(
             on_run(len(run_ids))
 
     if kind == "bundle":
-        cases = counted(bundle.cases(store, run_ids, proofs))
+        cases = counted(bundle.cases(store, run_ids, proofs, each_alone=output is not None and is_folder(output)))
         return _bundles(cases, output)._replace(notes=_about_proofs(run_ids, proofs))
     if output and is_folder(output):
         raise RunbackError(f"{output} is a folder, and --as {format} writes one file. Name the file.")

@@ -209,6 +209,11 @@ class Step:
         return self.own_toolset
 
     @property
+    def continued_reply(self) -> str | None:
+        """The id of the reply whose history its request goes on from without resending it."""
+        return self.dialect.continues(self.attempts[-1].pieces.body(self.sent.body, last=1)) if self.sent else None
+
+    @property
     def root(self) -> "Step":
         """The step that began the history which the provider holds for this one."""
         step = self

@@ -62,7 +62,7 @@ INTERNAL = {
     "Run": "unit setup",
     "Scope": "__init__ conclude",
     "Selection": "query ids",
-    "Step": "read recent_request opening_request raised_by frame own_toolset toolset root reply_key",
+    "Step": "read recent_request opening_request raised_by frame own_toolset toolset continued_reply root reply_key",
     "Store": "user_query portable_query page revision add",
     "Tool": "prepare",
 }

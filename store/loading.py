@@ -1,22 +1,17 @@
 """Stored runs, made whole again."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import cast
 
 from ..runs.labels import labels_in_force
 from ..runs.records import Label, LabelEvent, Unlabelled
 from ..runs.run import Run
-from ..runs.steps import Step
-from . import tables
 from .backends.protocol import Backend, Session
 from .contents import Contents
 from .garbage import collector_paused
+from .held_histories import awaited_reply, link_to_earlier_runs
 from .ingest.folding import by_stored_size
-
-_ANSWERED_BY = f"""
-    SELECT response_id, epoch_us(started_at), run_id, step FROM steps
-    WHERE response_id {tables.AMONG} AND started_at IS NOT NULL ORDER BY started_at DESC"""
 
 
 @collector_paused()
@@ -30,8 +25,8 @@ def read_whole(session: Session, run_ids: list[str]) -> dict[str, Contents]:
 
 @collector_paused()
 def load_runs(session: Session, run_ids: list[str]) -> list[Run]:
-    runs = [stored.run(run_id) for run_id, stored in read_whole(session, run_ids).items()]
-    _link_to_earlier_runs(session, runs)
+    runs = _assembled(session, run_ids)
+    _link(session, runs)
     return runs
 
 
@@ -59,12 +54,12 @@ def one_at_a_time(database: Backend, found: dict[str, Contents]) -> Iterator[Run
     """
     runs = (found.pop(run_id).run(run_id) for run_id in list(found))
     for run in runs:
-        if not any(map(_awaited_reply, run.steps)):
+        if not any(map(awaited_reply, run.steps)):
             yield run
             continue
         rest = [run, *runs]  # so that the database is opened only once more
         with database.reading() as session:
-            _link_to_earlier_runs(session, rest)
+            _link(session, rest)
         yield from rest
 
 
@@ -78,41 +73,10 @@ def take_scan_labels(stored: Contents) -> list[Label]:
     return labels_in_force([cast(LabelEvent, stored.events.pop(text)) for text in scanned])
 
 
-def _link_to_earlier_runs(session: Session, runs: list[Run]) -> None:
-    """A history that the provider holds may have begun in an earlier run."""
-    loaded = {run.run_id: run for run in runs}
-    unlinked = [step for run in runs for step in run.steps if step.follows is None]
-    seen = set(unlinked)
-    while places := _places_of_awaited_replies(session, unlinked):
-        if absent := sorted({run_id for run_id, _ in places.values()} - loaded.keys()):
-            loaded |= {key: stored.run(key) for key, stored in read_whole(session, absent).items()}
-        unlinked = []
-        for step, (run_id, number) in places.items():
-            earlier = loaded.get(run_id)
-            if earlier is None or not earlier.steps:
-                continue
-            first = earlier.branch(number)[0]
-            step.continues = None if first is step else earlier.step(number)
-            if first not in seen:
-                seen.add(first)
-                unlinked.append(first)
+def _assembled(session: Session, run_ids: list[str]) -> list[Run]:
+    return [stored.run(run_id) for run_id, stored in read_whole(session, run_ids).items()]
 
 
-def _awaited_reply(step: Step) -> str | None:
-    """The id of the reply that it goes on from, if no step of its own run had that."""
-    return None if step.follows else step.dialect.continues(step.opening_request)
-
-
-def _places_of_awaited_replies(session: Session, steps: list[Step]) -> dict[Step, tuple[str, int]]:
-    """The run and the step of each. Where ids repeat, the last one before it counts."""
-    awaited = {step: reply_id for step in steps if (reply_id := _awaited_reply(step))}
-    replies: dict[str, list[tuple[int, str, int]]] = defaultdict(list)
-    for reply_id, *place in session.rows(_ANSWERED_BY, [tables.listed(set(awaited.values()))]) if awaited else ():
-        replies[reply_id].append(tuple(place))
-    places = {}
-    for step, reply_id in awaited.items():
-        for started_at, run_id, number in replies[reply_id]:
-            if step.started_at is not None and started_at <= step.started_at:
-                places[step] = run_id, number
-                break
-    return places
+@collector_paused()
+def _link(session: Session, runs: list[Run]) -> None:
+    link_to_earlier_runs(session, runs, partial(_assembled, session))

@@ -120,6 +120,7 @@ STEP_ROWS = Table(
         # These two let a fold go on from a step without reading those before it; see `ingest/excerpts.py`.
         Column("history_characters", "BIGINT", hidden=True),
         Column("reply_digest", "UINTEGER", hidden=True),
+        Column("continues", hidden=True),  # the `response_id` whose history the provider held for it
     ),
 )
 

@@ -107,6 +107,9 @@ def show_run(run: Run, *, full: bool = False, related: Iterable[Json] = ()) -> N
     for step, row in zip(run.steps or [None] * len(rows.steps), rows.steps, strict=True):
         if step and step in run.agents.hand_offs:
             _hand_off(run, step, full)
+        if step and step.follows is None and step.root.continued_reply:
+            say()
+            labelled("note", plain("The provider held earlier turns for this step that are not in the store."))
         if step and (prompt := agents.prompt_at(run.agents, step)):
             say()
             _entries(prompt, full)

@@ -49,7 +49,7 @@ def setup_of(steps: Sequence[Step], branch: Sequence[Step], agents: Iterable[Age
     step = _opening_step(steps, branch)
     if step is None:
         return Setup()
-    body = step.whole_request(strict=False)
+    body = _with_first_messages(step)
     messages = map(step.read, step.dialect.history(body))
     question = next((message.text for message in messages if message.role == "user"), "")
     each = []
@@ -59,6 +59,14 @@ def setup_of(steps: Sequence[Step], branch: Sequence[Step], agents: Iterable[Age
         elif first := _first_with_tools(agent.steps):
             each.append(AgentSetup(_definitions(first.own_toolset), agent.prompt, frozenset(agent.ways_in)))
     return Setup(tools_of(each), template_of(_prompt(step, body), tags, question), tuple(each))
+
+
+def _with_first_messages(step: Step) -> Json:
+    """Its request. Of a history that the provider held, only the start: it can be thousands of runs long."""
+    if not step.continues:
+        return step.request
+    dialect, first = step.dialect, step.root.request
+    return dialect.with_history(dialect.inherit(step.request, first), dialect.history(first))
 
 
 def tools_of(agents: Iterable[AgentSetup]) -> tuple[str, ...]:

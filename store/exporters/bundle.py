@@ -7,6 +7,7 @@ from ...runs.pieces import Pieces
 from ...runs.records import RECORD_FORMAT, Ended, Unreadable, event_text
 from ...runs.run import Run
 from ...wire.jsontext import dumps
+from .. import loading
 from ..contents import Contents
 from ..importers.bundle import KEY
 from ..proof import Proof
@@ -21,14 +22,18 @@ class Case(NamedTuple):
     history: dict[str, bytes]  # the lines of earlier runs, where it goes on from history which the provider held
 
 
-def cases(store: "Store", run_ids: list[str], proofs: Mapping[str, Proof]) -> Iterator[Case]:
-    for run_id, contents in store.records(run_ids):
-        run = contents.run(run_id)
-        history = {}
-        if any(step.follows is None and step.dialect.continues(step.recent_request) for step in run.steps):
-            earlier = sorted(set(_continued_runs(store.load(run_id))) - {run_id})
+def cases(
+    store: "Store", run_ids: list[str], proofs: Mapping[str, Proof], *, each_alone: bool = False
+) -> Iterator[Case]:
+    """Unless each is for a file of its own, a case leaves out the history that those before it have brought."""
+    brought: set[str] = set()
+    for found in loading.read_in_batches(store.database, run_ids):
+        for run in loading.one_at_a_time(store.database, found.copy()):
+            earlier = sorted(_continued_runs(run, brought))
             history = {key: _line(held.run(key), held, None) for key, held in store.records(earlier)}
-        yield Case(run_id, _line(run, contents, proofs.get(run_id)), history)
+            yield Case(run.run_id, _line(run, found[run.run_id], proofs.get(run.run_id)), history)
+            if not each_alone:
+                brought.update(earlier, [run.run_id])
 
 
 def lines_of(listed: Iterable[Case]) -> Iterator[bytes]:
@@ -45,13 +50,15 @@ def export(store: "Store", run_ids: list[str], proofs: Mapping[str, Proof] | Non
     return lines_of(cases(store, run_ids, proofs or {}))
 
 
-def _continued_runs(run: Run) -> Iterator[str]:
+def _continued_runs(run: Run, besides: set[str]) -> set[str]:
+    found = set()
     for step in run.steps:
         earlier = None if step.follows else step.continues
-        while earlier:
+        while earlier and not (earlier.sent and earlier.sent.run in besides):
             if earlier.sent:
-                yield earlier.sent.run
+                found.add(earlier.sent.run)
             earlier = earlier.continues
+    return found - {run.run_id}
 
 
 def _line(run: Run, contents: Contents, proof: Proof | None) -> bytes:

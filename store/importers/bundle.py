@@ -85,7 +85,7 @@ def read_cases(path: str | os.PathLike[str]) -> list[tuple[Run, Proof | None]]:
     replies = {step.reply.id: step for run in runs for step in run.steps if step.reply and step.reply.id}
     for run in runs:
         for step in run.steps:
-            earlier = None if step.follows else replies.get(step.dialect.continues(step.recent_request) or "")
+            earlier = None if step.follows else replies.get(step.continued_reply or "")
             if earlier and (earlier.started_at or 0) < (step.started_at or 0):
                 step.continues = earlier
     return cases

@@ -16,6 +16,7 @@ from . import growth
 _QUESTION_LENGTH = 300
 _NO_TEXT = {
     "reply_digest",
+    "continues",
     "plan",
     "text",
     "error",
@@ -158,6 +159,7 @@ def _step_row(run: Run, step: Step, turn: int | None, grown: growth.Growth | Non
         "response_id": reply and reply.id,
         "answered": reply is not None,
         "reply_digest": growth.reply_digest(step),
+        "continues": step.continued_reply,
         **_growth_fields(step, grown),
         "cost_usd": charge.total,
         "input_cost_usd": charge.input,

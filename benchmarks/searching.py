@@ -37,7 +37,7 @@ from runback.store import Selection, Store
 for conditions in json.loads(sys.argv[2]):
     started = time.process_time()
     Store(sys.argv[1]).select(Selection(**conditions))
-    print(time.process_time() - started)
+    print(time.process_time() - started, file=sys.stderr)  # 0.1.0 draws a progress bar on standard output
 """
 READING = """
 import sys
@@ -51,7 +51,7 @@ with Store(sys.argv[1]).database.reading():
 
 def searches(python, store):
     command = [python, "-c", SELECTING, store, json.dumps(list(SEARCHES.values()))]
-    return list(map(float, subprocess.check_output(command).split()))
+    return list(map(float, subprocess.run(command, capture_output=True, check=True).stderr.split()))
 
 
 def floor(store):

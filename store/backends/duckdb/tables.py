@@ -99,10 +99,14 @@ def delete(connection: Connection, table: str, keys: Collection[str]) -> None:
 
 
 def among(column: str, keys: Collection[str]) -> str:
-    """A condition that DuckDB tests as it scans, so that it decompresses no text of other rows. A join would."""
-    quoted = ["'" + key.encode("utf-8", "replace").decode().replace("'", "''").replace("\0", "") + "'" for key in keys]
+    """A condition by which DuckDB skips other rows' text as it scans. With a join it would decompress all of it.
+
+    A list alone rules out only whole groups of 122,880 rows. The range rules out each 2,048.
+    """
+    texts = sorted(key.encode("utf-8", "replace").decode().replace("\0", "") for key in keys)
+    quoted = ["'" + text.replace("'", "''") + "'" for text in texts]
     if not quoted:
         return "false"
     if len(quoted) == 1:
         return f"{column} = {quoted[0]}"
-    return f"{column} IN ({', '.join(quoted)})"
+    return f"({column} BETWEEN {quoted[0]} AND {quoted[-1]} AND {column} IN ({', '.join(quoted)}))"

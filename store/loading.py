@@ -13,6 +13,9 @@ from .garbage import collector_paused
 from .held_histories import awaited_reply, link_to_earlier_runs
 from .ingest.folding import by_stored_size
 
+# DuckDB decompresses 2,048 texts at a time. Where those are screenshots, a smaller batch would read them again and again.
+READ_BYTES = 64 * 2**20
+
 
 @collector_paused()
 def read_whole(session: Session, run_ids: list[str]) -> dict[str, Contents]:
@@ -38,7 +41,7 @@ def read_in_batches(database: Backend, run_ids: Sequence[str]) -> Iterator[dict[
     if not run_ids:
         return
     with database.reading() as session:
-        first, *later = by_stored_size(session, run_ids)
+        first, *later = by_stored_size(session, run_ids, READ_BYTES)
         found = read_whole(session, first)
     yield found
     for batch in later:

@@ -11,7 +11,7 @@ import duckdb
 
 from ...wire.errors import RunbackError
 from ...wire.jsontext import readable
-from .. import tables
+from .. import loading, tables
 from ..backends.protocol import Result, Session
 from ..ingest.folding import by_stored_size
 from ..schema import VIEWS, messages_query
@@ -21,7 +21,6 @@ from ..store import Store
 _Query = tuple[str, list[Any]]  # with its parameters
 
 _HOLDING_TRANSCRIPTS = ("messages", "tool_calls")
-_PART_BYTES = 64 * 2**20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 
 
@@ -66,7 +65,7 @@ def _in_parts(session: Session, selection: Selection, view: str) -> list[_Query]
     if view not in _HOLDING_TRANSCRIPTS:
         return [_whole(session, selection, view)]
     queries = []
-    for batch in by_stored_size(session, sorted(selection.ids(session)), _PART_BYTES) or [[]]:
+    for batch in by_stored_size(session, sorted(selection.ids(session)), loading.READ_BYTES) or [[]]:
         source, parameters = view, []
         if view == "messages":
             pieces, parameters = session.pieces_query(batch)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from providers import Provider, say
 
 from runback.runs.display.json_text import JsonWriter, json_array, json_text
-from runback.store import Store, import_files
+from runback.store import Store, import_files, loading
 from runback.store.exporters import bundle, views
 
 EXPORTS = {
@@ -180,7 +180,7 @@ def test_json_is_indented_as_python_does_it_and_escapes_what_is_unsafe():
 def test_views_that_are_written_in_parts_equal_the_views(kind, cli, store, tmp_path, monkeypatch):
     for number in range(4):
         shop.recorded(question=f"{shop.QUESTION} It is long enough for the runs to share its text. {number % 2}")
-    monkeypatch.setattr(views, "_PART_BYTES", 1)
+    monkeypatch.setattr(loading, "READ_BYTES", 1)
     folder = tmp_path / "day=[1]"
 
     cli("export", "--as", kind, "-o", f"{folder}/")

@@ -100,7 +100,7 @@ def pages(given, folder):
         with tracer.run("long") as run:
             workload.run(tracer.record(workload.client()), workload.script(200))
             run.fail("wrong")
-        addresses[size] = {"the list": "/", "a 200-step run": f"/runs/{run.id}", "a text search": "/?q=no+such+text"}
+        addresses[size] = {"the list": "/", "a 200-step run": f"/runs/{run.id}"}
     with peers.runback(folder / "small", folder) as (_, small), peers.runback(folder / "large", folder) as (_, large):
         for name in addresses["small"]:
             urls = small + addresses["small"][name], large + addresses["large"][name]

@@ -116,11 +116,14 @@ class Fold:
             local.told_at = time.time()
 
     def _fold_inbox(self, until: datetime) -> bool:
-        """One batch of what had arrived by then. False if there was none."""
+        """One batch of what had arrived by then. False if there was none.
+
+        The rows of one insert arrive at once. They are taken by run, or every batch would derive every run again.
+        """
         listed = self._db.rows(f"""
             SELECT id, arrived, length(body) FROM runback_inbox
             WHERE arrived <= {literal(until)} AND ({_WAITING}) AND toUInt64OrZero(format) <= {RECORD_FORMAT}
-            ORDER BY arrived LIMIT {_BATCH_ROWS}""")
+            ORDER BY arrived, run_id LIMIT {_BATCH_ROWS}""")
         if not listed:
             return False
         batch = []

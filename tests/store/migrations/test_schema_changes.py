@@ -93,12 +93,12 @@ def test_a_users_own_tables_and_views_outlast_a_new_file(rewriting, store):
 
 def test_a_command_waits_for_a_rebuild_that_makes_progress_and_says_so(store, monkeypatch, caplog):
     run_id, _ = shop.recorded()
-    monkeypatch.setattr(locking, "LONGEST_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(locking, "LONGEST_WAIT_SECONDS", 1.3)  # three tries, since one can find the note half written
     with ThreadPoolExecutor(1) as pool:
         with locking.locked(store.folder, "write"), rebuilding.noted_in(store.folder, lambda *_: None) as report:
             report(0, 100)
             waiting = pool.submit(store.forget, run_id)
-            for done in range(1, 20):
+            for done in range(1, 45):
                 time.sleep(0.05)
                 report(done, 100)
         assert waiting.result() == [run_id]

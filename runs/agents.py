@@ -10,7 +10,7 @@ from ..wire.dialects import Dialect
 from ..wire.jsontext import Json
 from ..wire.messages import ToolCall
 from .same_agent import Instructions
-from .steps import Step, whole_prompt
+from .steps import Step, whole_prompt, with_held_start
 from .toolsets import toolset_of
 
 _AGENTS_COMPARED = 8  # the newest; a batch of calls that each have their own prompt must not take quadratic time
@@ -165,8 +165,7 @@ class Agents:
         if not step.continues:
             return body
         earlier = self._openings.get(step.continues) or step.root.opening_request
-        dialect = step.dialect
-        self._openings[step] = dialect.with_history(dialect.inherit(body, earlier), dialect.history(earlier))
+        self._openings[step] = with_held_start(step.dialect, body, earlier)
         return self._openings[step]
 
 

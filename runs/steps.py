@@ -44,6 +44,11 @@ def whole_prompt(dialect: Dialect, body: Json, read: Callable[[Any], Message]) -
     return "\n\n".join(filter(None, [dialect.system(body), *(message.text for message in opening)]))
 
 
+def with_held_start(dialect: Dialect, body: Json, first: Json) -> Json:
+    """A request whose history the provider held, with the messages and the carried fields of the one that began it."""
+    return dialect.with_history(dialect.inherit(body, first), dialect.history(first))
+
+
 @dataclass(eq=False, repr=False)
 class Attempt:
     """One HTTP exchange. Bodies share their parts with the run's other steps: copy before changing one."""
@@ -314,11 +319,11 @@ class Step:
         made = self.reply.message.calls if self.reply else []
         if self.renamed:
             made = [replace(call, name=self.renamed.get(call.name, call.name)) for call in made]
-        calls = []
-        for index, call in enumerate(made):
-            result = self.results[index] if self.results else None
-            calls.append(Call(self.number, index + 1, call, result, self.tools_ran.get(index + 1)))
-        return calls
+        results = self.results or [None] * len(made)
+        return [
+            Call(self.number, position, call, result, self.tools_ran.get(position))
+            for position, (call, result) in enumerate(zip(made, results, strict=True), 1)
+        ]
 
     def raised_by(self, position: int) -> Json:
         """The exception of the function that answered a call, as data. Empty if it raised none."""

@@ -16,13 +16,9 @@ class Toolset:
         self.request: Json = loads(fields)  # with only the fields that hold tools
 
     @cached_property
-    def specs(self) -> list[ToolSpec]:
-        """Those that the application runs."""
-        return self.dialect.tools(self.request)
-
-    @cached_property
     def by_name(self) -> dict[str, ToolSpec]:
-        return {tool.name: tool for tool in self.specs}
+        """Those that the application runs."""
+        return {tool.name: tool for tool in self.dialect.tools(self.request)}
 
     @cached_property
     def names(self) -> frozenset[str]:

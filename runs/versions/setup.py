@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple, Protocol
 
 from ...wire.jsontext import Json, as_text, canonical, without
-from ..steps import Step, whole_prompt
+from ..steps import Step, whole_prompt, with_held_start
 from ..toolsets import Toolset
 
 ID_LENGTH = 8
@@ -49,7 +49,8 @@ def setup_of(steps: Sequence[Step], branch: Sequence[Step], agents: Iterable[Age
     step = _opening_step(steps, branch)
     if step is None:
         return Setup()
-    body = _with_first_messages(step)
+    # Of a history that the provider held, only the start is read: it can be thousands of runs long.
+    body = with_held_start(step.dialect, step.request, step.root.request) if step.continues else step.request
     messages = map(step.read, step.dialect.history(body))
     question = next((message.text for message in messages if message.role == "user"), "")
     each = []
@@ -59,14 +60,6 @@ def setup_of(steps: Sequence[Step], branch: Sequence[Step], agents: Iterable[Age
         elif first := _first_with_tools(agent.steps):
             each.append(AgentSetup(_definitions(first.own_toolset), agent.prompt, frozenset(agent.ways_in)))
     return Setup(tools_of(each), template_of(_prompt(step, body), tags, question), tuple(each))
-
-
-def _with_first_messages(step: Step) -> Json:
-    """Its request. Of a history that the provider held, only the start: it can be thousands of runs long."""
-    if not step.continues:
-        return step.request
-    dialect, first = step.dialect, step.root.request
-    return dialect.with_history(dialect.inherit(step.request, first), dialect.history(first))
 
 
 def tools_of(agents: Iterable[AgentSetup]) -> tuple[str, ...]:

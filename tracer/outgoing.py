@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from ..runs.pieces import split
+from ..runs.splitting import split
 from ..wire.jsontext import Json, as_text, loads
 from ..wire.messages import Message, ToolCall, ToolResult, pair
 from .endpoints import Endpoint

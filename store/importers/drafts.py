@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from ...runs.pieces import PieceWriter, Split, extended, spans, split_value
+from ...runs.pieces import PieceWriter, extended, spans
 from ...runs.records import (
     EXPECTED,
     LATEST,
@@ -29,6 +29,7 @@ from ...runs.records import (
     new_run_id,
     now,
 )
+from ...runs.splitting import Split, split_value
 from ...tracer.masking.redactor import Redactor
 from ...wire.changes import Changes
 from ...wire.definitions import Definition

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from ...runs.pieces import read_fields, read_items
 from ...runs.records import LISTED_PIECES, Record, Spanned, Started, trace_key
+from ...runs.splitting import read_fields, read_items
 from ...tracer.masking.redactor import Redactor
 from ...tracer.never_raise import report_once
 from ...wire.jsontext import Json, as_object, dumps, loads, without

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runback.runs.pieces import Pieces, PieceWriter, split
+from runback.runs.pieces import Pieces, PieceWriter
 from runback.runs.records import Received, Record
+from runback.runs.splitting import split
 from runback.tracer.journal import codec
 
 TEXT = st.text(st.characters() | st.sampled_from('"\\]}\t\n\x1e\ud83d'), max_size=12)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 from opentelemetry.trace import Span, get_current_span
 
-from ...runs.pieces import PieceWriter, split_value
+from ...runs.pieces import PieceWriter
 from ...runs.records import CodeCalled, Ended, Event, Layout, Received, Record, Sent, Started, ToolRan, new_run_id, now
+from ...runs.splitting import split_value
 from ...wire.dialects import Dialect, whole_body
 from ...wire.messages import ToolCall, ToolResult, pair
 from ...wire.reply import FAILURE_OF_STOP, Failure, Reply
